@@ -1,0 +1,3 @@
+from crossgemm.cli.main import main
+
+main()

@@ -1,0 +1,89 @@
+"""What a run file holds: a header line, then one JSON object a line as results arrive."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from crossgemm.specs import Case, Device
+
+FORMAT = "crossgemm-run"
+VERSION = 1
+
+Status = Literal["ok", "incorrect", "unsupported", "failed", "timeout"]
+FAILURES = ("incorrect", "failed", "timeout")
+BASELINES = ("torch", "vendor")
+
+
+@dataclass(frozen=True)
+class Header:
+    """The first line, which also carries "format" and "version"."""
+
+    id: str  # random, so that a copy of a run is never counted twice
+    started: str  # ISO 8601, UTC
+    command: str
+    suite: str  # "quick@1"; "custom" for the user's own shapes
+    evidence: Literal["measured", "interpreted"]
+    device: Device
+    software: dict[str, str]  # name to version: crossgemm, kernels, torch, triton, driver, ...
+    # What was asked for: "cases" (how many), "digest" (of them), "providers", "repeats", "cache",
+    # "timer" and "shard" ("I/N" or null). A resumed run must ask for the same.
+    plan: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Ceilings:
+    """What the device did on probes that are no GEMM. Line type "ceilings"."""
+
+    read_gbps: list[tuple[int, float]]  # by bytes read in one launch, ascending
+    matrix_tflops: dict[str, float]  # by operand type
+    # From the datasheet where the chip is known. A row above either cannot be true.
+    peak_gbps: float | None = None
+    peak_tflops: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Row:
+    """One provider's result on one case. Only an ok row of a measured run has samples."""
+
+    provider: str
+    status: Status
+    reason: str = ""
+    implementation: str = ""  # what ran, such as "cuBLASLt"
+    # Time per call. Sample i of every row in a measurement was taken in the same round.
+    samples_us: list[float] = field(default_factory=list)
+    config: dict[str, Any] | None = None  # a KernelConfig, for our kernels
+    config_source: str = ""  # "tuned", "nearest" or "default"
+    error: float | None = None  # ‖output − reference‖ / ‖reference‖
+    bound_used: float | None = None  # the largest share of any accuracy bound; 1 is the limit
+    quantization_loss: float | None = None
+    operand_dtype: str = ""  # selects the matrix ceiling; torch runs 16 bits on every workload
+    flops: int = 0
+    bytes_moved: int = 0  # each input read once and each output written once
+    notes: list[str] = field(default_factory=list)  # such as a tuning candidate that crashed
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """All providers on one case, interleaved in one process. Line type "measurement"."""
+
+    case: Case
+    rows: list[Row]
+    repeat: int = 0  # each repeat ran in a fresh process
+    timer: Literal["graph", "events", "none"] = "none"
+    # "partial": the operands are too small for any practical rotation to leave the cache.
+    cache: Literal["cold", "partial", "warm"] = "cold"
+    calls_per_sample: int = 0
+    # Any of clock_mhz, memory_clock_mhz, power_w, power_limit_w, temperature_c (numbers),
+    # throttling (a list of reasons) and other_processes (a count).
+    telemetry: dict[str, Any] = field(default_factory=dict)
+    command: str = ""  # runs this case alone
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run file, read."""
+
+    path: Path
+    header: Header
+    ceilings: Ceilings | None
+    measurements: list[Measurement]

@@ -1,0 +1,163 @@
+"""Plain descriptions of a case, a problem, a device and a kernel config."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal, Self
+
+# Types are named as torch names them, without the "torch." prefix.
+DTYPE_BYTES = {
+    "float32": 4,
+    "int32": 4,
+    "float16": 2,
+    "bfloat16": 2,
+    "int8": 1,
+    "float8_e4m3fn": 1,
+    "float8_e4m3fnuz": 1,
+}
+
+# The contiguous dimension of A, then of B. "kk" is x @ W.T; "kn" is two row-major matrices.
+LAYOUTS = ("kk", "kn", "mk", "mn")
+
+Scaling = Literal["none", "tensor", "row"]
+Addressing = Literal["pointers", "block_pointers", "host_descriptors", "device_descriptors"]
+Schedule = Literal["tiled", "persistent", "split_k"]
+TileOrder = Literal["row", "column"]
+
+
+@dataclass(frozen=True)
+class Case:
+    """One thing to benchmark: a workload on [M,K] @ [K,N]. A workload that is no GEMM has K=0."""
+
+    workload: str
+    m: int
+    n: int
+    k: int
+    variant: str = ""  # space-separated key=value, sorted by key
+    batch: int = 1
+    layout: str = "kk"
+    experts: int = 0
+    # Where the case came from. Neither changes what is measured, so neither is part of identity.
+    name: str = field(default="", compare=False)
+    count: int = field(default=1, compare=False)
+
+    @property
+    def options(self) -> dict[str, str]:
+        return dict(pair.split("=", 1) for pair in self.variant.split())
+
+    @property
+    def shape(self) -> str:
+        return f"{self.m}x{self.n}x{self.k}"
+
+    @property
+    def label(self) -> str:
+        parts = (
+            self.workload,
+            self.shape,
+            self.variant,
+            f"batch={self.batch}" if self.batch != 1 else "",
+            f"layout={self.layout}" if self.layout != "kk" else "",
+            f"experts={self.experts}" if self.experts else "",
+        )
+        return " ".join(part for part in parts if part)
+
+
+def variant_text(options: dict[str, str]) -> str:
+    return " ".join(f"{key}={value}" for key, value in sorted(options.items()))
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Everything about a launch that a config may depend on."""
+
+    m: int
+    n: int
+    k: int
+    a_dtype: str
+    b_dtype: str
+    out_dtype: str
+    scaling: Scaling = "none"
+    fast_accum: bool = False
+    layout: str = "kk"
+    # Each operand has a contiguous dimension, with its base and other strides on 16 bytes.
+    aligned: bool = True
+    out_aligned: bool = True
+    wide_offsets: bool = False  # some element lies 2^31 or more from its tensor's base
+    batch: int = 1
+    experts: int = 0
+
+    @property
+    def operand_bytes(self) -> int:
+        return DTYPE_BYTES[self.a_dtype]
+
+    @property
+    def is_fp8(self) -> bool:
+        return self.a_dtype.startswith("float8")
+
+
+@dataclass(frozen=True)
+class Device:
+    """A chip as its driver describes it. It holds nothing that identifies the machine."""
+
+    backend: str  # "cuda", "rocm", "xpu" or "interpreter"
+    name: str
+    arch: str  # "sm_90", "gfx942", ...
+    cores: int  # SMs, CUs or Xe cores
+    shared_bytes: int  # the most that one block may use
+    cache_bytes: int  # last level
+    memory_bytes: int
+
+
+@dataclass(frozen=True)
+class KernelConfig:
+    """One way to launch a kernel. Blocks are in the problem's own M and N, even with weight_as_a."""
+
+    block_m: int
+    block_n: int
+    block_k: int
+    num_warps: int = 4
+    num_stages: int = 3
+    addressing: Addressing = "pointers"
+    schedule: Schedule = "tiled"
+    split_k: int = 1
+    tile_order: TileOrder = "row"
+    group: int = 8  # tile rows (or columns) walked together, so that they share operands in cache
+    weight_as_a: bool = False  # compute the transposed product, putting few tokens on the MMA's N
+    store_slices: int = 1  # storing a tile in 2 or 4 slices frees shared memory for a stage
+    promote_every: int = 0  # FP8 products summed in the matrix unit before an fp32 add; 0: no limit
+    stream_weights: bool = False  # hint that B is read once and need not stay in cache
+    warp_specialize: bool = False
+    dependent_launch: bool = False  # overlap this launch's start-up with the previous kernel's tail
+    chiplets: int = 1  # dies that are dealt programs in turn, each with its own cache
+    compiler_options: tuple[tuple[str, int | str | bool], ...] = ()  # passed to Triton unread
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self) | {"compiler_options": dict(self.compiler_options)}
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any]) -> Self:
+        options = tuple(sorted(data.get("compiler_options", {}).items()))
+        return cls(**data | {"compiler_options": options})
+
+    @property
+    def label(self) -> str:
+        parts = [
+            f"{self.block_m}x{self.block_n}x{self.block_k}",
+            f"warps={self.num_warps} stages={self.num_stages}",
+            self.addressing,
+            f"split_k={self.split_k}" if self.schedule == "split_k" else self.schedule,
+            f"{self.tile_order}/{self.group}",
+        ]
+        plain = asdict(KernelConfig(self.block_m, self.block_n, self.block_k))
+        shown = (
+            "num_warps",
+            "num_stages",
+            "addressing",
+            "schedule",
+            "split_k",
+            "tile_order",
+            "group",
+        )
+        for name, value in asdict(self).items():
+            if name not in (*shown, "compiler_options") and value != plain[name]:
+                parts.append(name if value is True else f"{name}={value}")
+        parts += [f"{name}={value}" for name, value in self.compiler_options]
+        return " ".join(parts)

@@ -1,0 +1,1 @@
+"""Where shapes come from: the named suites, models and shape files."""

@@ -1,0 +1,35 @@
+"""A GEMM's size before a workload is chosen for it."""
+
+import re
+from dataclasses import dataclass
+
+from crossgemm.errors import InputError
+
+MAX_DIMENSION = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Shape:
+    """[M,K] @ [K,N], in torch's terms."""
+
+    m: int
+    n: int
+    k: int
+    batch: int = 1
+    layout: str = "kk"
+    name: str = ""
+    count: int = 1  # calls in the program or forward pass that it came from
+    # The workload that its source asks for; empty where any will do. It may name one that does
+    # not exist, such as matmul-fp32: the run reports that row as unsupported.
+    workload: str = ""
+    dtype: str = ""  # the operand type that its source states
+
+
+def parse_shape(text: str) -> Shape:
+    match = re.fullmatch(r"\s*([0-9]{1,10})[xX×]([0-9]{1,10})[xX×]([0-9]{1,10})\s*", text)
+    if not match:
+        raise InputError(f"malformed shape {text!r}: write MxNxK, such as 16x4096x4096")
+    m, n, k = (int(size) for size in match.groups())
+    if not all(1 <= size <= MAX_DIMENSION for size in (m, n, k)):
+        raise InputError(f"shape {text!r}: M, N and K must each be from 1 to {MAX_DIMENSION}")
+    return Shape(m, n, k)
