@@ -108,7 +108,7 @@ class Device:
 
 @dataclass(frozen=True)
 class KernelConfig:
-    """One way to launch a kernel. Blocks are in the problem's own M and N, even with weight_as_a."""
+    """One way to launch a kernel. Blocks are in the problem's M and N, even with weight_as_a."""
 
     block_m: int
     block_n: int
