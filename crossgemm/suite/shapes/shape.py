@@ -23,6 +23,8 @@ class Shape:
     # not exist, such as matmul-fp32: the run reports that row as unsupported.
     workload: str = ""
     dtype: str = ""  # the operand type that its source states
+    # Why no workload can run it as written, such as a zero size: the reason on its unsupported row.
+    unsupported: str = ""
 
 
 def parse_shape(text: str) -> Shape:
