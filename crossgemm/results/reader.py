@@ -1,0 +1,138 @@
+"""Finds run files and reads them, naming the file and the cause when one cannot be read."""
+
+import json
+import warnings
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from crossgemm.errors import InputError
+from crossgemm.results.decode import DecodeError, decode
+from crossgemm.results.schema import FORMAT, VERSION, Ceilings, Header, Measurement, Run
+
+# When VERSION rises, add the function that rewrites one line of version N as version N + 1.
+MIGRATIONS: dict[int, Callable[[dict[str, Any]], dict[str, Any]]] = {}
+
+RUN_FILE_NAME = "run.jsonl"
+_LONGEST_HEADER_BYTES = 1 << 24
+
+
+class NotARun(InputError):
+    """The file is something else altogether, as opposed to a damaged run."""
+
+
+def read_run(path: str | Path) -> Run:
+    path = Path(path)
+    try:
+        with path.open("rb") as file:
+            header, version = _read_header(path, file.readline(_LONGEST_HEADER_BYTES))
+            return Run(path, header, *_read_records(path, file, version))
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+
+
+def find_runs(paths: Iterable[str | Path]) -> list[Run]:
+    """The runs in these files and folders, oldest first. Of copies, the fullest one counts."""
+    found: dict[str, Run] = {}
+    for path in map(Path, paths):
+        for run in _read_folder(path) if path.is_dir() else [read_run(path)]:
+            copy = found.get(run.header.id)
+            if copy is None or len(run.measurements) > len(copy.measurements):
+                found[run.header.id] = run
+    return sorted(found.values(), key=lambda run: run.header.started)
+
+
+def _read_folder(folder: Path) -> list[Run]:
+    runs = []
+    for path in sorted(filter(Path.is_file, folder.rglob("*.jsonl"))):
+        try:
+            runs.append(read_run(path))
+        except NotARun as error:
+            if path.name == RUN_FILE_NAME:
+                warnings.warn(f"{error}; passed over", stacklevel=1)
+    if not runs:
+        raise NotARun(f"no run files in {folder}")
+    return runs
+
+
+def _read_header(path: Path, line: bytes) -> tuple[Header, int]:
+    if not line:
+        raise NotARun(f"{path} is empty")
+    data = _parse(line)
+    if data is None and _starts_like_a_header(line):
+        raise InputError(f"{path} is truncated or damaged in its header, line 1")
+    if data is None or data.get("format") != FORMAT:
+        cause = "it is binary" if b"\0" in line else "its first line is not a run's header"
+        raise NotARun(f"{path} is not a crossgemm run file: {cause}")
+    version = data.get("version")
+    if type(version) is not int or version < 1:
+        raise InputError(f"{path}, line 1: {version!a:.40} is not a format version")
+    if version > VERSION:
+        raise InputError(
+            f"{path} has format version {version}, newer than the {VERSION} that this crossgemm "
+            "reads; upgrade crossgemm"
+        )
+    try:
+        return decode(Header, _migrate(data, version)), version
+    except DecodeError as error:
+        raise InputError(f"{path}, line 1: {error}") from error
+
+
+def _read_records(
+    path: Path, file: BinaryIO, version: int
+) -> tuple[Ceilings | None, list[Measurement]]:
+    ceilings, measurements = None, []
+    for number, line in enumerate(file, start=2):
+        if line.isspace():
+            continue
+        data = _parse(line)
+        if data is None and not line.endswith(b"\n"):
+            warnings.warn(f"{path}: dropped line {number}, which was cut short", stacklevel=1)
+            break
+        if data is None:
+            raise InputError(f"{path}, line {number}: damaged, not a JSON object")
+        try:
+            record = _decode_record(_migrate(data, version))
+        except DecodeError as error:
+            raise InputError(f"{path}, line {number}: {error}") from error
+        if isinstance(record, Measurement):
+            measurements.append(record)
+        elif record is not None:
+            ceilings = record
+    return ceilings, measurements
+
+
+def _decode_record(data: dict[str, Any]) -> Ceilings | Measurement | None:
+    """None for a type of line that a later crossgemm added."""
+    if "format" in data:
+        raise DecodeError("is a second header; keep each run in a file of its own")
+    if "type" not in data:
+        raise DecodeError("is missing", "type")
+    if data["type"] == "ceilings":
+        return decode(Ceilings, data)
+    if data["type"] != "measurement":
+        return None
+    measurement = decode(Measurement, data)
+    if len({row.provider for row in measurement.rows}) < len(measurement.rows):
+        raise DecodeError("name a provider twice", "rows")
+    return measurement
+
+
+def _migrate(data: dict[str, Any], version: int) -> dict[str, Any]:
+    for step in range(version, VERSION):
+        data = MIGRATIONS[step](data)
+    return data
+
+
+def _parse(line: bytes) -> dict[str, Any] | None:
+    try:
+        data = json.loads(line)
+    except (ValueError, RecursionError):
+        return None
+    return data if isinstance(data, dict) else None
+
+
+def _starts_like_a_header(line: bytes) -> bool:
+    opening = f'{{"format":"{FORMAT}"'.encode()
+    start = line[:100].replace(b" ", b"")
+    return start.startswith(opening) or opening.startswith(start)

@@ -1,0 +1,25 @@
+"""The least time that a row's work could take on the device's measured ceilings."""
+
+import math
+
+import numpy as np
+
+from crossgemm.results.schema import Ceilings, Row
+
+
+def bandwidth_gbps(ceilings: Ceilings, bytes_moved: int) -> float | None:
+    """Small reads are far slower than large ones, so interpolate on the logarithm of the size."""
+    probes = sorted((size, gbps) for size, gbps in ceilings.read_gbps if size > 0 and gbps > 0)
+    if not probes or not bytes_moved:
+        return None
+    sizes, rates = [math.log(size) for size, _ in probes], [gbps for _, gbps in probes]
+    return float(np.interp(math.log(bytes_moved), sizes, rates))
+
+
+def roofline_us(ceilings: Ceilings, row: Row) -> float | None:
+    """None unless every ceiling that the row needs was measured."""
+    gbps = bandwidth_gbps(ceilings, row.bytes_moved)
+    tflops = ceilings.matrix_tflops.get(row.operand_dtype, 0.0)
+    if gbps is None or (row.flops and not tflops > 0):
+        return None
+    return max(row.bytes_moved / gbps / 1e3, row.flops / tflops / 1e6 if row.flops else 0.0)
