@@ -1,12 +1,18 @@
 """The shapes that a command's options ask for."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from crossgemm.errors import InputError
+from crossgemm.suite.shapes.files.read import MAX_SHAPES, read_shapes
+from crossgemm.suite.shapes.models.builtin import BUILT_IN
+from crossgemm.suite.shapes.models.load import MODEL_SUFFIXES, load_model, names_a_model
 from crossgemm.suite.shapes.shape import Shape
-from crossgemm.suite.shapes.suites import find_suite
-from crossgemm.suite.shapes.sweeps import parse_sweep
+from crossgemm.suite.shapes.suites import SUITES, find_suite
+from crossgemm.suite.shapes.sweeps import parse_sizes, parse_sweep
+
+DEFAULT_TOKENS = "1,128,4096"  # one for each regime
 
 
 def select_shapes(
@@ -23,10 +29,40 @@ def select_shapes(
     """The suite's id, or "custom" if any shape is the user's own, and the shapes of all sources."""
     if model is None and (tokens is not None or tp != 1 or ep != 1):
         raise InputError("--tokens, --tp and --ep apply to a model; add --model")
-    if model is not None or shapes_file is not None:
-        raise InputError("--model and --shapes are not implemented")
-    own = list(dict.fromkeys(shape for text in shapes for shape in parse_sweep(text)))
+    own = [shape for text in shapes for shape in parse_sweep(text)]
+    if shapes_file is not None:
+        if shapes_file.suffix.lower() in MODEL_SUFFIXES:
+            raise InputError(f"--shapes reads tables and logs; give {shapes_file} to --model")
+        own += read_shapes(shapes_file)
+    if model is not None:
+        own += _model_shapes(model, tokens, tp, ep)
     if own and suite is None:
-        return "custom", own
+        return "custom", list(dict.fromkeys(own))
     named = find_suite(default_suite if suite is None else suite)
     return "custom" if own else named.id, list(dict.fromkeys([*named.shapes, *own]))
+
+
+def shapes_of(source: str, tokens: str | None, tp: int, ep: int) -> list[Shape]:
+    """The shapes of a file, a model or a suite, whichever `source` names."""
+    if source in SUITES and not os.path.isfile(source):  # noqa: PTH113
+        shapes = list(SUITES[source].shapes)
+    elif names_a_model(source):
+        return _model_shapes(source, tokens, tp, ep)
+    elif os.path.exists(source):  # noqa: PTH110
+        shapes = read_shapes(Path(source))
+    else:
+        raise InputError(
+            f"{source!r} is no file, suite ({', '.join(SUITES)})"
+            f" or built-in model ({', '.join(BUILT_IN)})"
+        )
+    if tokens is not None or tp != 1 or ep != 1:
+        raise InputError(f"--tokens, --tp and --ep apply to a model, and {source} is none")
+    return shapes
+
+
+def _model_shapes(source: str, tokens: str | None, tp: int, ep: int) -> list[Shape]:
+    sizes = parse_sizes(DEFAULT_TOKENS if tokens is None else tokens, "--tokens")
+    model = load_model(source)
+    if len(sizes) * len(model.layers) > MAX_SHAPES:
+        raise InputError(f"--tokens times {model.name}'s layers is more than {MAX_SHAPES} shapes")
+    return model.shapes(sizes, tp, ep)

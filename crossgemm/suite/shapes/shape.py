@@ -1,7 +1,7 @@
 """A GEMM's size before a workload is chosen for it."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from crossgemm.errors import InputError
 
@@ -25,6 +25,16 @@ class Shape:
     dtype: str = ""  # the operand type that its source states
     # Why no workload can run it as written, such as a zero size: the reason on its unsupported row.
     unsupported: str = ""
+
+
+def flag_unrunnable(shape: Shape) -> Shape:
+    """The shape, with the reason in `unsupported` if its sizes rule out every workload."""
+    for label, size in (("M", shape.m), ("N", shape.n), ("K", shape.k), ("batch", shape.batch)):
+        if size == 0:
+            return replace(shape, unsupported=f"{label} is 0, so there is nothing to time")
+        if size > MAX_DIMENSION:
+            return replace(shape, unsupported=f"{label} is above {MAX_DIMENSION}")
+    return shape
 
 
 def parse_shape(text: str) -> Shape:

@@ -1,0 +1,39 @@
+"""crossgemm shapes"""
+
+from typing import Annotated
+
+import typer
+
+from crossgemm.cli.report import Format
+
+COLUMNS = ("name", "m", "n", "k", "batch", "layout", "dtype", "count", "workload", "unsupported")
+
+
+def command(
+    source: Annotated[
+        str,
+        typer.Argument(
+            metavar="FILE|MODEL",
+            help="A table or log of shapes; a model's name, config.json or YAML spec; or a suite.",
+        ),
+    ],
+    tokens: Annotated[
+        str | None,
+        typer.Option(help="A model's token counts, as a list or range. [default: 1,128,4096]"),
+    ] = None,
+    tp: Annotated[int, typer.Option(help="A model's tensor-parallel degree.")] = 1,
+    ep: Annotated[int, typer.Option(help="A model's expert-parallel degree.")] = 1,
+    format: Format = "table",
+) -> None:
+    """List the GEMM shapes in a file, a model or a suite, without running them."""
+    import pandas as pd
+
+    from crossgemm.results.render import check_format, render_table
+    from crossgemm.suite.shapes.select import shapes_of
+
+    check_format(format)
+    shapes = shapes_of(source, tokens, tp, ep)
+    columns = {name: [getattr(shape, name) for shape in shapes] for name in COLUMNS}
+    if format not in ("csv", "json"):  # programs get the same columns every time
+        columns = {name: cells for name, cells in columns.items() if set(cells) != {""}}
+    print(render_table(pd.DataFrame(columns), format))

@@ -1,0 +1,1 @@
+"""Shapes from tables and from the logs of BLAS libraries."""

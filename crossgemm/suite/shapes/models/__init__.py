@@ -1,0 +1,1 @@
+"""A model's weight matrices, and the GEMMs that one GPU runs for them."""

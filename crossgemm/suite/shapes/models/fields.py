@@ -1,0 +1,25 @@
+"""Checked values from a parsed JSON or YAML document."""
+
+import re
+
+from crossgemm.errors import InputError
+from crossgemm.suite.shapes.shape import MAX_DIMENSION
+from crossgemm.suite.shapes.text import quote
+
+
+def whole_number(value: object, what: str, least: int = 1) -> int:
+    """An integer, also where an editor has saved it as 4096.0 or "4096"."""
+    if isinstance(value, str) and re.fullmatch(r"\s*[0-9]{1,10}\s*", value):
+        value = int(value)
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if isinstance(value, bool) or not isinstance(value, int):
+        raise InputError(f"{what} must be a whole number, not {quote(value)}")
+    if not least <= value <= MAX_DIMENSION:
+        raise InputError(f"{what} must be from {least} to {MAX_DIMENSION}")
+    return value
+
+
+def as_word(name: str) -> str:
+    """A name without the characters that separate the parts of "model/layer tokens=16"."""
+    return re.sub(r"[\s/=]+", "-", name.strip())

@@ -1,0 +1,81 @@
+"""Layers, and how tokens, tensor parallelism and expert parallelism turn them into shapes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from crossgemm.errors import InputError
+from crossgemm.suite.shapes.shape import Shape, flag_unrunnable
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A whole weight matrix, taking K features to N."""
+
+    name: str
+    k: int
+    n: int
+    count: int  # calls per forward pass
+    split: Literal["n", "k", "none"] = "none"  # the dimension that tensor parallelism divides
+    # What that dimension is dealt out in, and how many there are. Without it, it is padded to fit.
+    units: tuple[str, int] | None = None
+    kv_heads: int = 0  # in a fused qkv, whose units are its query heads
+    experts: int = 0
+    top_k: int = 0
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    layers: tuple[Layer, ...]
+
+    def shapes(self, tokens: Sequence[int], tp: int = 1, ep: int = 1) -> list[Shape]:
+        """One GPU's GEMMs in a forward pass over each number of tokens."""
+        if tp < 1 or ep < 1:
+            raise InputError("--tp and --ep must be at least 1")
+        if ep > 1 and not any(layer.experts for layer in self.layers):
+            raise InputError(f"--ep {ep}: {self.name} has no experts")
+        return [self._shape(layer, size, tp, ep) for size in tokens for layer in self.layers]
+
+    def _shape(self, layer: Layer, tokens: int, tp: int, ep: int) -> Shape:
+        m, batch = self._rows_and_batch(layer, tokens, ep)
+        # Experts that are dealt out among GPUs stay whole.
+        n, k = self._shard(layer, 1 if layer.experts and ep > 1 else tp)
+        degrees = "".join(f" {key}={size}" for key, size in (("tp", tp), ("ep", ep)) if size > 1)
+        name = f"{self.name}/{layer.name} tokens={tokens}{degrees}"
+        return flag_unrunnable(Shape(m, n, k, batch, name=name, count=layer.count))
+
+    def _rows_and_batch(self, layer: Layer, tokens: int, ep: int) -> tuple[int, int]:
+        if not layer.experts:
+            return tokens, 1
+        if layer.experts % ep:
+            raise InputError(f"--ep {ep} does not divide {self.name}'s {layer.experts} experts")
+        rows = _divide_up(tokens * layer.top_k, ep)
+        active = min(rows, layer.experts // ep)
+        return _divide_up(rows, active), active
+
+    def _shard(self, layer: Layer, tp: int) -> tuple[int, int]:
+        """N and K on one of `tp` GPUs."""
+        if layer.split == "none":
+            return layer.n, layer.k
+        if layer.units:
+            unit, total = layer.units
+            where = f"of {self.name}/{layer.name}"
+            if total % tp:
+                raise InputError(f"--tp {tp} does not divide the {total} {unit} {where}")
+            if layer.kv_heads:
+                if layer.kv_heads % tp and tp % layer.kv_heads:
+                    raise InputError(
+                        f"--tp {tp} is neither a divisor nor a multiple"
+                        f" of the {layer.kv_heads} KV heads {where}"
+                    )
+                # With more GPUs than KV heads, each GPU holds a copy of one.
+                head_dim = layer.n // (total + 2 * layer.kv_heads)
+                return (total // tp + 2 * _divide_up(layer.kv_heads, tp)) * head_dim, layer.k
+        if layer.split == "n":
+            return _divide_up(layer.n, tp), layer.k
+        return layer.n, _divide_up(layer.k, tp)
+
+
+def _divide_up(total: int, parts: int) -> int:
+    return -(-total // parts)
