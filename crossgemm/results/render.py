@@ -71,13 +71,13 @@ def render_table(frame: pd.DataFrame, format: str) -> str:
     rows = frame.to_numpy(dtype=object).tolist()
     if format == "csv":
         return _csv([headers, *rows])
-    cells = [[_cell_text(value) for value in row] for row in rows]
+    cells = [[_cell_text(value) for value in row] for row in rows] or [[""] * len(headers)]
     return tabulate(
         [[escape(cell, format) for cell in row] for row in cells],
         [escape(header, format) for header in headers],
         tablefmt=_TABULATE_STYLES[format],
         colalign=[_alignment(column) for column in zip(*cells, strict=True)],
-        disable_numparse=bool(cells),  # tabulate fails on this option when there are no rows
+        disable_numparse=True,
     )
 
 

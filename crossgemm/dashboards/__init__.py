@@ -1,0 +1,1 @@
+"""The static site. Its numbers all come from `results`."""

@@ -1,0 +1,226 @@
+"""The speed-up report, as a document for people or as data."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict
+
+import pandas as pd
+
+from crossgemm.results import figures
+from crossgemm.results.forward_pass import ForwardPass, forward_passes
+from crossgemm.results.frame import sweeps_frame
+from crossgemm.results.portability import Portability, portability_scores
+from crossgemm.results.render import (
+    Block,
+    Heading,
+    check_format,
+    render_document,
+    render_json,
+    render_table,
+)
+from crossgemm.results.result import FLAGS, REGIMES, CaseResults, Result
+from crossgemm.results.schema import BASELINES, Run
+from crossgemm.results.summary import Geomean, contenders, geomeans, shape_label, workload_label
+from crossgemm.results.sweep import Sweep, merge_sweeps
+
+NOT_PERFORMANCE = (
+    "This run used Triton's CPU interpreter. It checks correctness and is not a performance "
+    "measurement, so there are no times or speed-ups."
+)
+
+
+def render_report(runs: Iterable[Run], format: str = "table") -> str:
+    """The report, without a final newline."""
+    check_format(format)
+    sweeps = merge_sweeps(runs)
+    if format == "csv":
+        return render_table(sweeps_frame(sweeps), format)
+    if format == "json":
+        return render_json(_as_data(sweeps))
+    blocks = [block for sweep in sweeps for block in _sweep_blocks(sweep)]
+    return render_document([*blocks, *_portability_blocks(portability_scores(sweeps))], format)
+
+
+def _as_data(sweeps: list[Sweep]) -> dict[str, object]:
+    return {
+        "runs": [
+            asdict(sweep.header)
+            | {
+                "geomeans": [asdict(geomean) for geomean in geomeans(sweep)],
+                "forward_passes": [asdict(total) for total in forward_passes(sweep)],
+            }
+            for sweep in sweeps
+        ],
+        "portability": [asdict(score) for score in portability_scores(sweeps)],
+        "rows": sweeps_frame(sweeps).to_dict("records"),
+    }
+
+
+def _sweep_blocks(sweep: Sweep) -> Iterator[Block]:
+    header = sweep.header
+    yield Heading(f"{header.device.name}: {header.suite}, {header.evidence} {sweep.date} UTC")
+    if header.software:
+        yield ", ".join(f"{name} {version}" for name, version in header.software.items())
+    if sweep.is_measured:
+        yield (
+            "Times are medians. A speed-up above 1 means that the provider is faster; "
+            "± is the wider side of its 95% interval."
+        )
+    for (workload, variant), cases in sweep.by_workload().items():
+        yield Heading(workload_label(workload, variant), level=2)
+        yield _speed_table(cases) if sweep.is_measured else _accuracy_table(cases)
+        if notes := _notes(cases):
+            yield notes
+    yield from _geomean_blocks(geomeans(sweep))
+    yield from _forward_pass_blocks(forward_passes(sweep))
+    raised = {flag for result in sweep.results() for flag in result.flags}
+    if raised:
+        yield [f"{flag}: {meaning}" for flag, meaning in FLAGS.items() if flag in raised]
+    statuses = Counter(result.row.status for result in sweep.results())
+    tally = ", ".join(f"{count} {status}" for status, count in statuses.most_common())
+    yield f"Rows: {tally or 'none'}. {sweep.shortfall}"
+    if not sweep.is_measured:
+        yield NOT_PERFORMANCE
+
+
+def _table(lines: list[dict[str, str]]) -> pd.DataFrame:
+    """Without the columns that are empty throughout."""
+    columns = dict.fromkeys(column for line in lines for column in line)
+    used = [column for column in columns if any(line.get(column) for line in lines)]
+    return pd.DataFrame(lines, columns=used)
+
+
+def _speed_table(cases: list[CaseResults]) -> pd.DataFrame:
+    lines = []
+    for entry in cases:
+        for provider in contenders(entry.results):
+            result = entry.results[provider]
+            line = {"MxNxK": shape_label(entry.case), "provider": provider, "µs": _time(result)}
+            for rival in reversed(BASELINES):
+                line[f"{rival} µs"] = _time(entry.results.get(rival)) if rival != provider else ""
+                line[f"vs {rival}"] = figures.speedup(result.speedups.get(rival))
+            lines.append(
+                line
+                | {
+                    "TFLOP/s": figures.amount(result.tflops),
+                    "GB/s": figures.amount(result.gbps),
+                    "roof": figures.share(result.roofline_share),
+                }
+            )
+    return _table(lines)
+
+
+def _time(result: Result | None) -> str:
+    if result is None:
+        return ""
+    return figures.amount(result.time_us.value) if result.time_us else result.row.status
+
+
+def _accuracy_table(cases: list[CaseResults]) -> pd.DataFrame:
+    return _table(
+        [
+            {
+                "MxNxK": shape_label(entry.case),
+                "provider": provider,
+                "status": result.row.status,
+                "error": figures.error(result.row.error),
+                "quantization loss": figures.error(result.row.quantization_loss),
+            }
+            for entry in cases
+            for provider, result in entry.results.items()
+        ]
+    )
+
+
+def _notes(cases: list[CaseResults]) -> list[str]:
+    """Why rows are not ok, and which are flagged. Rows with the same remark share a line."""
+    reasons: dict[str, list[str]] = {}
+    flagged: dict[str, dict[str, list[str]]] = {}
+    for entry in cases:
+        for provider, result in entry.results.items():
+            row = result.row
+            if row.status != "ok":
+                remark = f"{provider} {row.status}: {row.reason or 'no reason recorded'}"
+                reasons.setdefault(remark, []).append(shape_label(entry.case))
+            for flag in result.flags:
+                by_shape = flagged.setdefault(flag, {})
+                by_shape.setdefault(shape_label(entry.case), []).append(provider)
+    notes = [f"{remark} ({', '.join(shapes)})" for remark, shapes in reasons.items()]
+    for flag, by_shape in flagged.items():
+        where = (f"{shape} ({', '.join(providers)})" for shape, providers in by_shape.items())
+        notes.append(f"{flag}: {', '.join(where)}")
+    return notes
+
+
+def _geomean_blocks(found: list[Geomean]) -> Iterator[Block]:
+    for rival in dict.fromkeys(geomean.rival for geomean in found):
+        against = [geomean for geomean in found if geomean.rival == rival]
+        price = ": the price of portability" if rival == "triton" else ""
+        yield Heading(f"Geomean speed-up over {rival}{price}", level=2)
+        yield _table([_geomean_line(geomean) for geomean in against])
+        if left_out := [_left_out(geomean) for geomean in against if geomean.left_out]:
+            yield left_out
+
+
+def _geomean_line(geomean: Geomean) -> dict[str, str]:
+    worst = geomean.worst
+    return {
+        "workload": workload_label(geomean.workload, geomean.variant),
+        "provider": geomean.provider,
+        "cases": f"{geomean.cases}/{geomean.cases + sum(geomean.left_out.values())}",
+        "all": figures.ratio(geomean.overall),
+        **{name: figures.ratio(geomean.by_regime.get(name)) for name in REGIMES},
+        "worst": figures.ratio(worst.speedup) if worst else "",
+        "at": worst.case if worst else "",
+    }
+
+
+def _left_out(geomean: Geomean) -> str:
+    causes = ", ".join(f"{count} ({cause})" for cause, count in geomean.left_out.items())
+    workload = workload_label(geomean.workload, geomean.variant)
+    return f"{workload}, {geomean.provider}: left out {causes}"
+
+
+def _forward_pass_blocks(totals: list[ForwardPass]) -> Iterator[Block]:
+    if not totals:
+        return
+    lines: dict[tuple[str, str], dict[str, str]] = {}
+    gaps: dict[tuple[str, str], list[str]] = {}
+    for total in totals:
+        model = f"{total.model} {total.settings}"
+        workload = workload_label(total.workload, total.variant)
+        line = lines.setdefault((model, workload), {"model": model, "workload": workload})
+        total_ms = figures.amount(total.total_us / 1e3) if total.total_us is not None else "none"
+        line[f"{total.provider} ms"] = total_ms
+        if total.gap:
+            gaps.setdefault((f"{model}, {workload}", total.gap), []).append(total.provider)
+    yield Heading("GEMM time per forward pass", level=2)
+    yield _table(list(lines.values()))
+    if gaps:
+        yield [
+            f"{where}: no total for {', '.join(providers)} ({gap})"
+            for (where, gap), providers in gaps.items()
+        ]
+
+
+def _portability_blocks(scores: list[Portability]) -> Iterator[Block]:
+    for devices in dict.fromkeys(tuple(score.devices) for score in scores):
+        yield Heading(f"Portability over {', '.join(devices)}")
+        yield (
+            "Pennycook's score: the harmonic mean of efficiency over these devices, or zero if "
+            "one cannot run the case, averaged over the cases."
+        )
+        yield _table(
+            [
+                {
+                    "workload": workload_label(score.workload, score.variant),
+                    "provider": score.provider,
+                    "by roofline": figures.share(score.by_roofline),
+                    "by best provider": figures.share(score.by_best_provider),
+                    "cases": str(score.cases),
+                    "scored zero": str(score.zero_cases),
+                }
+                for score in scores
+                if tuple(score.devices) == devices
+            ]
+        )
