@@ -81,6 +81,13 @@ def render_table(frame: pd.DataFrame, format: str) -> str:
     )
 
 
+def text_table(lines: list[dict[str, str]]) -> pd.DataFrame:
+    """A frame of these lines, without the columns that are empty throughout."""
+    columns = dict.fromkeys(column for line in lines for column in line)
+    used = [column for column in columns if any(line.get(column) for line in lines)]
+    return pd.DataFrame(lines, columns=used)
+
+
 def render_document(blocks: Iterable[Block], format: str) -> str:
     """Headings, paragraphs, lists and tables, as `table`, `markdown` or `latex`."""
     return "\n\n".join(_render_block(block, format) for block in blocks)

@@ -17,6 +17,7 @@ from crossgemm.results.render import (
     render_document,
     render_json,
     render_table,
+    text_table,
 )
 from crossgemm.results.result import FLAGS, REGIMES, CaseResults, Result
 from crossgemm.results.schema import BASELINES, Run
@@ -83,13 +84,6 @@ def _sweep_blocks(sweep: Sweep) -> Iterator[Block]:
         yield NOT_PERFORMANCE
 
 
-def _table(lines: list[dict[str, str]]) -> pd.DataFrame:
-    """Without the columns that are empty throughout."""
-    columns = dict.fromkeys(column for line in lines for column in line)
-    used = [column for column in columns if any(line.get(column) for line in lines)]
-    return pd.DataFrame(lines, columns=used)
-
-
 def _speed_table(cases: list[CaseResults]) -> pd.DataFrame:
     lines = []
     for entry in cases:
@@ -107,7 +101,7 @@ def _speed_table(cases: list[CaseResults]) -> pd.DataFrame:
                     "roof": figures.share(result.roofline_share),
                 }
             )
-    return _table(lines)
+    return text_table(lines)
 
 
 def _time(result: Result | None) -> str:
@@ -117,7 +111,7 @@ def _time(result: Result | None) -> str:
 
 
 def _accuracy_table(cases: list[CaseResults]) -> pd.DataFrame:
-    return _table(
+    return text_table(
         [
             {
                 "MxNxK": shape_label(entry.case),
@@ -157,7 +151,7 @@ def _geomean_blocks(found: list[Geomean]) -> Iterator[Block]:
         against = [geomean for geomean in found if geomean.rival == rival]
         price = ": the price of portability" if rival == "triton" else ""
         yield Heading(f"Geomean speed-up over {rival}{price}", level=2)
-        yield _table([_geomean_line(geomean) for geomean in against])
+        yield text_table([_geomean_line(geomean) for geomean in against])
         if left_out := [_left_out(geomean) for geomean in against if geomean.left_out]:
             yield left_out
 
@@ -195,7 +189,7 @@ def _forward_pass_blocks(totals: list[ForwardPass]) -> Iterator[Block]:
         if total.gap:
             gaps.setdefault((f"{model}, {workload}", total.gap), []).append(total.provider)
     yield Heading("GEMM time per forward pass", level=2)
-    yield _table(list(lines.values()))
+    yield text_table(list(lines.values()))
     if gaps:
         yield [
             f"{where}: no total for {', '.join(providers)} ({gap})"
@@ -210,7 +204,7 @@ def _portability_blocks(scores: list[Portability]) -> Iterator[Block]:
             "Pennycook's score: the harmonic mean of efficiency over these devices, or zero if "
             "one cannot run the case, averaged over the cases."
         )
-        yield _table(
+        yield text_table(
             [
                 {
                     "workload": workload_label(score.workload, score.variant),

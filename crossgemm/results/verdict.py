@@ -1,0 +1,151 @@
+"""Whether one provider's time on one case changed between two runs, and what probably moved.
+
+A time drifts from process to process, but a rival's, interleaved with it, drifts alike. So a small
+change is read from the ratio of the two, and only a large one from the time itself.
+"""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from statistics import NormalDist, fmean, median
+
+from crossgemm.results.result import CaseResults, Result
+from crossgemm.results.schema import BASELINES
+from crossgemm.results.statistics import TAIL, Estimate
+
+# The least standard deviation between processes, however well one process's samples agree.
+TIME_NOISE = 0.012
+RATIO_NOISE = 0.005
+# A time that moved further than this is not called the same just because its rival's did too.
+USUAL_DRIFT = 0.04
+# "Same" never asks for more precision than two processes can give.
+FINEST_TOLERANCE = 0.02
+
+_Z_95 = NormalDist().inv_cdf(1 - TAIL)
+
+
+@dataclass(frozen=True)
+class Shift:
+    """The logarithm of new time over old, with its standard error."""
+
+    size: float
+    error: float
+
+    def is_real(self, z: float) -> bool:
+        return abs(self.size) > z * self.error
+
+
+@dataclass(frozen=True)
+class Judgement:
+    verdict: str  # faster, slower, same or inconclusive
+    change: float  # in time: 0.05 is 5% slower
+    margin: float  # of the change, corrected for the number of rows; infinite with too few samples
+    basis: str  # the rival that the change is relative to, or "time"
+    cause: str  # of a faster or slower row
+
+
+def critical_z(rows: int) -> float:
+    """Bonferroni's correction: a 5% chance of any false verdict, with two tests to a row."""
+    return NormalDist().inv_cdf(1 - TAIL / (2 * max(rows, 1)))
+
+
+def typical_shifts(pairs: Iterable[tuple[CaseResults, CaseResults]]) -> dict[str, float]:
+    """Each provider's median shift in time, over the old and new cases of one workload."""
+    shifts: dict[str, list[float]] = {}
+    for old, new in pairs:
+        for provider in old.results.keys() & new.results.keys():
+            before, after = old.results[provider].time_us, new.results[provider].time_us
+            if before and after:
+                shifts.setdefault(provider, []).append(math.log(after.value / before.value))
+    return {provider: median(sizes) for provider, sizes in shifts.items()}
+
+
+def judge(
+    old: CaseResults,
+    new: CaseResults,
+    provider: str,
+    typical: dict[str, float],
+    z: float,
+    tolerance: float,
+) -> Judgement:
+    """The provider must have times on both sides. `typical` is from `typical_shifts`."""
+    before, after = old.results[provider], new.results[provider]
+    own = _time_shift(before, after)
+    # Our two kernels share a compiler, so only a baseline can vouch for the machine to them.
+    rivals = [
+        rival
+        for rival in before.speedups
+        if rival in after.speedups and (rival in BASELINES or provider in BASELINES)
+    ]
+    drifts = {rival: _time_shift(old.results[rival], new.results[rival]) for rival in rivals}
+    ratios = {rival: _ratio_shift(before, after, rival) for rival in rivals}
+
+    shift, basis = own, "time"
+    if steady := [rival for rival in rivals if _is_steady(typical[rival], typical[provider])]:
+        # A provider that kept pace with either rival is not the one that changed.
+        closest = min(steady, key=lambda rival: abs(ratios[rival].size))
+        if _ratio_decides(own, drifts[closest], ratios[closest], z):
+            shift, basis = ratios[closest], closest
+
+    if shift.is_real(z):
+        verdict = "slower" if shift.size > 0 else "faster"
+        cause = _cause(before, after, own, list(drifts.values()) if basis == "time" else [])
+    else:
+        reach = abs(shift.size) + _Z_95 * shift.error
+        is_same = reach <= math.log1p(max(tolerance, FINEST_TOLERANCE))
+        verdict, cause = "same" if is_same else "inconclusive", ""
+    if cause == "compiler or kernel" and not rivals:
+        cause = "unknown: no baseline"
+    return Judgement(verdict, math.expm1(shift.size), z * shift.error, basis, cause)
+
+
+def _is_steady(rival_shift: float, own_shift: float) -> bool:
+    """A library that got faster across the workload must not make everyone else look slower."""
+    return abs(rival_shift) <= abs(own_shift) or abs(rival_shift - own_shift) <= FINEST_TOLERANCE
+
+
+def _ratio_decides(own: Shift, drift: Shift, ratio: Shift, z: float) -> bool:
+    if drift.is_real(z):
+        return False
+    if ratio.is_real(z):
+        # Of two that drew apart, the one whose time moved further is the one that changed.
+        return abs(own.size) > abs(drift.size) and own.size * ratio.size > 0
+    return abs(drift.size) <= USUAL_DRIFT and not own.is_real(z)
+
+
+def _cause(before: Result, after: Result, own: Shift, drifts: list[Shift]) -> str:
+    if drifts and all(drift.size / own.size > 0.5 for drift in drifts):
+        return "machine"
+    if before.row.config != after.row.config:
+        return "tuner"
+    return "library" if after.row.provider in BASELINES else "compiler or kernel"
+
+
+def _time_shift(before: Result, after: Result) -> Shift:
+    return _shift(before.process_times_us, after.process_times_us, TIME_NOISE)
+
+
+def _ratio_shift(before: Result, after: Result, rival: str) -> Shift:
+    # Swapped, because a speed-up falls as the time rises.
+    return _shift(after.process_speedups[rival], before.process_speedups[rival], RATIO_NOISE)
+
+
+def _shift(start: list[Estimate], end: list[Estimate], noise: float) -> Shift:
+    start_mean, start_variance = _log_mean(start, noise)
+    end_mean, end_variance = _log_mean(end, noise)
+    return Shift(end_mean - start_mean, math.sqrt(start_variance + end_variance))
+
+
+def _log_mean(processes: list[Estimate], noise: float) -> tuple[float, float]:
+    """The mean over processes and its variance: as their spread shows, but at least as expected."""
+    logs = [math.log(process.value) for process in processes]
+    mean = fmean(logs)
+    seen = sum((log - mean) ** 2 for log in logs) / max(len(logs) - 1, 1)
+    expected = noise**2 + fmean([_sampling_error(process) ** 2 for process in processes])
+    return mean, max(seen, expected) / len(logs)
+
+
+def _sampling_error(process: Estimate) -> float:
+    if process.low is None or process.high is None:
+        return math.inf
+    return math.log(process.high / process.low) / (2 * _Z_95)
