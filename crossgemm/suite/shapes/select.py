@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from crossgemm.errors import InputError
@@ -37,9 +38,9 @@ def select_shapes(
     if model is not None:
         own += _model_shapes(model, tokens, tp, ep)
     if own and suite is None:
-        return "custom", list(dict.fromkeys(own))
+        return "custom", _without_repeats(own)
     named = find_suite(default_suite if suite is None else suite)
-    return "custom" if own else named.id, list(dict.fromkeys([*named.shapes, *own]))
+    return "custom" if own else named.id, _without_repeats([*named.shapes, *own])
 
 
 def shapes_of(source: str, tokens: str | None, tp: int, ep: int) -> list[Shape]:
@@ -58,6 +59,11 @@ def shapes_of(source: str, tokens: str | None, tp: int, ep: int) -> list[Shape]:
     if tokens is not None or tp != 1 or ep != 1:
         raise InputError(f"--tokens, --tp and --ep apply to a model, and {source} is none")
     return shapes
+
+
+def _without_repeats(shapes: list[Shape]) -> list[Shape]:
+    """Of two that differ only in count the later stays: a file counts calls, and --shape cannot."""
+    return list({replace(shape, count=1): shape for shape in shapes}.values())
 
 
 def _model_shapes(source: str, tokens: str | None, tp: int, ep: int) -> list[Shape]:

@@ -10,7 +10,7 @@ from crossgemm.suite.shapes.shape import MAX_DIMENSION, Shape
 
 MAX_SWEEP = 10_000
 
-_NUMBER = r"\s*([0-9]{1,30})\s*"
+_NUMBER = r"\s*(0|[1-9][0-9]{0,30})\s*"  # no leading zero: 4,096 is not the list 4 and 96
 _RANGE = re.compile(rf"{_NUMBER}(?:\.\.{_NUMBER}(?:([+*]){_NUMBER})?)?")
 _SYNTAX = "a number, a list (1,16,64) or a range (1..8, 256..4096+256, 1..4096*2)"
 

@@ -31,9 +31,3 @@ def is_transposed(operation: str, what: str) -> bool:
     if letter not in ("n", "t", "c"):
         raise InputError(f"{what} must be N, T or C, not {quote(operation)}")
     return letter != "n"
-
-
-def plain_size(text: str, what: str) -> int:
-    if not (text.isascii() and text.isdigit() and len(text) <= 18):
-        raise InputError(f"{what} must be a whole number from 0 up, not {quote(text)}")
-    return int(text)

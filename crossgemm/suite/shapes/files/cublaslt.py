@@ -5,12 +5,8 @@ from dataclasses import replace
 from functools import lru_cache
 
 from crossgemm.errors import InputError
-from crossgemm.suite.shapes.files.blas import (
-    REMEMBERED_CALLS,
-    column_major_shape,
-    is_transposed,
-    plain_size,
-)
+from crossgemm.suite.shapes.files.blas import REMEMBERED_CALLS, column_major_shape, is_transposed
+from crossgemm.suite.shapes.files.sizes import plain_size
 from crossgemm.suite.shapes.shape import Shape
 
 # Calls that came through plain cuBLAS carry their types in the name, as cublasLtHSHMatmul does.

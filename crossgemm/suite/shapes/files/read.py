@@ -20,7 +20,7 @@ _LOG_READERS = (cublaslt.read_line, rocm_bench.read_line, tunableop.read_line)
 
 
 class _Lines:
-    """A file's lines within the limits, and the number of the latest, for messages."""
+    """A file's lines within the limits, and the number of the one that a message is about."""
 
     def __init__(self, file: TextIO) -> None:
         self._file = file
@@ -70,17 +70,24 @@ def read_shapes(path: Path) -> list[Shape]:
 def _each_call(lines: _Lines) -> Iterator[Shape]:
     """A file is a table if a header comes before any logged call. Logs may be of mixed kinds."""
     header_chances = HEADER_LINES
+    near_miss = None
     for line in lines:
         lowered = _with_continuations(line, lines).lower()
         for read_line in _LOG_READERS:
             if shapes := read_line(lowered):
-                header_chances = 0
+                header_chances, near_miss = 0, None
                 yield from shapes
                 break
         if header_chances and line.strip():
             header_chances -= 1
             if header := table.find_header(line):
                 yield from table.read_rows(header, lines)
+                return
+            if not near_miss and (cause := table.why_no_header(line)):
+                near_miss = lines.number, cause
+    if near_miss:
+        lines.number, cause = near_miss
+        raise InputError(cause)
 
 
 def _with_continuations(line: str, lines: _Lines) -> str:

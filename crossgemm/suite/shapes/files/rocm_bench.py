@@ -6,13 +6,9 @@ from dataclasses import replace
 from functools import lru_cache
 
 from crossgemm.errors import InputError
-from crossgemm.suite.shapes.files.blas import (
-    REMEMBERED_CALLS,
-    column_major_shape,
-    is_transposed,
-    plain_size,
-)
+from crossgemm.suite.shapes.files.blas import REMEMBERED_CALLS, column_major_shape, is_transposed
 from crossgemm.suite.shapes.files.dtypes import known_dtype
+from crossgemm.suite.shapes.files.sizes import plain_size
 from crossgemm.suite.shapes.shape import Shape
 from crossgemm.suite.shapes.text import quote
 
@@ -59,7 +55,9 @@ def read_line(line: str) -> list[Shape]:
     return shapes
 
 
+@lru_cache(REMEMBERED_CALLS)
 def _read_command(command: str) -> Shape | None:
+    # _shape remembers too, for commands that differ only in flags that are not read.
     return _shape(tuple(_OPTION.findall(command.translate(_SPACES))))
 
 

@@ -1,17 +1,22 @@
 """Tables with a header row: CSV, TSV and their kin."""
 
 import csv
+import itertools
 import re
 import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from crossgemm.errors import InputError
 from crossgemm.specs import LAYOUTS
-from crossgemm.suite.shapes.files.blas import column_major_shape, is_transposed, plain_size
+from crossgemm.suite.shapes.files.blas import REMEMBERED_CALLS, column_major_shape, is_transposed
 from crossgemm.suite.shapes.files.dtypes import describe_types, known_dtype
+from crossgemm.suite.shapes.files.sizes import spreadsheet_size
 from crossgemm.suite.shapes.shape import Shape
 from crossgemm.suite.shapes.text import quote
+
+MAX_SKIPPED_ROWS = 100
 
 _HEADINGS = {
     "m": "size_m m_size dim_m m_dim",
@@ -34,8 +39,9 @@ _HEADINGS = {
 }
 _FIELDS = {name: field for field, names in _HEADINGS.items() for name in (field, *names.split())}
 _DELIMITERS = ",\t;| "
+_END = "\udfff"  # a lone surrogate, which decoding never yields
 _TRUTH = {"0": "n", "false": "n", "no": "n", "1": "t", "true": "t", "yes": "t"}
-_GROUPED = re.compile(r"[1-9][0-9]{0,2}([,.\s_'\u2019])[0-9]{3}(?:\1[0-9]{3})*")
+_TOTALS = ("total", "totals", "subtotal", "grand total", "sum", "average", "mean")
 
 
 @dataclass(frozen=True)
@@ -59,17 +65,39 @@ def find_header(line: str) -> Header | None:
     return None
 
 
+def why_no_header(line: str) -> str:
+    """What is wrong with a line that seems to start a table; nothing for any other line."""
+    cells = re.findall(r"[^\s,;|\"]+", line)
+    missing = {"m", "n", "k"} - set(map(_field, cells))
+    if len(missing) == 1:
+        return f"the header has no column {missing.pop().upper()}"
+    if sum(map(str.isdigit, cells)) >= 3 and len(cells) <= 10:
+        return "sizes with no header above them; add one that says which are M, N and K"
+    return ""
+
+
 def read_rows(header: Header, lines: Iterable[str]) -> Iterator[Shape]:
     _warn_of_columns(header)
+    skipped = 0
     for cells in _cells(lines, header.delimiter):
+        filled = [cell for cell in cells if cell.strip("-:=")]  # a rule is as good as blank
+        if not filled or _is_comment(cells[0], header.fields[0]):
+            continue
         if repeated := _as_header(header.delimiter, cells):  # tables that were joined end to end
             header = repeated
-        elif row := _row(header, cells):
-            yield _shape(row, header)
+            continue
+        row = _row(header, cells)
+        if row.keys() & {"m", "n", "k"} and not _is_note_or_total(filled):
+            yield _shape(tuple(row.items()), header)
+            continue
+        skipped += 1
+        if skipped > MAX_SKIPPED_ROWS:
+            raise InputError(f"more than {MAX_SKIPPED_ROWS} rows under the header are no shapes")
+        warnings.warn(f"skipping the row {quote(filled)}, which is no shape", stacklevel=1)
 
 
 def _as_header(delimiter: str, cells: list[str]) -> Header | None:
-    if any(cell.isdigit() for cell in cells):
+    if any(map(str.isdigit, cells)):
         return None
     fields = tuple(map(_field, cells))
     is_header = {"m", "n", "k"} <= set(fields)
@@ -84,7 +112,13 @@ def _cells(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
     if delimiter == " ":
         lines = (" ".join(line.split()) for line in lines)
     try:
-        for cells in csv.reader(lines, delimiter=delimiter, skipinitialspace=True):
+        # A quote that is never closed would swallow the rows after it, and the end mark with them.
+        marked = itertools.chain(lines, [_END])
+        for cells in csv.reader(marked, delimiter=delimiter, skipinitialspace=True):
+            if cells == [_END]:
+                return
+            if cells and cells[-1].endswith(_END):
+                raise InputError("a quote is left open")
             yield [cell.strip().strip("\ufeff\u200b") for cell in cells]
     except csv.Error as error:
         raise InputError(f"{error}; is a quote left open?") from None
@@ -106,10 +140,7 @@ def _warn_of_columns(header: Header) -> None:
 
 
 def _row(header: Header, cells: list[str]) -> dict[str, str]:
-    """The row's non-empty cells by field; nothing for a blank row, a rule or a comment."""
-    filled = [cell for cell in cells if cell.strip("-:=")]
-    if not filled or (filled[0].startswith("#") and header.fields[0] != "name"):
-        return {}
+    """The row's non-empty cells by field."""
     if any(cells[len(header.fields) :]):
         raise InputError(
             f"{len(cells)} cells under {len(header.fields)} headings;"
@@ -119,19 +150,29 @@ def _row(header: Header, cells: list[str]) -> dict[str, str]:
     for field, cell in zip(header.fields, cells, strict=False):
         if field and cell and row.setdefault(field, cell) != cell and field != "name":
             raise InputError(f"two columns give {field}: {quote(row[field])} and {quote(cell)}")
-    is_note = len(filled) == 1 and not filled[0][0].isdigit()
-    if is_note or not row.keys() & {"m", "n", "k"}:
-        warnings.warn(f"skipping the row {quote(filled)}, which has no sizes", stacklevel=1)
-        return {}
     return row
 
 
-def _shape(row: dict[str, str], header: Header) -> Shape:
+def _is_note_or_total(filled: list[str]) -> bool:
+    first = filled[0]
+    return (len(filled) == 1 and not first[0].isdigit()) or first.lower().rstrip(":") in _TOTALS
+
+
+def _is_comment(cell: str, field: str) -> bool:
+    """A name such as "#1" is no comment, nor is a spreadsheet's #DIV/0!."""
+    if not cell.startswith("#"):
+        return False
+    return not cell[1:2].strip() or (cell[1].isdigit() and field in ("m", "n", "k", "batch"))
+
+
+@lru_cache(REMEMBERED_CALLS)
+def _shape(cells: tuple[tuple[str, str], ...], header: Header) -> Shape:
+    row = dict(cells)
     for field in ("m", "n", "k"):
         if field not in row:
             raise InputError(f"{field.upper()} is empty")
     m, n, k, batch, count = (
-        _number(row.get(field.lower(), "1"), field, header.delimiter)
+        spreadsheet_size(row.get(field.lower(), "1"), field, header.delimiter)
         for field in ("M", "N", "K", "batch", "count")
     )
     # A column headed "type" may as well hold "prefill".
@@ -170,16 +211,3 @@ def _layout(text: str) -> str:
     if layout not in LAYOUTS:
         raise InputError(f"layout must be one of {', '.join(LAYOUTS)}, not {quote(text)}")
     return layout
-
-
-def _number(text: str, what: str, delimiter: str) -> int:
-    """A whole number as spreadsheets write it: 4096, 4096.0, 4,096 or 4 096."""
-    if grouped := _GROUPED.fullmatch(text):
-        mark = grouped[1]
-        # Semicolons come with decimal commas. A lone decimal mark may still be meant to group.
-        groups = mark == ("." if delimiter == ";" else ",") and not text.endswith(".000")
-        if mark in ".," and text.count(mark) == 1 and not groups:
-            raise InputError(f"{what} is {quote(text)}, which is ambiguous; write digits alone")
-        text = text.replace(mark, "")
-    whole = re.fullmatch(r"\+?([0-9]+)(?:[.,]0*)?", text)
-    return plain_size(whole[1] if whole else text, what)

@@ -22,4 +22,4 @@ def whole_number(value: object, what: str, least: int = 1) -> int:
 
 def as_word(name: str) -> str:
     """A name without the characters that separate the parts of "model/layer tokens=16"."""
-    return re.sub(r"[\s/=]+", "-", name.strip())
+    return re.sub(r"[\s/=\x00-\x1f\x7f-\x9f]+", "-", name.strip())

@@ -95,16 +95,26 @@ def _text_section(values: dict[str, Any]) -> dict[str, Any]:
 
 def _find_family(values: dict[str, Any]) -> tuple[Family, list[str]]:
     """The family, and what had to be assumed about it."""
-    model_type = values.get("model_type")
-    family = FAMILIES.get(str(model_type).strip().lower().removesuffix("_text"))
+    model_type = values.get("model_type") or ""
+    if not isinstance(model_type, str):
+        raise InputError(f"model_type must be text, not {quote(model_type)}")
+    family = FAMILIES.get(model_type.strip().lower().removesuffix("_text"))
     if values.get("is_encoder_decoder") or values.get("add_cross_attention"):
         raise InputError("cross-attention is not supported; list the layers in a YAML spec")
     if family:
+        routing = [key for key in ("num_experts", *KEY_NAMES["num_experts"]) if values.get(key)]
+        if routing and not family.routed:
+            raise InputError(
+                f"{routing[0]} is set, but model_type {quote(model_type)} has no experts;"
+                " list the layers in a YAML spec"
+            )
         return family, []
     unknown = (
         f"model_type {quote(model_type)} is unknown" if model_type else "model_type is missing"
     )
-    if keys := [key for key, value in values.items() if value and _OTHER_STRUCTURE.search(key)]:
+    if keys := [
+        key for key, value in values.items() if value and _OTHER_STRUCTURE.search(str(key))
+    ]:
         raise InputError(
             f"{unknown}, and its layers cannot be worked out from {quote(keys)};"
             " list them in a YAML spec"
@@ -120,13 +130,17 @@ def _find_family(values: dict[str, Any]) -> tuple[Family, list[str]]:
 def _attention(config: _Config, count: int) -> list[Layer]:
     hidden, heads = config.size("hidden_size"), config.size("num_attention_heads")
     kv_heads = config.optional("num_key_value_heads") or heads
-    head_dim = config.optional("head_dim") or hidden // heads
     if heads % kv_heads:
         raise InputError(
             f"num_key_value_heads ({kv_heads}) does not divide num_attention_heads ({heads})"
         )
-    if not head_dim:
-        raise InputError(f"num_attention_heads ({heads}) is above hidden_size ({hidden})")
+    head_dim = config.optional("head_dim")
+    if head_dim is None:
+        if hidden % heads:
+            raise InputError(
+                f"there is no head_dim, and {heads} heads do not divide hidden_size ({hidden})"
+            )
+        head_dim = hidden // heads
     units = ("heads", heads)
     return [
         Layer("qkv", hidden, (heads + 2 * kv_heads) * head_dim, count, "n", units, kv_heads),
@@ -216,8 +230,10 @@ def _has_vocabulary_head(document: dict[str, Any], family: Family) -> bool:
     if not architectures:
         return not family.encoder
     # Multimodal wrappers have names of every kind.
-    wraps_text_model = any(key in document for key in _TEXT_SECTIONS)
-    return wraps_text_model or bool(_HAS_VOCABULARY_HEAD.search(quote(architectures)))
+    if any(document.get(key) for key in _TEXT_SECTIONS):
+        return True
+    names = architectures if isinstance(architectures, list) else [architectures]
+    return any(isinstance(name, str) and _HAS_VOCABULARY_HEAD.search(name) for name in names)
 
 
 def _head(config: _Config) -> list[Layer]:

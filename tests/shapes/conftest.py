@@ -1,0 +1,19 @@
+import pytest
+
+from crossgemm.suite.shapes.files.read import read_shapes
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(content, name="shapes.txt"):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    return write
+
+
+@pytest.fixture
+def read(write):
+    return lambda content: read_shapes(write(content))
