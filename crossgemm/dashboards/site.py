@@ -1,20 +1,55 @@
 """Writes the dashboard: one HTML file that needs no server or network."""
 
-import html
+import os
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from plotly.offline import get_plotlyjs
+
+from crossgemm import __version__
+from crossgemm.dashboards.payload import build_payload
 from crossgemm.errors import InputError
-from crossgemm.results.report import render_report
+from crossgemm.results.render import render_json
 from crossgemm.results.schema import Run
+from crossgemm.results.sweep import merge_sweeps
+
+_GENERATOR = '<meta name="generator" content="crossgemm'
 
 
 def write_dashboard(runs: Iterable[Run], out_dir: str | Path) -> Path:
+    """Returns the page's path. It replaces an earlier dashboard there, but no other page."""
     page = Path(out_dir) / "index.html"
-    report = html.escape(render_report(runs))
+    draft = page.with_name(f".index.{os.getpid()}.html")
     try:
         page.parent.mkdir(parents=True, exist_ok=True)
-        page.write_text(f'<!doctype html><meta charset="utf-8"><pre>{report}</pre>', "utf-8")
+        _refuse_foreign_page(page)
+        draft.write_text(_render(runs), encoding="utf-8")
+        draft.replace(page)
     except OSError as error:
         raise InputError(f"cannot write {page}: {error.strerror}") from error
+    finally:
+        with suppress(OSError):
+            draft.unlink()
     return page
+
+
+def _refuse_foreign_page(page: Path) -> None:
+    if page.exists():
+        with page.open(encoding="utf-8", errors="replace") as file:
+            if _GENERATOR not in file.read(1000):
+                raise InputError(f"{page} is not a crossgemm dashboard; choose another --out")
+
+
+def _render(runs: Iterable[Run]) -> str:
+    loader = PackageLoader(__package__, "assets")
+    environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
+    data = render_json(build_payload(merge_sweeps(runs)), compact=True)
+    return environment.get_template("index.html").render(
+        version=__version__,
+        source=lambda name: loader.get_source(environment, name)[0],
+        plotly=get_plotlyjs(),
+        # With no "<" in it, no name can close the script element that holds the data.
+        data=data.replace("<", "\\u003c"),
+    )

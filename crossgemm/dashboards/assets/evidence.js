@@ -1,0 +1,95 @@
+// The dialog that shows what stands behind one row.
+
+const TELEMETRY = new Map([
+  ["clock_mhz", "Clock, MHz"], ["memory_clock_mhz", "Memory clock, MHz"], ["power_w", "Power, W"],
+  ["power_limit_w", "Power limit, W"], ["temperature_c", "Temperature, °C"],
+  ["throttling", "Throttling"], ["other_processes", "Other processes"],
+]);
+
+function facts(title, pairs) {
+  const known = pairs.filter(([, value]) => value != null && value !== "" && value !== false);
+  const entries = known.map(([name, value]) => [h("dt", null, name), h("dd", null, value)]);
+  return known.length > 0 && h("div", null, h("h3", null, title), h("dl", null, entries));
+}
+
+function telemetryText(value) {
+  if (Array.isArray(value)) return value.map(telemetryText).join(", ") || "none";
+  if (typeof value === "number") return String(Math.round(value));
+  return typeof value === "string" || value == null ? value : JSON.stringify(value);
+}
+
+function against(row, name) {
+  const rival = rivalOf(row, name);
+  if (!rival || rival === row) return null;
+  const time = rival.median_us != null && `${amount(rival.median_us)} µs`;
+  const about = [rival.implementation, time, rival.reason, rival.flags].filter(Boolean).join(", ");
+  const verdict = rival.status === "ok" ? speedupText(row, name) : badge(rival.status);
+  return [verdict, h("div", null, evidenceLink(rival, about || "its evidence"))];
+}
+
+function samplesFigure(row) {
+  const rows = [row, ...BASELINES.map((name) => rivalOf(row, name))];
+  const traces = unique(rows.filter((each) => each?.samples > 0)).map((each) => {
+    let round = 0;
+    const points = each.samples_us.flatMap((process) => [...process.map((us) => ({ ...each, us, round: ++round })), null]);
+    const trace = series(each.provider, points, { x: (p) => p.round, y: (p) => p.us, hover: (p) => [`${p.us} µs`] });
+    trace.marker.size = 5;
+    return trace;
+  });
+  return figure("Samples, in the order taken", "", traces, {
+    xaxis: axis("round"),
+    yaxis: axis("µs per call"),
+    showlegend: true,
+    legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
+  });
+}
+
+function showEvidence(row) {
+  const dialog = document.getElementById("evidence");
+  eraseFigures(dialog);
+  if (!row) return dialog.close();
+  const run = runs.get(row.run);
+  const warnings = [...row.flags.split(" ").filter(Boolean).map((flag) => `${flag}: ${data.flags[flag]}`), ...row.notes];
+  const timing = `${plural(row.samples, "sample")} of ${plural(row.calls_per_sample, "call")}`;
+  const close = h("button", { type: "button", click: () => dialog.close() }, "Close");
+  dialog.replaceChildren(h("div.sheet", null,
+    h("div.masthead", null,
+      h("h2", { id: "evidence-title" }, providerLabel(row.provider), ` · ${row.format} · ${row.shape}`), close),
+    h("p", null, badge(row.status), " ", row.reason),
+    row.evidence === "interpreted" && notice(data.not_performance),
+    warnings.map((warning) => notice(warning)),
+    h("div.facts", null,
+      facts("Speed, with 95% intervals", [
+        ["Time, µs", withInterval(row.median_us, row.median_low_us, row.median_high_us, amount)],
+        ...BASELINES.map((name) => [`Over ${name}`, against(row, name)]),
+        ["TFLOP/s", amount(row.tflops)],
+        ["GB/s", amount(row.gbps)],
+        ["Share of roofline", share(row.roofline_share)],
+        ["Since last run", row.step && [verdictBadge(row.step), " ", row.step.why]],
+      ]),
+      facts("What ran", [
+        ["Implementation", row.implementation],
+        ["Config", row.config],
+        ["Config source", row.config_source],
+        ["Operands", row.operand_dtype],
+        ["Relative error", scientific(row.error)],
+        ["Error bound used", share(row.bound_used)],
+        ["Quantization loss", scientific(row.quantization_loss)],
+      ]),
+      facts("Conditions", [
+        ["Timer", row.timer && `${row.timer}, ${row.cache} cache`],
+        ["Taken", row.samples > 0 && `${timing}, in ${row.processes} process${row.processes > 1 ? "es" : ""}`],
+        ...Object.entries(row.telemetry).map(([name, value]) => [TELEMETRY.get(name) ?? name, telemetryText(value)]),
+      ]),
+      facts("Run", [
+        ["Device", `${row.device} (${run.device.arch})`],
+        ["Started", `${run.date} UTC`],
+        ...Object.entries(run.software),
+      ])),
+    row.samples > 0 && samplesFigure(row),
+    h("h3", null, "Reproduce"),
+    h("pre", { tabindex: 0 }, row.command || run.command)));
+  if (!dialog.open) dialog.showModal();
+  close.focus();
+  drawFigures();
+}

@@ -1,0 +1,88 @@
+// Each case from run to run on one device.
+
+function verdictBadge(step) {
+  const moved = step.verdict === "slower" || step.verdict === "faster";
+  return badge(step.verdict, moved ? `${signedShare(step.change)} ${step.verdict}` : step.verdict);
+}
+
+const changeText = ([name, before, after]) => `${name} ${before} → ${after}`;
+
+function historyFigure(rows, ids) {
+  const x = (row) => ids.indexOf(row.run);
+  const timed = rows.filter((row) => isShown(row.provider));
+  const traces = tracesOf(timed, (provider, group) => {
+    // Times by different timers do not compare, so no line joins them.
+    const broken = group.flatMap((row) => (row.step?.verdict === "not compared" ? [null, row] : [row]));
+    const moved = (row) => ["slower", "faster"].includes(row?.step?.verdict);
+    return series(provider, broken, {
+      x,
+      y: (row) => row.median_us,
+      low: (row) => row.median_low_us,
+      high: (row) => row.median_high_us,
+      hover: (row) => [`${amount(row.median_us)} µs`, row.step && `${row.step.verdict} ${row.step.why}`],
+    }, {
+      mode: "lines+markers+text",
+      text: broken.map((row) => (moved(row) ? `${SIGNS.get(row.step.verdict)} ${signedShare(row.step.change)}` : "")),
+      textposition: "top left",
+      textfont: { color: themed("text") },
+      cliponaxis: false,
+    });
+  });
+  const steps = unique(rows.map((row) => row.step?.of)).filter((step) => step?.environment.length);
+  const between = (step) => ids.indexOf(step.new) - 0.5;
+  const every = Math.ceil(ids.length / 8);
+  const tickvals = ids.map((_, index) => index).filter((index) => index % every === 0);
+  return figure(`Time on ${rows[0].shape}`, "Lower is faster. A dotted line marks a change in the environment.", [...traces, ...statusStrip(timed, x)], {
+    xaxis: axis("", { tickvals, ticktext: tickvals.map((index) => asText(runs.get(ids[index]).date).replace(" ", "<br>")), range: [-0.5, ids.length - 0.5], showgrid: false }),
+    yaxis: axis("µs"),
+    margin: { l: 52, r: 12, t: 28, b: 42 },
+    shapes: steps.map((step) => ({
+      type: "line", yref: "paper", y0: 0, y1: 1, x0: between(step), x1: between(step),
+      line: { color: themed("muted"), width: 1, dash: "dot" },
+    })),
+    annotations: steps.map((step) => ({
+      x: between(step), yref: "paper", y: 1, yanchor: "bottom", showarrow: false,
+      text: asText(step.environment.length > 1 ? plural(step.environment.length, "change") : `${step.environment[0][0]} ${step.environment[0][2]}`),
+      hovertext: step.environment.map((change) => asText(changeText(change))).join("<br>"),
+    })),
+  });
+}
+
+function historyCell(row) {
+  if (!row) return notMeasured();
+  const value = row.median_us == null ? badge(row.status) : amount(row.median_us);
+  const verdict = row.step && row.status === "ok" && row.step.verdict !== "same" && verdictBadge(row.step);
+  return h("div.causes", null, evidenceLink(row, value), verdict);
+}
+
+function historyView(filters) {
+  const runCounts = groupBy(runs.values(), (run) => run.device.name);
+  const longestFirst = [...allRows].sort((a, b) => runCounts.get(b.device).length - runCounts.get(a.device).length);
+  const deviceRows = narrow(filters, longestFirst, "device", "Device", "device");
+  const rows = narrow(filters, deviceRows, "workload", "Workload", "format");
+  const ids = unique(rows.map((row) => row.run));
+  if (ids.length < 2) {
+    return section("History", h("p.empty", null, "This workload has one run on this device. Pass later ones to crossgemm dashboard to see what changed."));
+  }
+  const isTimed = rows.some((row) => row.median_us != null);
+  const ofShape = isTimed && narrow(filters, rows, "shape", "Shape", "shape");
+  filters.push(providerFilter(rows));
+  const byRun = groupBy(rows, (row) => row.run);
+  const tally = (id) => [...groupBy(byRun.get(id).filter((row) => row.step), (row) => row.step.verdict)]
+    .map(([verdict, group]) => badge(verdict, `${group.length} ${verdict}`));
+  const changes = (id) => unique(unique(byRun.get(id).map((row) => row.step?.of)).flatMap((step) => step?.environment.map(changeText) ?? []));
+  const lines = groupBy(rows.filter((row) => isShown(row.provider)), (row) => keyOf(row.shape, row.provider));
+  return [
+    section(rows[0].format, isTimed && historyFigure(ofShape, ids)),
+    section("What changed", note("The verdicts of crossgemm compare, against the previous run of each case."), table([
+      { title: "Run, UTC", cell: (id) => runs.get(id).date },
+      { title: "Verdicts", cell: (id) => h("div.causes", null, tally(id)) },
+      { title: "Environment", cell: (id) => (changes(id).length ? changes(id).map((text) => h("div", null, text)) : muted("no change")) },
+    ], ids.slice(1).reverse())),
+    section(isTimed ? "Every case, in µs" : "Every case", pagedTable([
+      { title: "M×N×K", cell: ([first]) => first.shape },
+      { title: "Provider", cell: ([first]) => providerLabel(first.provider) },
+      ...ids.map((id) => ({ title: runs.get(id).date, cell: (line) => historyCell(line.find((row) => row.run === id)) })),
+    ], [...lines.values()])),
+  ];
+}

@@ -1,0 +1,58 @@
+// The same kernels from device to device.
+
+function geomeanSummary(geomean) {
+  if (!geomean) return notMeasured();
+  return h("div.causes", null, geomean.overall != null && h("b", null, ratio(geomean.overall)), leftOut(geomean));
+}
+
+/** A column for each device, and a line for each workload and provider with a geomean over `rival`. */
+function sideBySide(rows, rival) {
+  const groups = groupBy(rows, (row) => keyOf(row.device, row.format));
+  const geomeans = [...groups.values()].flatMap((group) => geomeansOf(group).map((g) => ({ ...g, device: group[0].device })))
+    .filter((geomean) => geomean.rival === rival && isShown(geomean.provider));
+  const lines = [...groupBy(geomeans, (geomean) => keyOf(formatOf(geomean), geomean.provider)).values()];
+  return lines.length > 0 && table([
+    { title: "Workload", cell: ([first]) => formatOf(first) },
+    { title: "Provider", cell: ([first]) => providerLabel(first.provider) },
+    ...unique(rows.map((row) => row.device)).map((device) =>
+      ({ title: device, cell: (line) => geomeanSummary(line.find((geomean) => geomean.device === device)) })),
+  ], lines);
+}
+
+function meter(value) {
+  if (value == null) return notMeasured();
+  return h("div.meter", null, h("b", null, share(value)), h("span", null, h("i", { style: `width:${Math.min(value, 1) * 100}%` })));
+}
+
+function scoreTables() {
+  const scores = data.portability.filter((score) => isShown(score.provider));
+  return [...groupBy(scores, (score) => score.devices.join(", "))].map(([devices, group]) => [
+    h("h3", null, `Over ${devices}`),
+    table([
+      { title: "Workload", cell: formatOf },
+      { title: "Provider", cell: (score) => providerLabel(score.provider) },
+      { title: "By roofline", cell: (score) => meter(score.by_roofline) },
+      { title: "By best known provider", cell: (score) => meter(score.by_best_provider) },
+      { title: "Cases", cell: (score) => h("div.causes", null, String(score.cases),
+        score.zero_cases > 0 && badge("unsupported", `${score.zero_cases} not run everywhere`)) },
+    ], group),
+  ]);
+}
+
+function portabilityView(filters) {
+  const rows = allRows.filter((row) => row.evidence === "measured" && runs.get(row.run).current.has(row.format));
+  const rival = chosen("rival", BASELINES, BASELINES[0]);
+  if (rows.length) filters.push(selector("rival", "Baseline", BASELINES, rival), providerFilter(rows));
+  const empty = (text) => h("p.empty", null, text);
+  return [
+    section("Devices side by side",
+      note(`Geomean speed-up over ${rival}, from each device’s latest measured run.`),
+      sideBySide(rows, rival) || empty(`No run here measured a speed-up over ${rival}.`)),
+    section("Pennycook’s score",
+      note("The harmonic mean of efficiency over the named devices, or zero if one cannot run the case, averaged over the cases."),
+      data.portability.length ? scoreTables() : empty("The score needs the same cases measured on two devices or more.")),
+    section("The price of portability",
+      note("Geomean speed-up of the one-architecture kernel over the portable one. At 1× portability is free."),
+      sideBySide(rows, "triton") || empty("No run here measured both triton and native.")),
+  ];
+}

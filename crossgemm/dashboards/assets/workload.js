@@ -1,0 +1,135 @@
+// One workload on one device.
+
+/** Lines join only the cases that differ in nothing but M. */
+function inRunsOfM(rows) {
+  const families = groupBy(rows, (row) => keyOf(row.n, row.k, row.batch, row.layout, row.experts));
+  return [...families.values()].flatMap((family) => [...family.sort((a, b) => a.m - b.m), null]);
+}
+
+const tracesOf = (rows, make) => [...groupBy(rows, (row) => row.provider)].map(([provider, group]) => make(provider, group));
+
+function mAxis(rows) {
+  const sizes = rows.map((row) => Math.log2(Math.max(row.m, 1))).sort((a, b) => a - b);
+  const [low, high] = [Math.floor(sizes[0]), Math.ceil(sizes.at(-1))];
+  const step = Math.ceil((high - low + 1) / 7);
+  const tickvals = [];
+  for (let power = low; power <= high; power += step) tickvals.push(2 ** power);
+  const range = [low - 0.5, high + 0.5].map((power) => power * Math.log10(2));
+  return axis("M", { type: "log", tickvals, ticktext: tickvals.map(String), range });
+}
+
+function speedupFigure(rows, rival) {
+  const column = `speedup_vs_${rival}`;
+  const onTrial = rows.filter((row) => !BASELINES.includes(row.provider));
+  const own = onTrial.length ? onTrial : rows.filter((row) => row.provider !== rival);
+  const traces = tracesOf(own, (provider, group) => series(provider, inRunsOfM(group), {
+    x: (row) => row.m,
+    y: (row) => row[column],
+    low: (row) => row[`${column}_low`],
+    high: (row) => row[`${column}_high`],
+    hover: (row) => [speedupText(row, rival)],
+  }));
+  const involved = [...own, ...rows.filter((row) => row.provider === rival)];
+  const ran = unique(own.map((row) => rivalOf(row, rival)?.implementation).filter(Boolean)).join(", ");
+  return figure(`Speed-up over ${rival}`, `Higher is faster; bars are 95% intervals.${ran && ` Here ${rival} is ${ran}.`}`,
+    [...traces, ...statusStrip(involved, (row) => row.m)],
+    { xaxis: mAxis(rows), yaxis: axis("speed-up", { ticksuffix: "×", autorangeoptions: { include: [0.95, 1.05] } }), shapes: [rule(1)] });
+}
+
+function rateFigure(rows, title, column, unit) {
+  const mapping = { x: (row) => row.m, y: (row) => row[column], hover: (row) => [`${amount(row[column])} ${unit}`] };
+  const traces = tracesOf(rows, (provider, group) => series(provider, inRunsOfM(group), mapping));
+  return figure(title, "", [...traces, ...statusStrip(rows, mapping.x)], { xaxis: mAxis(rows), yaxis: axis(unit, { rangemode: "tozero" }) });
+}
+
+function rooflineFigure(allOfWorkload, ceilings) {
+  const rows = allOfWorkload.filter((row) => row.tflops && row.gbps);
+  const intensity = (row) => (1000 * row.tflops) / row.gbps;
+  const hover = (row) => [`${amount(row.tflops)} TFLOP/s`, row.roofline_share && `${share(row.roofline_share)} of its roofline`];
+  const points = tracesOf(rows, (provider, group) => series(provider, group, { x: intensity, y: (row) => row.tflops, hover }, { mode: "markers" }));
+  const xs = rows.map(intensity).sort((a, b) => a - b);
+  const gbps = Math.max(0, ...(ceilings?.read_gbps ?? []).map(([, rate]) => rate));
+  const dtypes = unique(rows.map((row) => row.operand_dtype)).filter((dtype) => gbps && ceilings.matrix_tflops[dtype] > 0);
+  const roofs = dtypes.map((dtype) => {
+    const tflops = ceilings.matrix_tflops[dtype];
+    const ridge = (1000 * tflops) / gbps;
+    const x = [Math.min(xs[0], ridge) / 1.5, ridge, Math.max(xs.at(-1), ridge) * 1.5];
+    return { x, y: [(x[0] * gbps) / 1000, tflops, tflops], mode: "lines", hoverinfo: "skip", line: { color: themed("muted"), width: 1.25 } };
+  });
+  const limits = dtypes.map((dtype) => `${amount(ceilings.matrix_tflops[dtype])} TFLOP/s in ${dtype}`);
+  const caption = dtypes.length
+    ? `Measured ceilings: ${[`${amount(gbps)} GB/s for large reads`, ...limits].join(", ")}.`
+    : "This run measured no ceilings for these operands.";
+  const traces = [...roofs, ...points];
+  return figure("Roofline", caption, traces, {
+    xaxis: logAxis("FLOP per byte", traces.flatMap((trace) => trace.x)),
+    yaxis: logAxis("TFLOP/s", traces.flatMap((trace) => trace.y)),
+  });
+}
+
+/** Every workload on one shape. A format with nothing quantized stands at its kernel's error. */
+function tradeOffSection(deviceRows, format) {
+  const loss = (row) => row.quantization_loss || row.error;
+  const rows = deviceRows.filter((row) => row.speedup_vs_torch && loss(row) && isShown(row.provider));
+  const shapes = unique(rows.filter((row) => row.format === format).map((row) => row.shape));
+  if (!shapes.length) return null;
+  const shape = chosen("shape", shapes, shapes[0]);
+  const onShape = rows.filter((row) => row.shape === shape);
+  const fastest = [...groupBy(onShape, (row) => row.format).values()].map((group) => sortedRows(group, "speedup_vs_torch", -1)[0]);
+  const ranking = sortedRows(fastest, "speedup_vs_torch", -1);
+  const traces = tracesOf(onShape, (provider, group) => series(provider, group, {
+    x: loss,
+    y: (row) => row.speedup_vs_torch,
+    hover: (row) => [row.format, `${ratio(row.speedup_vs_torch)} at ${scientific(loss(row))}`],
+  }, { mode: "markers+text", text: group.map((row) => String(ranking.indexOf(row) + 1 || "")), textposition: "middle right", cliponaxis: false }));
+  return h("section", null,
+    h("div.masthead", null, h("h2", null, "Across formats"), selector("shape", "Shape", shapes, shape)),
+    h("div.grid", null,
+      figure("Speed against quantization error", "Up and left is better. Unquantized formats stand at their kernel’s error.", traces,
+        { xaxis: logAxis("relative error", onShape.map(loss)), yaxis: axis("speed-up over torch", { ticksuffix: "×" }), shapes: [rule(1)] }),
+      table([
+        { title: "#", numeric: true, cell: (row) => String(ranking.indexOf(row) + 1) },
+        { title: "Workload", cell: (row) => evidenceLink(row, row.format) },
+        { title: "Fastest", cell: (row) => providerLabel(row.provider) },
+        { title: "vs torch", numeric: true, cell: (row) => ratio(row.speedup_vs_torch) },
+        { title: "Error", numeric: true, cell: (row) => scientific(loss(row)) },
+      ], ranking)));
+}
+
+function regimeTable(geomeans) {
+  const figureOf = (title, value) => ({ title, numeric: true, cell: (geomean) => ratio(value(geomean)) });
+  return table([
+    { title: "Provider", cell: (geomean) => providerLabel(geomean.provider) },
+    { title: "Geomean over", cell: (geomean) => geomean.rival },
+    figureOf("All", (geomean) => geomean.overall),
+    figureOf("Decode, M ≤ 16", (geomean) => geomean.by_regime.decode),
+    figureOf("Middle, M ≤ 1024", (geomean) => geomean.by_regime.middle),
+    figureOf("Prefill", (geomean) => geomean.by_regime.prefill),
+    figureOf("Worst", (geomean) => geomean.worst?.speedup),
+    { title: "Cases", cell: (geomean) => h("div.causes", null, String(geomean.cases), leftOut(geomean)) },
+  ], geomeans);
+}
+
+function workloadView(filters) {
+  filters.push(runFilter());
+  const measuredFirst = sortedRows(rowsInScope(), "evidence", -1);
+  const deviceRows = narrow(filters, measuredFirst, "device", "Device", "device");
+  const ofWorkload = narrow(filters, deviceRows, "workload", "Workload", "format");
+  filters.push(providerFilter(ofWorkload));
+  const rows = ofWorkload.filter((row) => isShown(row.provider));
+  const { format, evidence, run } = ofWorkload[0];
+  const geomeans = geomeansOf(ofWorkload).filter((geomean) => isShown(geomean.provider));
+  const noTimes = evidence === "measured" ? "No row shown here passed, so there is nothing to plot." : data.not_performance;
+  const figures = () => h("div.grid", null,
+    BASELINES.map((rival) => speedupFigure(rows, rival)),
+    rateFigure(rows, "Arithmetic rate", "tflops", "TFLOP/s"),
+    rateFigure(rows, "Memory rate", "gbps", "GB/s"),
+    h("div.wide", null, rooflineFigure(rows, runs.get(run).ceilings)));
+  return [
+    section(format, rows.some((row) => row.median_us != null)
+      ? [geomeans.length > 0 && regimeTable(geomeans), figures(), note("Lines join cases with the same N and K. Select a point, or a shape below, for its evidence.")]
+      : notice(noTimes)),
+    tradeOffSection(deviceRows, format),
+    rowsSection("Cases", rows),
+  ];
+}
