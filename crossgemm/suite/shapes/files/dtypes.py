@@ -1,6 +1,7 @@
 """Element types under their many names, and the workload that a combination asks for."""
 
 import re
+from functools import lru_cache
 
 # torch's name, then the short name that workloads use, then other spellings in lower case.
 _SPELLINGS = {
@@ -32,12 +33,14 @@ _WEIGHT_ONLY = {"int8": "w8a16", "fp8": "wfp8a16", "int4": "w4a16"}
 _MICROSCALED = {("fp8", "mx"): "mxfp8", ("fp4", "mx"): "mxfp4", ("fp4", "nv"): "nvfp4"}
 
 
+@lru_cache
 def known_dtype(text: str) -> str:
     """torch's name for a type as any library spells it, or nothing."""
     bare = re.sub(r"^(torch\.|tl\.|np\.|jnp\.|(cuda_|hip_)?r_)|_r$", "", text.strip().lower())
     return _DTYPES.get(re.sub(r"[\W_]", "", bare), "")
 
 
+@lru_cache
 def describe_types(a: str, b: str, out: str = "", scaling: str = "tensor") -> tuple[str, str]:
     """Shape's workload and dtype for operands A and B. Scaling is tensor, row, block, mx or nv."""
     a, b, out = (known_dtype(text) or text.strip().lower() for text in (a or b, b or a, out))
