@@ -1,4 +1,4 @@
-"""The two failures that are not bugs."""
+"""The failures that are not bugs."""
 
 
 class InputError(ValueError):
@@ -7,3 +7,11 @@ class InputError(ValueError):
 
 class Unsupported(Exception):
     """A provider declines a case. The message becomes the row's reason."""
+
+
+class Uncapturable(Exception):
+    """Calls that work on their own could not be recorded as a graph."""
+
+
+class DeviceLost(Exception):
+    """A fault left the device unusable for the rest of this process."""

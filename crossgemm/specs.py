@@ -123,7 +123,7 @@ class KernelConfig:
     weight_as_a: bool = False  # compute the transposed product, putting few tokens on the MMA's N
     store_slices: int = 1  # storing a tile in 2 or 4 slices frees shared memory for a stage
     promote_every: int = 0  # FP8 products summed in the matrix unit before an fp32 add; 0: no limit
-    stream_weights: bool = False  # hint that B is read once and need not stay in cache
+    flatten: bool = True  # pipeline a persistent loop's loads across tile boundaries
     warp_specialize: bool = False
     dependent_launch: bool = False  # overlap this launch's start-up with the previous kernel's tail
     chiplets: int = 1  # dies that are dealt programs in turn, each with its own cache
@@ -134,8 +134,9 @@ class KernelConfig:
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> Self:
-        options = tuple(sorted(data.get("compiler_options", {}).items()))
-        return cls(**data | {"compiler_options": options})
+        fields = dict(data)
+        fields["compiler_options"] = tuple(sorted(data.get("compiler_options", {}).items()))
+        return cls(**fields)
 
     @property
     def label(self) -> str:

@@ -1,6 +1,7 @@
 """The entry point: the list of commands, and how a failure reaches the terminal."""
 
 import importlib
+import io
 import os
 import sys
 import warnings
@@ -55,6 +56,8 @@ def _options(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # names may not fit the locale
     try:
         app(prog_name="crossgemm")
     except InputError as error:

@@ -26,11 +26,15 @@ def select_shapes(
     tp: int,
     ep: int,
     default_suite: str,
+    layout: str = "kk",
+    batch: int = 1,
 ) -> tuple[str, list[Shape]]:
     """The suite's id, or "custom" if any shape is the user's own, and the shapes of all sources."""
     if model is None and (tokens is not None or tp != 1 or ep != 1):
         raise InputError("--tokens, --tp and --ep apply to a model; add --model")
-    own = [shape for text in shapes for shape in parse_sweep(text)]
+    own = [
+        replace(shape, layout=layout, batch=batch) for text in shapes for shape in parse_sweep(text)
+    ]
     if shapes_file is not None:
         if shapes_file.suffix.lower() in MODEL_SUFFIXES:
             raise InputError(f"--shapes reads tables and logs; give {shapes_file} to --model")

@@ -1,0 +1,116 @@
+"""What a backend must tell the rest of the suite about its chips."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+import torch
+
+from crossgemm.backends.tiling import shared_bytes
+from crossgemm.errors import Unsupported
+from crossgemm.specs import Device, KernelConfig, Problem
+
+Setting = Callable[[], AbstractContextManager[Any]]
+
+
+class Backend(ABC):
+    """One device. Choosing configs reads only `device`, so it works for a chip that is absent."""
+
+    name: ClassVar[str]
+    torch_device: ClassVar[str]
+    interpreted: ClassVar[bool] = False
+    has_graphs: ClassVar[bool] = False
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+
+    @classmethod
+    @abstractmethod
+    def detect(cls, index: int | None = None) -> Self | None:
+        """The live device (torch's current one by default), if it is of this backend."""
+
+    # Configs
+
+    @abstractmethod
+    def propose(self, problem: Problem) -> Iterable[KernelConfig]:
+        """Configs worth trying, the best guess first."""
+
+    def candidates(self, problem: Problem) -> list[KernelConfig]:
+        """The proposals that fit the chip. The first is the default."""
+        if problem.is_fp8 and problem.a_dtype != self.fp8_dtype:
+            raise Unsupported(
+                f"{self.device.name} multiplies {self.fp8_dtype}, not {problem.a_dtype}"
+            )
+        proposals = dict.fromkeys(self.propose(problem))
+        return [config for config in proposals if self.fits(problem, config)]
+
+    def fits(self, problem: Problem, config: KernelConfig) -> bool:
+        return shared_bytes(problem, config) <= self.device.shared_bytes
+
+    @property
+    def fp8_dtype(self) -> str:
+        """The e4m3 flavour of the matrix units. Raises Unsupported where they have none."""
+        return "float8_e4m3fn"
+
+    @property
+    def has_dependent_launch(self) -> bool:
+        return False
+
+    @property
+    def compile_target(self) -> tuple[str, int | str, int] | None:
+        """Triton's backend, architecture and warp size, if it can compile without the device."""
+        return None
+
+    # Baselines
+
+    @abstractmethod
+    def libraries(self, problem: Problem) -> dict[str, Setting]:
+        """Each library that torch can run this problem on, and the setting that selects it."""
+
+    def matmul_modes(self) -> dict[str, Setting]:
+        """Settings under which to try a 16-bit torch.matmul, by the suffix that names them."""
+        return {"": nullcontext}
+
+    # The live device
+
+    @property
+    def runtime(self) -> Any:
+        """torch.cuda, torch.xpu or the like."""
+        return torch.get_device_module(self.torch_device)
+
+    def synchronize(self) -> None:
+        self.runtime.synchronize()
+
+    def private_stream(self) -> AbstractContextManager[Any]:
+        """Makes the suite's own stream current. Graphs cannot be captured on the default one."""
+        return self.runtime.stream(self._stream)
+
+    @cached_property
+    def _stream(self) -> Any:
+        return self.runtime.Stream()
+
+    def stream_key(self) -> object | None:
+        """Names the queue that orders launches, or None where they may later run out of order."""
+        return self.runtime.current_stream()
+
+    def capture(self, work: Callable[[], None]) -> Callable[[], None]:
+        """Record `work` as a graph on the current stream and return its replay."""
+        raise NotImplementedError(f"{self.name} has no graphs")
+
+    def free_bytes(self) -> int:
+        return self.runtime.mem_get_info()[0]
+
+    def release_memory(self) -> int:
+        """Hand cached blocks back to the driver, and return the bytes still held."""
+        self.runtime.empty_cache()
+        return self.runtime.memory_reserved()
+
+    def software(self) -> dict[str, str]:
+        """Versions of the driver and the vendor's libraries."""
+        return {}
+
+    def telemetry(self) -> dict[str, Any]:
+        """Clocks, power and throttling right now, as far as the vendor's library tells."""
+        return {}

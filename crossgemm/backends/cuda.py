@@ -1,0 +1,87 @@
+"""NVIDIA GPUs."""
+
+from collections.abc import Iterable
+from contextlib import nullcontext, suppress
+from functools import partial
+from importlib import metadata
+from typing import Any, Self
+
+import torch
+
+from crossgemm.backends import ampere, blackwell, hopper, nvml
+from crossgemm.backends.base import Setting
+from crossgemm.backends.torch_cuda import TorchCudaBackend, preferred_blas
+from crossgemm.errors import Unsupported
+from crossgemm.specs import Device, KernelConfig, Problem
+
+
+class CudaBackend(TorchCudaBackend):
+    name = "cuda"
+
+    @classmethod
+    def detect(cls, index: int | None = None) -> Self | None:
+        if torch.version.cuda is None or not torch.cuda.is_available():
+            return None
+        gpu: Any = torch.cuda.get_device_properties(index)
+        return cls(
+            Device(
+                backend=cls.name,
+                name=gpu.name,
+                arch=f"sm_{gpu.major}{gpu.minor}",
+                cores=gpu.multi_processor_count,
+                shared_bytes=gpu.shared_memory_per_block_optin,
+                cache_bytes=gpu.L2_cache_size,
+                memory_bytes=gpu.total_memory,
+            )
+        )
+
+    @property
+    def capability(self) -> int:
+        return int(self.device.arch.removeprefix("sm_"))
+
+    def propose(self, problem: Problem) -> Iterable[KernelConfig]:
+        if self.capability < 80:
+            raise Unsupported(f"Triton needs sm_80 or later, and this is {self.device.arch}")
+        # The 8-bit matrix instructions read both operands along K, and TMA cannot transpose them.
+        if problem.aligned and (problem.operand_bytes == 2 or problem.layout == "kk"):
+            if self.capability == 90:
+                return hopper.propose(problem, self.device)
+            if self.capability in (100, 103):
+                return blackwell.propose(problem, self.device)
+        return ampere.propose(problem, self.device)
+
+    @property
+    def fp8_dtype(self) -> str:
+        if self.capability < 89:
+            raise Unsupported(f"FP8 needs sm_89 or later, and this is {self.device.arch}")
+        return "float8_e4m3fn"
+
+    @property
+    def has_dependent_launch(self) -> bool:
+        return self.capability >= 90
+
+    @property
+    def compile_target(self) -> tuple[str, int | str, int]:
+        return "cuda", self.capability, 32
+
+    def libraries(self, problem: Problem) -> dict[str, Setting]:
+        if problem.operand_bytes == 2:
+            return {
+                "cuBLAS": partial(preferred_blas, "cublas"),
+                "cuBLASLt": partial(preferred_blas, "cublaslt"),
+            }
+        if problem.is_fp8 and problem.scaling == "row":
+            toolkit = tuple(int(part) for part in (torch.version.cuda or "0").split("."))
+            if self.capability != 90 or toolkit < (12, 9):
+                return {"PyTorch's CUTLASS kernel": nullcontext}
+        return {"cuBLASLt": nullcontext}
+
+    def software(self) -> dict[str, str]:
+        versions = {"cuda": torch.version.cuda, "driver": nvml.driver_version()}
+        for package in ("nvidia-cublas-cu12", "nvidia-cublas"):
+            with suppress(metadata.PackageNotFoundError):
+                versions["cublas"] = metadata.version(package)
+        return {name: version for name, version in versions.items() if version}
+
+    def telemetry(self) -> dict[str, Any]:
+        return nvml.read_telemetry(f"GPU-{torch.cuda.get_device_properties().uuid}")

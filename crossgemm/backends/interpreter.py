@@ -1,0 +1,49 @@
+"""Triton's interpreter on the CPU: right answers, and no performance."""
+
+import os
+from contextlib import nullcontext
+from dataclasses import replace
+from typing import Self
+
+import triton
+
+from crossgemm.backends.base import Backend, Setting
+from crossgemm.backends.interpreter_repairs import repair_interpreter
+from crossgemm.backends.tiling import covering_block
+from crossgemm.specs import Device, KernelConfig, Problem
+
+CORES = 4  # few, so that a persistent loop goes round on small shapes
+
+
+class InterpreterBackend(Backend):
+    name = "interpreter"
+    torch_device = "cpu"
+    interpreted = True
+
+    @classmethod
+    def detect(cls, index: int | None = None) -> Self | None:
+        if not triton.knobs.runtime.interpret:
+            return None
+        repair_interpreter()
+        memory_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        return cls(Device(cls.name, "Triton interpreter", "cpu", CORES, 1 << 30, 0, memory_bytes))
+
+    def propose(self, problem: Problem) -> list[KernelConfig]:
+        # The interpreter's cost is per operation, so tiles are wide.
+        tiled = KernelConfig(covering_block(problem.m, 16, 128), 128, 128)
+        configs = [tiled, replace(tiled, schedule="split_k", split_k=2, weight_as_a=True)]
+        if problem.aligned:
+            configs.append(replace(tiled, addressing="host_descriptors", schedule="persistent"))
+        return configs
+
+    def libraries(self, problem: Problem) -> dict[str, Setting]:
+        return {"torch on the CPU": nullcontext}
+
+    def stream_key(self) -> None:
+        return None
+
+    def free_bytes(self) -> int:
+        return self.device.memory_bytes // 2
+
+    def release_memory(self) -> int:
+        return 0

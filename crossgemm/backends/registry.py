@@ -1,0 +1,33 @@
+"""Finds the backend for a live device, a tensor or a described chip."""
+
+from functools import cache
+
+import torch
+
+from crossgemm.backends.base import Backend
+from crossgemm.backends.cuda import CudaBackend
+from crossgemm.backends.interpreter import InterpreterBackend
+from crossgemm.backends.rocm import RocmBackend
+from crossgemm.backends.xpu import XpuBackend
+from crossgemm.specs import Device
+
+# The interpreter is first: with TRITON_INTERPRET=1 no kernel reaches a GPU.
+BACKENDS: tuple[type[Backend], ...] = (InterpreterBackend, CudaBackend, RocmBackend, XpuBackend)
+
+
+@cache
+def live_backend(device: torch.device | None = None) -> Backend:
+    """The backend that launches kernels on `device`, by default on the current GPU."""
+    for kind in BACKENDS:
+        if device is None or kind.interpreted or kind.torch_device == device.type:
+            backend = kind.detect(device.index if device else None)
+            if backend:
+                return backend
+    raise ValueError(
+        f"crossgemm's kernels cannot run on {device or 'this machine'}: they need a CUDA, ROCm or "
+        "XPU device, or TRITON_INTERPRET=1 set before Triton is imported"
+    )
+
+
+def backend_for(device: Device) -> Backend:
+    return next(kind(device) for kind in BACKENDS if kind.name == device.backend)

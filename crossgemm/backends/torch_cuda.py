@@ -1,0 +1,56 @@
+"""What CUDA and ROCm share: torch drives both through torch.cuda."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+
+import torch
+
+from crossgemm.backends.base import Backend, Setting
+
+
+class TorchCudaBackend(Backend):
+    torch_device = "cuda"
+    has_graphs = True
+
+    def matmul_modes(self) -> dict[str, Setting]:
+        # By default torch lets a library add split-K partials in 16 bits, which may fail the gate.
+        return {"": nullcontext, ", fp32 reduction": _fp32_reduction}
+
+    def stream_key(self) -> object | None:
+        return None if torch.cuda.is_current_stream_capturing() else super().stream_key()
+
+    def capture(self, work: Callable[[], None]) -> Callable[[], None]:
+        graph = torch.cuda.CUDAGraph()
+        graph.capture_begin()  # torch.cuda.graph would empty the allocator's cache each time
+        try:
+            work()
+        finally:
+            graph.capture_end()
+        return graph.replay
+
+
+@contextmanager
+def preferred_blas(library: str) -> Iterator[None]:
+    """Select "cublas" or "cublaslt", which on ROCm mean rocBLAS and hipBLASLt."""
+    with warnings.catch_warnings(action="ignore"):
+        before = torch.backends.cuda.preferred_blas_library()
+        torch.backends.cuda.preferred_blas_library(library)
+    try:
+        yield
+    finally:
+        torch.backends.cuda.preferred_blas_library(before)
+
+
+@contextmanager
+def _fp32_reduction() -> Iterator[None]:
+    flags = torch.backends.cuda.matmul
+    names = [f"allow_{dtype}_reduced_precision_reduction" for dtype in ("fp16", "bf16")]
+    before = {name: getattr(flags, name) for name in names}
+    for name in names:
+        setattr(flags, name, False)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            setattr(flags, name, value)

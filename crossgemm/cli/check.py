@@ -1,0 +1,55 @@
+"""crossgemm check"""
+
+from collections import Counter
+from typing import Annotated
+
+import typer
+
+from crossgemm.cli.options import Plugins, Providers, Timeout, Workloads, names, seconds
+
+
+def command(
+    workload: Workloads = None,
+    provider: Providers = None,
+    plugin: Plugins = None,
+    all_configs: Annotated[
+        bool, typer.Option("--all-configs", help="Check every tuning candidate of our kernel.")
+    ] = False,
+    timeout: Timeout = 300,
+) -> None:
+    """Check correctness alone, over the inputs that break GEMM kernels."""
+    from crossgemm.results.render import escape
+    from crossgemm.results.schema import FAILURES
+    from crossgemm.suite.processes.supervisor import Supervisor
+    from crossgemm.suite.progress import Progress
+    from crossgemm.suite.settings import Settings
+
+    settings = Settings(
+        names(provider, "--provider"),
+        tuple(plugin or ()),
+        timed=False,
+        every_config=all_configs,
+        timeout_s=seconds(timeout),
+    )
+    progress = Progress()
+    counts: Counter[str] = Counter()
+    with Supervisor(settings, progress) as supervisor:
+        cases = supervisor.ask("plan_edge_cases", names(workload, "--workload"))
+        device = supervisor.ask("environment").device
+        supervisor.compile_ahead(device, cases)
+        for planned in progress.track(cases, "checking", len(cases), lambda one: one.case.label):
+            case = planned.case
+            for row in supervisor.measure(planned).rows:
+                counts[row.status] += 1
+                if row.status != "ok":
+                    who = (
+                        f"{row.provider} ({row.implementation})"
+                        if row.implementation
+                        else row.provider
+                    )
+                    line = f"{row.status}: {who} on {case.label} ({case.name}): {row.reason}"
+                    for text in (line, *(f"  also {note}" for note in row.notes)):
+                        print(escape(text, "table"), flush=True)
+    print(f"{device.name}: " + ", ".join(f"{count} {status}" for status, count in counts.items()))
+    if any(counts[status] for status in FAILURES):
+        raise typer.Exit(1)

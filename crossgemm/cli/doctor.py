@@ -1,0 +1,53 @@
+"""crossgemm doctor"""
+
+from dataclasses import asdict
+
+
+def command() -> None:
+    """Say what is installed, which device is found, and what will run on it."""
+    import pandas as pd
+    import typer
+
+    from crossgemm.results.render import render_document
+    from crossgemm.results.schema import FAILURES
+    from crossgemm.suite.processes.supervisor import Supervisor
+    from crossgemm.suite.progress import Progress
+    from crossgemm.suite.runner import INTERPRETER_NOTICE
+    from crossgemm.suite.settings import Settings
+    from crossgemm.suite.shapes.shape import Shape
+    from crossgemm.tuned.store import cache_folder
+
+    settings = Settings(providers=("triton", "vendor"), timed=False)
+    with Supervisor(settings, Progress()) as supervisor:
+        device, software, timer = supervisor.ask("environment")
+        facts = asdict(device) | software | supervisor.ask("telemetry")
+        trials = [
+            supervisor.measure(one) for one in supervisor.ask("plan", [Shape(32, 64, 128)], (), "")
+        ]
+    facts |= {"timer": timer, "tuning cache": cache_folder()}
+    outcomes = [
+        (
+            f"{trial.case.workload} {trial.case.variant}",
+            row.provider,
+            row.status,
+            row.reason or row.implementation,
+        )
+        for trial in trials
+        for row in trial.rows
+    ]
+    print(
+        render_document(
+            [
+                *([INTERPRETER_NOTICE] if timer == "none" else []),
+                pd.DataFrame(
+                    [(name, str(value)) for name, value in facts.items()], columns=["", ""]
+                ),
+                pd.DataFrame(
+                    outcomes, columns=["small trial", "provider", "status", "what ran, or why not"]
+                ),
+            ],
+            "table",
+        )
+    )
+    if any(status in FAILURES for _, _, status, _ in outcomes):
+        raise typer.Exit(1)

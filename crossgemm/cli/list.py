@@ -1,0 +1,31 @@
+"""crossgemm list"""
+
+from crossgemm.cli.options import Plugins
+
+
+def command(plugin: Plugins = None) -> None:
+    """List the workloads, providers, suites and built-in models."""
+    import pandas as pd
+
+    from crossgemm.results.render import Heading, render_document
+    from crossgemm.suite.processes.supervisor import Supervisor
+    from crossgemm.suite.progress import Progress
+    from crossgemm.suite.settings import Settings
+    from crossgemm.suite.shapes.models.builtin import BUILT_IN
+    from crossgemm.suite.shapes.suites import SUITES
+
+    with Supervisor(Settings(plugins=tuple(plugin or ())), Progress()) as supervisor:
+        workloads, providers = supervisor.ask("catalogue")
+    suites = [(suite.id, len(suite.shapes), suite.description) for suite in SUITES.values()]
+    print(
+        render_document(
+            [
+                pd.DataFrame(workloads, columns=["workload", "variants", "what it is"]),
+                pd.DataFrame(providers.items(), columns=["provider", "what runs"]),
+                pd.DataFrame(suites, columns=["suite", "shapes", "what it holds"]),
+                Heading("Built-in models", 2),
+                ", ".join(BUILT_IN),
+            ],
+            "table",
+        )
+    )

@@ -1,0 +1,1 @@
+"""The portable Triton kernels. Nothing here asks which vendor it runs on."""

@@ -1,0 +1,161 @@
+"""Loads and stores of one tile, in each addressing mode.
+
+A matrix travels as `source`, a pointer or descriptor, and `extent`, the tuple (batches, rows,
+columns, batch stride, row stride, column stride). MODE is "pointers", "wide_pointers" (64-bit
+offsets), "block_pointers", "host_descriptors" or "device_descriptors". A descriptor needs its last
+dimension contiguous, so it describes a column-major matrix as its transpose.
+"""
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def open_matrix(
+    source: tl.tensor,
+    extent: tl.tuple,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    MODE: tl.constexpr,
+    COLUMN_MAJOR: tl.constexpr,
+    BATCHED: tl.constexpr,
+) -> tl.tensor:
+    """Build the descriptor where the device does that; any other source is ready as it is."""
+    if MODE == "device_descriptors":
+        INNER: tl.constexpr = ROWS if COLUMN_MAJOR else COLUMNS
+        OUTER: tl.constexpr = COLUMNS if COLUMN_MAJOR else ROWS
+        if COLUMN_MAJOR:
+            outer, inner, stride = extent[2], extent[1], extent[5]
+        else:
+            outer, inner, stride = extent[1], extent[2], extent[4]
+        if BATCHED:
+            opened = tl.make_tensor_descriptor(
+                source, [extent[0], outer, inner], [extent[3], stride, 1], [1, OUTER, INNER]
+            )
+        else:
+            opened = tl.make_tensor_descriptor(source, [outer, inner], [stride, 1], [OUTER, INNER])
+    else:
+        opened = source
+    return opened
+
+
+@triton.jit
+def _batch_base(
+    pointer: tl.tensor, extent: tl.tuple, batch: tl.tensor, BATCHED: tl.constexpr
+) -> tl.tensor:
+    if BATCHED:
+        pointer += batch.to(tl.int64) * extent[3]
+    return pointer
+
+
+@triton.jit
+def _pointers(
+    base: tl.tensor, extent: tl.tuple, rows: tl.tensor, columns: tl.tensor, MODE: tl.constexpr
+) -> tl.tensor:
+    if MODE == "wide_pointers":
+        rows, columns = rows.to(tl.int64), columns.to(tl.int64)
+    return base + (rows * extent[4] + columns * extent[5])
+
+
+@triton.jit
+def _block_pointer(
+    base: tl.tensor,
+    extent: tl.tuple,
+    row: tl.tensor,
+    column: tl.tensor,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    COLUMN_MAJOR: tl.constexpr,
+) -> tl.tensor:
+    shape, strides = (extent[1], extent[2]), (extent[4], extent[5])
+    if COLUMN_MAJOR:
+        block = tl.make_block_ptr(base, shape, strides, (row, column), (ROWS, COLUMNS), (0, 1))
+    else:
+        block = tl.make_block_ptr(base, shape, strides, (row, column), (ROWS, COLUMNS), (1, 0))
+    return block
+
+
+@triton.jit
+def _descriptor_load(
+    descriptor: tl.tensor,
+    batch: tl.tensor,
+    outer: tl.tensor,
+    inner: tl.tensor,
+    BATCHED: tl.constexpr,
+) -> tl.tensor:
+    if BATCHED:
+        block = descriptor.load([batch, outer, inner])
+        tile = block.reshape(block.shape[1], block.shape[2])
+    else:
+        tile = descriptor.load([outer, inner])
+    return tile
+
+
+@triton.jit
+def load_tile(
+    source: tl.tensor,
+    extent: tl.tuple,
+    batch: tl.tensor,
+    row: tl.tensor,
+    column: tl.tensor,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    MODE: tl.constexpr,
+    COLUMN_MAJOR: tl.constexpr,
+    BATCHED: tl.constexpr,
+    RAGGED_ROWS: tl.constexpr,
+    RAGGED_COLUMNS: tl.constexpr,
+) -> tl.tensor:
+    """A [ROWS, COLUMNS] tile, with zeros past the matrix's edge."""
+    if MODE == "host_descriptors" or MODE == "device_descriptors":
+        if COLUMN_MAJOR:
+            tile = _descriptor_load(source, batch, column, row, BATCHED).T
+        else:
+            tile = _descriptor_load(source, batch, row, column, BATCHED)
+    elif MODE == "block_pointers":
+        base = _batch_base(source, extent, batch, BATCHED)
+        block = _block_pointer(base, extent, row, column, ROWS, COLUMNS, COLUMN_MAJOR)
+        tile = tl.load(block, boundary_check=(0, 1), padding_option="zero")
+    else:
+        rows = row + tl.arange(0, ROWS)[:, None]
+        columns = column + tl.arange(0, COLUMNS)[None, :]
+        inside = tl.full((ROWS, COLUMNS), True, tl.int1)
+        if RAGGED_ROWS:
+            inside &= rows < extent[1]
+        if RAGGED_COLUMNS:
+            inside &= columns < extent[2]
+        base = _batch_base(source, extent, batch, BATCHED)
+        tile = tl.load(_pointers(base, extent, rows, columns, MODE), inside, other=0.0)
+    return tile
+
+
+@triton.jit
+def store_tile(
+    target: tl.tensor,
+    extent: tl.tuple,
+    batch: tl.tensor,
+    row: tl.tensor,
+    column: tl.tensor,
+    tile: tl.tensor,
+    MODE: tl.constexpr,
+    BATCHED: tl.constexpr,
+) -> None:
+    """Round a tile to the target's type and store the part inside the matrix."""
+    ROWS: tl.constexpr = tile.shape[0]
+    COLUMNS: tl.constexpr = tile.shape[1]
+    if MODE == "host_descriptors" or MODE == "device_descriptors":
+        if BATCHED:
+            target.store([batch, row, column], tile.to(target.dtype).reshape(1, ROWS, COLUMNS))
+        else:
+            target.store([row, column], tile.to(target.dtype))
+    else:
+        base = _batch_base(target, extent, batch, BATCHED)
+        rounded = tile.to(target.dtype.element_ty)
+        if MODE == "block_pointers":
+            block = _block_pointer(base, extent, row, column, ROWS, COLUMNS, False)
+            tl.store(block, rounded, boundary_check=(0, 1))
+        else:
+            rows = row + tl.arange(0, ROWS)[:, None]
+            columns = column + tl.arange(0, COLUMNS)[None, :]
+            inside = (rows < extent[1]) & (columns < extent[2])
+            tl.store(_pointers(base, extent, rows, columns, MODE), rounded, inside)

@@ -1,0 +1,45 @@
+"""Kernels that measure the device and compute nothing of use."""
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def read_kernel(
+    data_ptr: tl.tensor, sums_ptr: tl.tensor, BLOCK: tl.constexpr, DEPENDENT_LAUNCH: tl.constexpr
+) -> None:
+    """Reads each element once."""
+    if DEPENDENT_LAUNCH:
+        tl.extra.cuda.gdc_wait()
+        tl.extra.cuda.gdc_launch_dependents()
+    program = tl.program_id(0)
+    block = tl.load(data_ptr + program * BLOCK + tl.arange(0, BLOCK))
+    tl.store(sums_ptr + program, tl.sum(block))
+
+
+@triton.jit(do_not_specialize=["steps"])
+def matrix_kernel(
+    a_ptr: tl.tensor,
+    b_ptr: tl.tensor,
+    sums_ptr: tl.tensor,
+    steps: tl.tensor,
+    BLOCK: tl.constexpr,
+    BLOCK_K: tl.constexpr,
+) -> None:
+    """Multiplies the same two tiles again and again, so that only the matrix units work."""
+    lines, depth = tl.arange(0, BLOCK), tl.arange(0, BLOCK_K)
+    a = tl.load(a_ptr + lines[:, None] * BLOCK_K + depth[None, :])
+    b = tl.load(b_ptr + lines[None, :] * BLOCK_K + depth[:, None])
+    acc = tl.zeros((BLOCK, BLOCK), sums_ptr.dtype.element_ty)
+    for _ in range(steps):
+        acc = tl.dot(a, b, acc, out_dtype=acc.dtype)
+    tl.store(sums_ptr + tl.program_id(0) * BLOCK + lines, tl.sum(acc, 1))
+
+
+@triton.jit(do_not_specialize=["steps"])
+def spin_kernel(sink_ptr: tl.tensor, steps: tl.tensor) -> None:
+    """Takes a time proportional to `steps`."""
+    value = tl.load(sink_ptr)
+    for _ in range(steps):
+        value = value * 0.5 + 1.0
+    tl.store(sink_ptr, value)

@@ -1,0 +1,1 @@
+"""The kernels as torch functions: check the arguments, choose a config, launch."""

@@ -1,0 +1,180 @@
+"""The reference product and the bounds around it. docs/method.md derives the bounds."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+
+from crossgemm.ops.problem import dtype_name
+
+CHUNK_ELEMENTS = 1 << 25  # keeps fp64 temporaries near 256 MB each
+FP32_UNIT = 2.0**-24
+FP8_SUM_UNIT = 2.0**-13  # Hopper's FP8 matrix unit keeps 13 fraction bits of its running sum
+PRECISE_CHAIN = 128  # FP8 products summed there before they must be added in fp32
+LIBRARY_MARGIN = 2.0
+
+
+class Incorrect(Exception):
+    """A provider failed the gate. The message says where and by how much."""
+
+
+class Accuracy(NamedTuple):
+    error: float  # ‖output − reference‖ / ‖reference‖
+    bound_used: float
+
+
+class Factor(NamedTuple):
+    """An operand that stands for values * scale."""
+
+    values: torch.Tensor
+    scale: torch.Tensor | None = None
+
+
+def summation_error(k: int, *, fp8_chain: int, same_sign: bool) -> float:
+    """The most that summing K products may cost, relative to the size of the sum."""
+    rate = (k + 4) * FP32_UNIT
+    if same_sign:  # every truncation pulls the same way
+        return rate + (fp8_chain / 4 + min(fp8_chain, 4)) * FP8_SUM_UNIT
+    return rate + 4 * math.sqrt(fp8_chain) * FP8_SUM_UNIT
+
+
+@dataclass
+class Expected:
+    """What one output must be."""
+
+    reference: torch.Tensor  # the fp64 result, kept as fp32 or exact int32
+    dtype: torch.dtype
+    # Their product is an element's size had its terms not cancelled: ‖row‖ ‖column‖ / √K.
+    row_sizes: torch.Tensor
+    column_sizes: torch.Tensor
+    summation: float = 0.0
+    same_sign: bool = False
+    library_error: float | None = None
+
+    @classmethod
+    def product(
+        cls, a: Factor, b: Factor, dtype: torch.dtype, summation: float, same_sign: bool
+    ) -> "Expected":
+        *batch, m, k = a.values.shape
+        n = b.values.shape[-1]
+        kept = torch.float32 if dtype.is_floating_point else torch.int32
+        reference = a.values.new_zeros((*batch, m, n), dtype=kept)
+        row_sizes = reference.new_zeros((*batch, m, 1), dtype=torch.float32)
+        column_sizes = reference.new_zeros((*batch, 1, n), dtype=torch.float32)
+        elements = CHUNK_ELEMENTS // math.prod(batch)
+        width = min(n, elements // max(1, k)) or 1
+        for columns in _slices(n if k else 0, width):
+            right = _dequantize(b, slice(None), columns)
+            column_sizes[..., columns] = right.norm(dim=-2, keepdim=True) / math.sqrt(k)
+            for rows in _slices(m, elements // max(k, width)):
+                left = _dequantize(a, rows, slice(None))
+                row_sizes[..., rows, :] = left.norm(dim=-1, keepdim=True)
+                reference[..., rows, columns] = left @ right
+        return cls(reference, dtype, row_sizes, column_sizes, summation, same_sign)
+
+    def judge(self, output: object) -> Accuracy:
+        """Raises Incorrect unless `output` is inside every bound."""
+        output = self._checked_form(output)
+        if not self.dtype.is_floating_point or not output.numel():
+            return self._judge_exactly(output)
+        limits = torch.finfo(self.dtype)
+        unit, floor = limits.eps / 2, limits.smallest_normal * limits.eps
+        worst, squares = 0.0, [0.0, 0.0, 0.0]
+        for rows in self._row_slices():
+            reference = self.reference[..., rows, :]
+            difference = (output[..., rows, :].float() - reference).abs_()
+            size = reference.abs()
+            bound = size * (2 * unit) + floor
+            if not self.same_sign:
+                size.addcmul_(self.row_sizes[..., rows, :], self.column_sizes)
+            used = difference / bound.add_(size, alpha=self.summation)
+            most, *norms = torch.stack(
+                [used.max(), difference.norm(), reference.norm(), size.norm()]
+            ).tolist()
+            if not most <= 1:
+                raise self._wrong_elements(output, rows, used.nan_to_num_(math.inf), bound)
+            worst = max(worst, most)
+            squares = [total + norm**2 for total, norm in zip(squares, norms, strict=True)]
+        return self._judge_whole(worst, unit, floor, *map(math.sqrt, squares))
+
+    def distance(self, other: torch.Tensor) -> float:
+        """‖other − reference‖ / ‖reference‖."""
+        difference = size = 0.0
+        for rows in self._row_slices():
+            reference = self.reference[..., rows, :].float()
+            difference += float((other[..., rows, :].float() - reference).norm()) ** 2
+            size += float(reference.norm()) ** 2
+        return math.sqrt(difference / size) if size else 0.0
+
+    def _judge_whole(
+        self, worst: float, unit: float, floor: float, error: float, norm: float, size: float
+    ) -> Accuracy:
+        # Errors of random sign average out over the output; a drift does not.
+        root = math.sqrt(self.reference.numel())
+        few_elements = 1 / root
+        share = 1.0 if self.same_sign else min(1.0, 1 / 16 + few_elements)
+        rounding = unit * norm + floor * root
+        bound, source = rounding + share * self.summation * size, "the bound"
+        if self.library_error is not None:
+            library = rounding + LIBRARY_MARGIN * self.library_error * norm
+            library += few_elements * self.summation * size
+            if library < bound:
+                bound = library
+                source = f"the library's fast mode errs {self.library_error:.2e}, so the bound"
+        scale = norm or 1.0
+        if error > bound:
+            raise Incorrect(
+                f"the whole output errs by {error / scale:.2e} of its size; "
+                f"{source} is {bound / scale:.2e}"
+            )
+        return Accuracy(error / scale, max(worst, error / bound))
+
+    def _judge_exactly(self, output: torch.Tensor) -> Accuracy:
+        for rows in self._row_slices():
+            found, reference = output[..., rows, :], self.reference[..., rows, :]
+            if not torch.equal(found, reference):
+                excess = (found.double() - reference).abs() * 2
+                raise self._wrong_elements(output, rows, excess, torch.zeros_like(found))
+        return Accuracy(0.0, 0.0)
+
+    def _checked_form(self, output: object) -> torch.Tensor:
+        reference = self.reference
+        if not isinstance(output, torch.Tensor):
+            raise Incorrect(f"returned {type(output).__name__}, not a tensor")
+        wanted = (list(reference.shape), dtype_name(self.dtype), str(reference.device))
+        found = (list(output.shape), dtype_name(output.dtype), str(output.device))
+        if found != wanted:
+            raise Incorrect("returned {} {} on {}; expected {} {} on {}".format(*found, *wanted))
+        return output.detach()
+
+    def _wrong_elements(
+        self, output: torch.Tensor, rows: slice, used: torch.Tensor, bound: torch.Tensor
+    ) -> Incorrect:
+        local = [int(index) for index in torch.unravel_index(used.argmax(), used.shape)]
+        where = [*local[:-2], local[-2] + rows.start, local[-1]]
+        found, wanted = output[tuple(where)].item(), self.reference[tuple(where)].item()
+        digits = ".6g" if self.dtype.is_floating_point else "d"
+        return Incorrect(
+            f"element {where} is {found:{digits}}{' (never written?)' if math.isnan(found) else ''}"
+            f", expected {wanted:{digits}} ± {bound[tuple(local)].item():.2g}; "
+            f"{int((used > 1).sum())} of {used.numel()} elements in rows "
+            f"{rows.start} to {rows.stop - 1} are out of bounds"
+        )
+
+    def _row_slices(self) -> Iterator[slice]:
+        *batch, m, n = self.reference.shape
+        return _slices(m, CHUNK_ELEMENTS // max(1, math.prod(batch) * n))
+
+
+def _slices(size: int, step: int) -> Iterator[slice]:
+    step = max(1, step)
+    return (slice(start, min(start + step, size)) for start in range(0, size, step))
+
+
+def _dequantize(factor: Factor, rows: slice, columns: slice) -> torch.Tensor:
+    values = factor.values[..., rows, columns].double()
+    if factor.scale is None:
+        return values
+    return values * factor.scale.expand(factor.values.shape)[..., rows, columns]

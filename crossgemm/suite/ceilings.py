@@ -1,0 +1,93 @@
+"""Measures the device's own read bandwidth and matrix rates, for the roofline."""
+
+import statistics
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+import torch
+
+from crossgemm.backends.base import Backend
+from crossgemm.backends.datasheets import peaks
+from crossgemm.errors import Unsupported
+from crossgemm.kernels.probes import matrix_kernel, read_kernel
+from crossgemm.results.schema import Ceilings
+from crossgemm.suite.bench import CACHE_MULTIPLE
+from crossgemm.suite.timer import (
+    FINAL_HEAT,
+    MAX_CALLS,
+    SUSTAINED,
+    Pace,
+    Recording,
+    TimerKind,
+    calls_per_sample,
+    race,
+)
+from crossgemm.suite.workloads.base import Call
+
+READ_MIB = (2, 8, 16, 32, 64, 128, 256, 1024)  # a short launch cannot reach the full bandwidth
+READ_SHAPES = ((4096, 4), (8192, 8), (16384, 8))  # fp32 elements a program, warps
+MATRIX_BLOCK = 128
+MATRIX_STEPS = 1024
+
+
+def measure_ceilings(backend: Backend, timer: TimerKind) -> Ceilings:
+    dtypes = ["float16", "bfloat16", "int8"]
+    with suppress(Unsupported):
+        dtypes.append(backend.fp8_dtype)
+    sizes = [mib << 20 for mib in READ_MIB if mib << 20 < backend.free_bytes() // 4]
+    read_gbps = [(size, _read_gbps(backend, size, timer)) for size in sizes]
+    matrix_tflops = {dtype: _matrix_tflops(backend, dtype, timer) for dtype in dtypes}
+    backend.release_memory()
+    return Ceilings(read_gbps, matrix_tflops, *peaks(backend.device.name))
+
+
+def _read_gbps(backend: Backend, size: int, timer: TimerKind) -> float:
+    copies = min(MAX_CALLS, -(-CACHE_MULTIPLE * backend.device.cache_bytes // size))
+    data = torch.randn(max(1, copies), size // 4, device=backend.torch_device)
+    sums = data.new_empty(size // 4 // READ_SHAPES[0][0])
+    # Our GEMMs may overlap their launches, so the ceiling must too.
+    overlap = backend.has_dependent_launch
+    options = {"launch_pdl": True} if overlap else {}
+    rivals: list[list[Call]] = [
+        [
+            partial(
+                read_kernel[(len(copy) // block,)],
+                copy,
+                sums,
+                block,
+                overlap,
+                num_warps=warps,
+                **options,
+            )
+            for copy in data
+        ]
+        for block, warps in READ_SHAPES
+    ]
+    count = calls_per_sample(FINAL_HEAT, 0, size, len(data))
+    pace = replace(FINAL_HEAT, warm_s=0.05)
+    return round(size / _fastest_us(backend, rivals, count, timer, pace) / 1e3, 1)
+
+
+def _matrix_tflops(backend: Backend, name: str, timer: TimerKind) -> float:
+    dtype = getattr(torch, name)
+    block_k = 128 // dtype.itemsize
+    values = torch.randn(2, MATRIX_BLOCK, block_k, device=backend.torch_device)
+    a, b = (values if dtype.is_floating_point else (values * 32).clamp(-127, 127)).to(dtype)
+    programs = backend.device.cores * 6
+    sums_dtype = torch.float32 if dtype.is_floating_point else torch.int32
+    sums = a.new_empty(programs * MATRIX_BLOCK, dtype=sums_dtype)
+    launch = partial(matrix_kernel[(programs,)], a, b, sums, MATRIX_STEPS, MATRIX_BLOCK, block_k)
+    rivals: list[list[Call]] = [[partial(launch, num_warps=warps)] for warps in (4, 8)]
+    flops = programs * MATRIX_STEPS * 2 * MATRIX_BLOCK**2 * block_k
+    pace = replace(SUSTAINED, rounds=24)
+    return round(flops / _fastest_us(backend, rivals, 1, timer, pace) / 1e6, 1)
+
+
+def _fastest_us(
+    backend: Backend, rivals: list[list[Call]], count: int, timer: TimerKind, pace: Pace
+) -> float:
+    for calls in rivals:
+        calls[0]()  # compiles
+    recordings = [Recording(backend, calls, count, timer) for calls in rivals]
+    return min(map(statistics.median, race(backend, recordings, pace)))

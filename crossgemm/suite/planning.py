@@ -1,0 +1,133 @@
+"""Shapes times workloads, and which of those cases this device can take."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+from crossgemm.backends.base import Backend
+from crossgemm.errors import InputError, Unsupported
+from crossgemm.specs import Case, variant_text
+from crossgemm.suite.bench import footprint_bytes
+from crossgemm.suite.measure import copy_count
+from crossgemm.suite.providers import Provider
+from crossgemm.suite.settings import PlannedCase, Settings
+from crossgemm.suite.shapes.shape import Shape
+from crossgemm.suite.workloads.base import Workload
+from crossgemm.suite.workloads.placement import VIEWS
+from crossgemm.suite.workloads.registry import WORKLOADS, find_workloads
+
+INTERPRETER_STEPS = 4096  # 128³ tiles a call, which take it about half a minute
+MAX_PAD = 1 << 20
+
+
+def expand_cases(
+    shapes: Sequence[Shape], names: Sequence[str], variant: str
+) -> list[tuple[Case, str]]:
+    """Each case, and why its source says that it cannot run, if it does.
+
+    A shape that states its type runs as written, unless workloads are named.
+    """
+    workloads = find_workloads(names)
+    options = _parse_variant(variant, workloads)
+    cases = []
+    for name in dict.fromkeys(names or [*WORKLOADS, *(shape.workload for shape in shapes)]):
+        for text in _variants(WORKLOADS.get(name), options) if name else ():
+            cases += [
+                (
+                    Case(name, s.m, s.n, s.k, text, s.batch, s.layout, name=s.name, count=s.count),
+                    s.unsupported,
+                )
+                for s in shapes
+                if names or s.workload == name or (not s.workload and name in WORKLOADS)
+            ]
+    return cases
+
+
+def choose_providers(available: Mapping[str, Provider], settings: Settings) -> list[Provider]:
+    for name in settings.providers:
+        if name not in available:
+            raise InputError(f"unknown provider {name!r}; choose from {', '.join(available)}")
+    if settings.providers:
+        return [available[name] for name in dict.fromkeys(settings.providers)]
+    skipped = () if settings.timed else ("torch", "vendor")
+    return [one for one in available.values() if one.usual and one.name not in skipped]
+
+
+def plan_case(
+    case: Case,
+    providers: Sequence[Provider],
+    backend: Backend,
+    settings: Settings,
+    refusal: str = "",
+) -> PlannedCase:
+    """Allocates nothing."""
+    covering = [provider for provider in providers if provider.covers(case.workload)]
+    names = tuple(provider.name for provider in covering)
+    if refusal:
+        return PlannedCase(case, names, refusal)
+    if case.workload not in WORKLOADS:
+        return PlannedCase(case, names, f"there is no {case.workload} workload")
+    if settings.timed and 0 in (case.m, case.n, case.k, case.batch):
+        return PlannedCase(case, names, "an empty product has no time")
+    if excess := _too_big(case, covering, backend, settings, quickly=True):
+        return PlannedCase(case, names, excess, too_big=True)
+    try:
+        WORKLOADS[case.workload].templates(case, backend)
+    except Unsupported as reason:
+        return PlannedCase(case, names, str(reason))
+    excess = _too_big(case, covering, backend, settings, quickly=False)
+    return PlannedCase(case, names, excess, too_big=bool(excess))
+
+
+def _too_big(
+    case: Case, providers: Sequence[Provider], backend: Backend, settings: Settings, quickly: bool
+) -> str:
+    # The quick bound comes first, because even a meta tensor's size can overflow.
+    needed = case.batch * (case.m * case.k + case.k * case.n + case.m * case.n)
+    if not quickly:
+        workloads = [provider.workload(case) for provider in providers]
+        needed = sum(
+            footprint_bytes(
+                workload,
+                case,
+                backend,
+                copy_count(workload, case, backend, settings),
+                workloads.count(workload),
+            )
+            for workload in set(workloads)
+        )
+    free = backend.free_bytes()
+    if needed > free:
+        return (
+            f"needs {'over' if quickly else 'about'} {needed / 2**30:.1f} GiB with its references, "
+            f"and {free / 2**30:.1f} GiB of memory is free"
+        )
+    steps = case.batch * math.prod(math.ceil(size / 128) for size in (case.m, case.n, case.k))
+    if not quickly and backend.interpreted and steps > INTERPRETER_STEPS:
+        return "needs a GPU, being too large for the interpreter"
+    return ""
+
+
+def _parse_variant(text: str, workloads: Sequence[Workload]) -> dict[str, str]:
+    known = {f"view={view}" for view in VIEWS if view}
+    known |= {pair for one in workloads for variant in one.variants for pair in variant.split()}
+    options: dict[str, str] = {}
+    for pair in text.replace(",", " ").split():
+        key, _, value = pair.partition("=")
+        is_pad = key == "pad" and value.isascii() and value.isdecimal() and int(value) <= MAX_PAD
+        if pair not in known and not is_pad:
+            choices = ", ".join([*sorted(known), "pad=ELEMENTS"])
+            raise InputError(f"unknown variant {pair!r} for these workloads; choose from {choices}")
+        if options.setdefault(key, value) != value:
+            raise InputError(f"--variant gives {key} twice; leave it out to run every value")
+    return options
+
+
+def _variants(workload: Workload | None, wanted: dict[str, str]) -> list[str]:
+    """The workload's variants that agree with `wanted`, plus the options common to all."""
+    common = {key: value for key, value in wanted.items() if key in ("view", "pad")}
+    texts = []
+    for text in workload.variants if workload else ("",):
+        options = dict(pair.split("=") for pair in text.split())
+        if all(wanted.get(key, value) == value for key, value in options.items()):
+            texts.append(variant_text(options | common))
+    return texts

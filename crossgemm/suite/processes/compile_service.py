@@ -1,0 +1,32 @@
+"""A worker that compiles for a device without opening it, filling Triton's on-disk cache."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from crossgemm.backends.absent import compile_for
+from crossgemm.backends.base import Backend
+from crossgemm.backends.registry import backend_for
+from crossgemm.specs import Case, Device, KernelConfig
+from crossgemm.suite.settings import Suspect
+from crossgemm.suite.workloads.registry import WORKLOADS
+
+
+def compile_kernel(backend: Backend, case: Case, config: KernelConfig) -> Any:
+    """The kernel that a real run would launch, through the same launcher on meta tensors."""
+    if backend.compile_target is None:
+        raise ValueError(f"Triton cannot compile for {backend.device.name} without the device")
+    compile_for(backend.compile_target)
+    workload = WORKLOADS[case.workload]
+    operands, out = workload.templates(case, backend)
+    problem = workload.problem(case, backend)
+    return workload.launch(operands, out, problem, config, backend.device.cores).compile()
+
+
+class CompileService:
+    def __init__(self, announce: Callable[[Suspect], None]) -> None:
+        pass
+
+    def warm_cache(self, device: Device, case: Case, config: KernelConfig) -> None:
+        with suppress(Exception):  # the device worker meets the same error, and reports it
+            compile_kernel(backend_for(device), case, config)

@@ -1,0 +1,98 @@
+"""What the worker that owns the device can be asked. Only plain data goes in and out."""
+
+import gc
+import platform
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+import torch
+import triton
+
+from crossgemm import __version__
+from crossgemm.backends.registry import live_backend
+from crossgemm.errors import InputError, Unsupported
+from crossgemm.ops.selection import kernel_source_digest
+from crossgemm.results.schema import Ceilings, Measurement
+from crossgemm.specs import Case, KernelConfig
+from crossgemm.suite.ceilings import measure_ceilings
+from crossgemm.suite.edge_cases import edge_cases
+from crossgemm.suite.measure import measure_case, timer_kind
+from crossgemm.suite.planning import choose_providers, expand_cases, plan_case
+from crossgemm.suite.plugins import load_providers
+from crossgemm.suite.settings import Environment, Losses, PlannedCase, Settings, Suspect
+from crossgemm.suite.shapes.shape import Shape
+from crossgemm.suite.workloads.registry import WORKLOADS
+
+
+class DeviceService:
+    def __init__(self, announce: Callable[[Suspect], None], settings: Settings) -> None:
+        self._announce, self._settings = announce, settings
+        self._backend = live_backend()
+        self._available = load_providers(settings.plugins)
+        self._chosen = choose_providers(self._available, settings)
+        gc.freeze()  # else each case's collection walks all of torch
+
+    def environment(self) -> Environment:
+        software = {
+            "crossgemm": __version__,
+            "kernels": kernel_source_digest(),
+            "python": platform.python_version(),
+            "torch": str(torch.__version__),
+            "triton": triton.__version__,
+        }
+        return Environment(
+            self._backend.device,
+            software | self._backend.software(),
+            timer_kind(self._backend, self._settings),
+        )
+
+    def telemetry(self) -> dict[str, object]:
+        return self._backend.telemetry()
+
+    def catalogue(self) -> tuple[list[tuple[str, str, str]], dict[str, str]]:
+        """Workloads as (name, variants, description), and providers' descriptions by name."""
+        workloads = [
+            (one.name, ", ".join(one.variants), one.description) for one in WORKLOADS.values()
+        ]
+        return workloads, {name: one.description for name, one in self._available.items()}
+
+    def plan(
+        self, shapes: Sequence[Shape], workloads: Sequence[str], variant: str
+    ) -> list[PlannedCase]:
+        return self._plan(expand_cases(shapes, workloads, variant))
+
+    def plan_edge_cases(self, workloads: Sequence[str]) -> list[PlannedCase]:
+        cases = edge_cases(workloads, interpreted=self._backend.interpreted)
+        return self._plan([(case, "") for case in cases])
+
+    def configs(
+        self, planned: Sequence[PlannedCase], settings: Settings
+    ) -> list[tuple[Case, str, KernelConfig]]:
+        """Each kernel that measuring these would compile, with its case and provider."""
+        found = []
+        for case, providers, refusal, _ in planned if self._backend.compile_target else ():
+            for name in () if refusal else providers:
+                with suppress(Unsupported):
+                    choices = self._available[name].choices(case, self._backend, settings)
+                    found += [(case, name, choice.config) for choice in choices]
+        return found
+
+    def ceilings(self) -> Ceilings:
+        with self._backend.private_stream():
+            return measure_ceilings(self._backend, timer_kind(self._backend, self._settings))
+
+    def measure(
+        self, case: Case, providers: Sequence[str], settings: Settings, losses: Losses
+    ) -> Measurement:
+        rivals = [self._available[name] for name in providers]
+        return measure_case(case, rivals, self._backend, settings, losses, self._announce)
+
+    def _plan(self, cases: list[tuple[Case, str]]) -> list[PlannedCase]:
+        planned = [
+            plan_case(case, self._chosen, self._backend, self._settings, refusal)
+            for case, refusal in cases
+        ]
+        planned = [one for one in planned if one.providers]
+        if not planned:
+            raise InputError("none of the chosen providers covers any of the chosen workloads")
+        return planned

@@ -1,0 +1,50 @@
+"""A worker's main loop: build the service, then answer calls until the parent goes."""
+
+import os
+import pkgutil
+import resource
+import sys
+import warnings
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from typing import Any
+
+from crossgemm.errors import DeviceLost, InputError, Uncapturable
+from crossgemm.suite.reasons import describe_error
+
+
+def serve(connection: Connection) -> None:
+    service = None
+
+    def answer(work: Callable[..., Any], *arguments: Any) -> None:
+        reply: tuple[str, Any]
+        try:
+            reply = "result", work(*arguments)
+        except InputError as error:
+            reply = "bad input", str(error)
+        except Uncapturable:
+            reply = "uncapturable", None
+        except DeviceLost as error:
+            reply = "lost", str(error)
+        except Exception as error:
+            reply = "lost", describe_error(error)
+        connection.send(reply)
+
+    def start(name: str, arguments: tuple[Any, ...]) -> None:
+        nonlocal service
+        service = pkgutil.resolve_name(name)(
+            lambda suspect: connection.send(("step", suspect)), *arguments
+        )
+
+    answer(start, *connection.recv())
+    while True:
+        method, arguments = connection.recv()
+        answer(getattr(service, method), *arguments)
+
+
+if __name__ == "__main__":
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a GPU process dumps gigabytes
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    descriptor = int(sys.argv[1])
+    os.set_inheritable(descriptor, False)  # a child that kept it open would hide our death
+    serve(Connection(descriptor))

@@ -1,0 +1,115 @@
+"""Keeps a device worker alive, and turns each of its deaths into one provider's failed row."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+from crossgemm.errors import InputError
+from crossgemm.results.schema import Measurement, Row
+from crossgemm.specs import Case, Device
+from crossgemm.suite.processes.pool import run_pooled
+from crossgemm.suite.processes.worker import NeedsEvents, Worker, WorkerLost
+from crossgemm.suite.progress import Progress
+from crossgemm.suite.settings import Failure, Losses, PlannedCase, Settings, Suspect
+
+DEVICE_SERVICE = f"{__package__}.boot:device_service"
+COMPILE_SERVICE = f"{__package__}.compile_service:CompileService"
+FEW_KERNELS = 4  # compiled sooner than a pool starts
+
+
+class Supervisor:
+    def __init__(
+        self, settings: Settings, progress: Progress, environment: Mapping[str, str] | None = None
+    ) -> None:
+        self.settings, self._progress = settings, progress
+        # Inductor's pool of compile processes would outlive its use, and ours is parallel already.
+        self._environment = {"TORCHINDUCTOR_COMPILE_THREADS": "1", **(environment or {})}
+        self._worker: Worker | None = None
+        self._losses: defaultdict[Case, Losses] = defaultdict(dict)
+        self._needs_events: set[str] = set()  # workloads
+
+    def ask(self, method: str, *arguments: Any) -> Any:
+        """A call that involves no provider, so that a failure is the set-up's."""
+        try:
+            return self._call(method, *arguments)
+        except WorkerLost as lost:
+            plugins = " with its plugins" if self.settings.plugins else ""
+            raise InputError(f"cannot start on this device{plugins}: {lost}") from lost
+
+    def compile_ahead(self, device: Device, planned: Sequence[PlannedCase]) -> None:
+        """Compile on every core what the worker would compile on one."""
+        kernels = self.ask("configs", planned, self.settings)
+        if len(kernels) <= FEW_KERNELS:
+            return
+        jobs = [(device, case, config) for case, _, config in kernels]
+        results = run_pooled(COMPILE_SERVICE, "warm_cache", jobs, self.settings.timeout_s)
+        for index, result in self._progress.track(results, "compiling", len(jobs)):
+            if isinstance(result, WorkerLost):
+                case, provider, config = kernels[index]
+                status, reason = result.failure
+                failure = Failure(status, f"while compiling: {reason}")
+                self._losses[case][Suspect(provider, config.label)] = failure
+
+    def measure(self, planned: PlannedCase) -> Measurement:
+        case, providers, refusal, _ = planned
+        if refusal:
+            return Measurement(case, [Row(name, "unsupported", refusal) for name in providers])
+        losses = self._losses[case]
+        try:
+            return self._measure_around_losses(case, providers)
+        except WorkerLost:
+            pass
+        # It died while several ran. Each runs alone, and those that survive race again.
+        for name in providers:
+            try:
+                self._measure_around_losses(case, [name])
+            except WorkerLost as lost:
+                losses[Suspect(name)] = lost.failure
+        try:
+            return self._measure_around_losses(case, providers)
+        except WorkerLost as lost:
+            return Measurement(case, [Row(name, *lost.failure) for name in providers])
+
+    def fresh_process(self) -> None:
+        if self._worker:
+            self._worker.close()
+            self._worker = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.fresh_process()
+
+    def _measure_around_losses(self, case: Case, providers: Sequence[str]) -> Measurement:
+        """Try until no worker dies. Raises WorkerLost for a death that is nobody's alone."""
+        losses, limit_s = self._losses[case], self.settings.timeout_s
+        while True:
+            settings = self.settings
+            if case.workload in self._needs_events:
+                settings = replace(settings, timer="events")
+            try:
+                return self._call("measure", case, providers, settings, losses, timeout_s=limit_s)
+            except NeedsEvents as cause:
+                self._needs_events.add(case.workload)
+                self._progress.note(
+                    f"{cause} cannot be captured in a graph, so {case.workload} is timed by events"
+                )
+            except WorkerLost as lost:
+                if not lost.suspect.provider or lost.suspect in losses:
+                    raise
+                losses[lost.suspect] = lost.failure
+                self._progress.note(f"{lost.suspect.provider} on {case.label}: {lost}")
+
+    def _call(self, method: str, *arguments: Any, **limit: float) -> Any:
+        if self._worker is None:
+            self._worker = Worker(DEVICE_SERVICE, self.settings, environment=self._environment)
+        try:
+            return self._worker.call(method, *arguments, **limit)
+        except (WorkerLost, NeedsEvents):
+            self._worker = None
+            raise
+        finally:
+            if self._worker and (output := self._worker.new_output().rstrip()):
+                self._progress.note(output)

@@ -1,0 +1,101 @@
+"""What a run is asked to do, and the command lines that ask for it again."""
+
+import re
+import shlex
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import get_args
+
+from crossgemm.errors import InputError
+from crossgemm.specs import LAYOUTS, Case
+from crossgemm.suite.settings import PlannedCase, Settings, Tuning
+
+
+@dataclass(frozen=True)
+class Request:
+    settings: Settings = field(default_factory=Settings)
+    suite: str | None = None
+    workloads: tuple[str, ...] = ()
+    variant: str = ""
+    shapes: tuple[str, ...] = ()
+    layout: str = "kk"  # for `shapes`, as is `batch`
+    batch: int = 1
+    shapes_file: Path | None = None
+    model: str | None = None
+    tokens: str | None = None
+    tp: int = 1
+    ep: int = 1
+    repeats: int = 1
+    shard: str | None = None  # "I/N"
+
+    def __post_init__(self) -> None:
+        for option, value, allowed in (
+            ("layout", self.layout, LAYOUTS),
+            ("tuning", self.settings.tuning, get_args(Tuning)),
+            ("timer", self.settings.timer, ("auto", "events")),
+            ("cache", self.settings.cache, ("cold", "warm")),
+        ):
+            if value not in allowed:
+                raise InputError(f"unknown --{option} {value!r}; choose from {', '.join(allowed)}")
+        for option, number in (("batch", self.batch), ("repeats", self.repeats)):
+            if not 1 <= number < 2**31:
+                raise InputError(f"--{option} must be from 1 to {2**31 - 1}, not {number}")
+        if (self.layout, self.batch) != ("kk", 1) and not self.shapes:
+            raise InputError("--layout and --batch apply to --shape; add one")
+        self.shard_of()
+
+    def shard_of(self) -> tuple[int, int]:
+        """I from 0 and N. Shard N is shard 0, so that job arrays may count from 0 or from 1."""
+        match = re.fullmatch(
+            r"([0-9]{1,6})/([0-9]{1,6})", "0/1" if self.shard is None else self.shard
+        )
+        index, count = (int(match[1]), int(match[2])) if match else (0, 0)
+        if count == 0 or index > count:
+            raise InputError(f"malformed --shard {self.shard!r}: write I/N with I from 0 to N")
+        return index % count, count
+
+    @property
+    def command(self) -> str:
+        settings = self.settings
+        options: list[tuple[str, object, object]] = [
+            ("suite", self.suite, None),
+            ("workload", ",".join(self.workloads), ""),
+            ("variant", self.variant, ""),
+            *(("shape", shape, None) for shape in self.shapes),
+            ("layout", self.layout, "kk"),
+            ("batch", self.batch, 1),
+            ("shapes", self.shapes_file and _portable(self.shapes_file), None),
+            ("model", self.model and _portable(Path(self.model)), None),
+            ("tokens", self.tokens, None),
+            ("tp", self.tp, 1),
+            ("ep", self.ep, 1),
+            ("provider", ",".join(settings.providers), ""),
+            *(("plugin", _portable(plugin), None) for plugin in settings.plugins),
+            ("tuning", settings.tuning, "missing"),
+            ("timer", settings.timer, "auto"),
+            ("cache", settings.cache, "cold"),
+            ("repeats", self.repeats, 1),
+            ("shard", self.shard, None),
+        ]
+        words = [(f"--{name}", str(value)) for name, value, usual in options if value != usual]
+        return shlex.join(["crossgemm", "run", *(word for pair in words for word in pair)])
+
+    def command_for(self, planned: PlannedCase) -> str:
+        """The command that runs one case alone."""
+        case: Case = planned.case
+        alone = Request(
+            self.settings,
+            workloads=(case.workload,),
+            variant=case.variant,
+            shapes=(case.shape,),
+            layout=case.layout,
+            batch=case.batch or 1,
+        )
+        return alone.command
+
+
+def _portable(path: Path) -> str:
+    """A path below the working folder as it is from there; any other would name the user."""
+    absolute = path.absolute()
+    inside = absolute.is_relative_to(Path.cwd()) and ".." not in path.parts and Path.cwd().name
+    return str(absolute.relative_to(Path.cwd())) if inside else path.name

@@ -1,0 +1,52 @@
+"""What the parent process tells a worker, as plain data."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from crossgemm.results.schema import Status
+from crossgemm.specs import Case, Device
+
+# "missing": tune where no record matches. "all": tune again. "never": use records, else defaults.
+# "defaults": ignore records.
+Tuning = Literal["missing", "all", "never", "defaults"]
+
+
+@dataclass(frozen=True)
+class Settings:
+    providers: tuple[str, ...] = ()  # none named: the usual ones, and every plugin's
+    plugins: tuple[Path, ...] = ()
+    timed: bool = True  # False checks correctness alone
+    every_config: bool = False  # check each candidate, not only the chosen one
+    tuning: Tuning = "missing"
+    timer: Literal["auto", "events"] = "auto"
+    cache: Literal["cold", "warm"] = "cold"
+    timeout_s: float = 300.0  # for one step: a compilation, a check or a race
+
+
+class Environment(NamedTuple):
+    device: Device
+    software: dict[str, str]
+    timer: Literal["graph", "events", "none"]  # "none" under the interpreter
+
+
+class PlannedCase(NamedTuple):
+    case: Case
+    providers: tuple[str, ...]
+    refusal: str = ""  # why no provider can run it here
+    too_big: bool = False
+
+
+class Suspect(NamedTuple):
+    """Who is running, and so takes the blame if the worker dies."""
+
+    provider: str = ""  # empty while several run
+    implementation: str = ""  # empty for the provider as a whole
+
+
+class Failure(NamedTuple):
+    status: Status
+    reason: str
+
+
+Losses = dict[Suspect, Failure]  # who has already killed a worker on this case

@@ -1,0 +1,53 @@
+"""Picks the fastest of a provider's verified implementations, and remembers our kernel's."""
+
+import statistics
+import warnings
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from crossgemm.ops.selection import tuning_key
+from crossgemm.suite.gate import Contender
+from crossgemm.suite.timer import FINAL_HEAT, FIRST_HEAT, Pace, race
+from crossgemm.tuned.record import TuningRecord
+from crossgemm.tuned.store import cache_folder, save_record
+
+FINALISTS = 4
+FINALIST_MARGIN = 1.08  # the first heat is short, and not at the sustained clock
+
+
+class Ranking(NamedTuple):
+    order: list[Contender]  # fastest first
+    first_heat_us: dict[str, float]
+
+
+def rank(contenders: Sequence[Contender]) -> Ranking:
+    """A short heat for all, then a longer one, under load, for those near the front."""
+    first = _heat(contenders, FIRST_HEAT)
+    order = sorted(contenders, key=first.__getitem__)
+    limit_us = first[order[0]] * FINALIST_MARGIN
+    finalists = [one for one in order[:FINALISTS] if first[one] <= limit_us]
+    if len(finalists) > 1:
+        order[: len(finalists)] = sorted(finalists, key=_heat(finalists, FINAL_HEAT).__getitem__)
+    return Ranking(order, {one.implementation.name: round(first[one], 2) for one in order})
+
+
+def remember(winner: Contender, samples_us: list[float], first_heat_us: dict[str, float]) -> None:
+    bench, config = winner.bench, winner.implementation.config
+    if config is None:
+        return
+    key = tuning_key(bench.backend.device, bench.workload.problem(bench.case, bench.backend))
+    try:
+        save_record(
+            TuningRecord(key, config, round(statistics.median(samples_us), 2), first_heat_us)
+        )
+    except OSError as error:
+        warnings.warn(
+            f"cannot save tuning records in {cache_folder()}: {error.strerror}; "
+            "set CROSSGEMM_CACHE to a writable folder",
+            stacklevel=2,
+        )
+
+
+def _heat(contenders: Sequence[Contender], pace: Pace) -> dict[Contender, float]:
+    samples = race(contenders[0].bench.backend, [one.recording for one in contenders], pace)
+    return dict(zip(contenders, map(statistics.median, samples), strict=True))

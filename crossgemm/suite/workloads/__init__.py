@@ -1,0 +1,1 @@
+"""Workloads: what is multiplied, in which types, and what the right answer is."""

@@ -1,0 +1,108 @@
+"""What a workload must provide."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import torch
+
+from crossgemm.backends.base import Backend, Setting
+from crossgemm.kernels.launch import Launch
+from crossgemm.specs import Case, KernelConfig, Problem
+from crossgemm.suite.accuracy import Accuracy
+
+Operands = tuple[torch.Tensor, ...]  # the arguments of the workload's public op
+Call = Callable[[], Any]
+
+
+class Dataset(NamedTuple):
+    """One seed gives the same underlying numbers in every workload, however they are quantized."""
+
+    name: str
+    seed: int
+    same_sign: bool = False
+
+
+TIMED = Dataset("random data", 1)
+SAME_SIGN = Dataset("same-sign data", 2, same_sign=True)  # where a coarse accumulator drifts
+FRESH = Dataset("new data in the same buffers", 3)
+
+
+class Expectation(Protocol):
+    def judge(self, output: object) -> Accuracy: ...
+
+
+@dataclass(frozen=True)
+class Implementation:
+    """One way to compute a case: a config of our kernel, a library, or a user's function."""
+
+    name: str
+    # Does the host's work for one copy of the operands, untimed. The second argument is the
+    # output buffer if `writes_out`, and None otherwise.
+    bind: Callable[[tuple[Any, ...], Any], Call]
+    writes_out: bool = False
+    prepare: Callable[..., Any] | None = None  # untimed: operands to the arguments of `bind`
+    setting: Setting = nullcontext  # in force while calls are made or recorded
+    may_refuse: bool = False  # libraries decline a case by raising
+    config: KernelConfig | None = None
+    config_source: str = ""
+
+
+class Workload(ABC):
+    name: str
+    description: str
+    variants: tuple[str, ...] = ("",)  # those that a suite runs
+    baseline: str  # the 16-bit workload that the torch provider runs in its place
+
+    @abstractmethod
+    def templates(self, case: Case, backend: Backend) -> tuple[Operands, torch.Tensor]:
+        """The operands and the output as meta tensors. Raises Unsupported if there can be none."""
+
+    @abstractmethod
+    def draw(self, case: Case, backend: Backend, dataset: Dataset) -> Operands:
+        """Seeded values for the operands, with any strides."""
+
+    @abstractmethod
+    def expect(
+        self, case: Case, backend: Backend, operands: Operands, dataset: Dataset
+    ) -> Expectation: ...
+
+    @abstractmethod
+    def problem(self, case: Case, backend: Backend) -> Problem: ...
+
+    @abstractmethod
+    def launch(
+        self,
+        operands: Operands,
+        out: torch.Tensor,
+        problem: Problem,
+        config: KernelConfig,
+        cores: int,
+    ) -> Launch:
+        """Our portable kernel."""
+
+    @property
+    @abstractmethod
+    def op(self) -> Callable[..., torch.Tensor]:
+        """The public function, which takes the operands, `keywords` and `out`."""
+
+    @abstractmethod
+    def formula(self, case: Case, backend: Backend) -> Callable[..., torch.Tensor]:
+        """The workload in plain torch."""
+
+    @abstractmethod
+    def vendor(self, case: Case, backend: Backend) -> list[Implementation]:
+        """Every library route to the same result; the fastest that passes is the baseline."""
+
+    def keywords(self, case: Case) -> dict[str, Any]:
+        """The keyword arguments that make the public op compute this variant."""
+        return {}
+
+    def flops(self, case: Case) -> int:
+        return 2 * case.batch * case.m * case.n * case.k
+
+    def quantization_loss(self, case: Case, backend: Backend, timed: Expectation) -> float | None:
+        """How far the right answer on the timed data is from the unquantized product."""
+        return None

@@ -1,0 +1,139 @@
+"""What all plain and scaled GEMM workloads share."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+
+from crossgemm.backends.base import Backend
+from crossgemm.kernels.launch import Launch, prepare_gemm
+from crossgemm.ops.gemm import matmul, scaled_matmul
+from crossgemm.ops.problem import describe_problem
+from crossgemm.specs import Case, KernelConfig, Problem, Scaling
+from crossgemm.suite.accuracy import Expected, Factor, summation_error
+from crossgemm.suite.workloads.base import (
+    TIMED,
+    Dataset,
+    Expectation,
+    Implementation,
+    Operands,
+    Workload,
+)
+from crossgemm.suite.workloads.placement import matrix_template
+
+
+@dataclass(frozen=True)
+class GemmWorkload(Workload):
+    name: str
+    description: str
+    out_dtype: torch.dtype
+    scaling: Scaling = "none"
+
+    @property
+    def baseline(self) -> str:  # type: ignore[override]
+        return "matmul-bf16" if self.out_dtype == torch.bfloat16 else "matmul-fp16"
+
+    @property
+    def op(self) -> Callable[..., torch.Tensor]:
+        return matmul if self.scaling == "none" else scaled_matmul
+
+    def operand_dtype(self, backend: Backend) -> torch.dtype:
+        return self.out_dtype
+
+    def fp8_chain(self, case: Case) -> int:
+        """How many products may be summed in the FP8 matrix unit's own precision."""
+        return 0
+
+    def templates(self, case: Case, backend: Backend) -> tuple[Operands, torch.Tensor]:
+        operand = partial(
+            matrix_template, dtype=self.operand_dtype(backend), pad=int(case.options.get("pad", 0))
+        )
+        a = operand(case, case.m, case.k, column_major=case.layout[0] == "m")
+        b = operand(case, case.k, case.n, column_major=case.layout[1] == "k")
+        out = matrix_template(case, case.m, case.n, self.out_dtype, column_major=False)
+        batch = a.shape[:-2]
+        shapes = {"none": [], "tensor": [(), ()], "row": [(*batch, case.m, 1), (*batch, 1, case.n)]}
+        scales = [torch.empty(shape, device="meta") for shape in shapes[self.scaling]]
+        return (a, b, *scales), out
+
+    def draw(self, case: Case, backend: Backend, dataset: Dataset) -> Operands:
+        a, weight = random_matrices(case, backend, dataset)
+        dtype = self.operand_dtype(backend)
+        if self.scaling == "none":
+            return a.to(dtype), weight.to(dtype).mT
+        a, scale_a = _quantize(a, dtype, self.scaling)
+        weight, scale_b = _quantize(weight, dtype, self.scaling)
+        return a, weight.mT, scale_a, scale_b.mT if self.scaling == "row" else scale_b
+
+    def expect(
+        self, case: Case, backend: Backend, operands: Operands, dataset: Dataset
+    ) -> Expected:
+        a, b = Factor(*operands[0::2]), Factor(*operands[1::2])
+        rounded_terms = case.k if a.values.dtype.is_floating_point else 0
+        summation = summation_error(
+            rounded_terms, fp8_chain=self.fp8_chain(case), same_sign=dataset.same_sign
+        )
+        return Expected.product(a, b, self.out_dtype, summation, dataset.same_sign)
+
+    def quantization_loss(self, case: Case, backend: Backend, timed: Expectation) -> float | None:
+        if self.scaling == "none" or not isinstance(timed, Expected):
+            return None
+        a, weight = random_matrices(case, backend, TIMED)
+        exact = Expected.product(Factor(a), Factor(weight.mT), torch.float32, 0.0, False)
+        return exact.distance(timed.reference)
+
+    def problem(self, case: Case, backend: Backend) -> Problem:
+        (a, b, *_), out = self.templates(case, backend)
+        return describe_problem(a, b, out, self.scaling, case.options.get("accum") == "fast")
+
+    def launch(
+        self,
+        operands: Operands,
+        out: torch.Tensor,
+        problem: Problem,
+        config: KernelConfig,
+        cores: int,
+    ) -> Launch:
+        a, b, *scales = operands
+        pair = (scales[0], scales[1]) if scales else None
+        return prepare_gemm(a, b, out, pair, problem, config, cores)
+
+    def vendor(self, case: Case, backend: Backend) -> list[Implementation]:
+        formula = self.formula(case, backend)
+        return [
+            Implementation(name, calling(formula), setting=setting, may_refuse=True)
+            for name, setting in backend.libraries(self.problem(case, backend)).items()
+        ]
+
+
+def calling(function: Callable[..., object]) -> Callable[[tuple[object, ...], object], partial]:
+    """The `bind` of a function that allocates its own output."""
+    return lambda arguments, _: partial(function, *arguments)
+
+
+def random_matrices(case: Case, backend: Backend, dataset: Dataset) -> Operands:
+    """Activations [M,K] and weights [N,K] in fp32, whose product is of order one."""
+    device = backend.torch_device
+    generator = torch.Generator(device).manual_seed(dataset.seed)
+    sample = torch.rand if dataset.same_sign else torch.randn
+    batch = (case.batch,) if case.batch > 1 else ()
+    matrices = []
+    for rows, size in ((case.m, 1.0), (case.n, 1 / math.sqrt(case.k or 1))):
+        values = sample((*batch, rows, case.k), generator=generator, device=device)
+        # Rows differ up to fourfold, so that a scale applied to the wrong one shows.
+        spread = torch.rand((*batch, rows, 1), generator=generator, device=device)
+        matrices.append(values.mul_(size * 2 ** (2 * spread - 1)))
+    return tuple(matrices)
+
+
+def _quantize(values: torch.Tensor, dtype: torch.dtype, scaling: Scaling) -> Operands:
+    """Symmetric, by the largest magnitude. `values` is overwritten."""
+    largest = torch.finfo(dtype).max if dtype.is_floating_point else torch.iinfo(dtype).max
+    by_row = scaling == "row"
+    order = math.inf if values.numel() else 1  # an empty tensor has a sum but no maximum
+    peak = torch.linalg.vector_norm(values, order, dim=-1 if by_row else None, keepdim=by_row)
+    scale = peak.clamp_(min=1e-12) / largest
+    values.div_(scale).clamp_(-largest, largest)
+    return (values if dtype.is_floating_point else values.round_()).to(dtype), scale

@@ -1,0 +1,19 @@
+"""Every workload, by name."""
+
+from collections.abc import Sequence
+
+from crossgemm.errors import InputError
+from crossgemm.suite.workloads import dense, fp8, int8
+from crossgemm.suite.workloads.base import Workload
+
+WORKLOADS: dict[str, Workload] = {
+    workload.name: workload for module in (dense, int8, fp8) for workload in module.WORKLOADS
+}
+
+
+def find_workloads(names: Sequence[str]) -> list[Workload]:
+    """The named workloads, or all of them if none is named."""
+    for name in names:
+        if name not in WORKLOADS:
+            raise InputError(f"unknown workload {name!r}; choose from {', '.join(WORKLOADS)}")
+    return [WORKLOADS[name] for name in dict.fromkeys(names or WORKLOADS)]
