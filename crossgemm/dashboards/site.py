@@ -6,7 +6,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from plotly.offline import get_plotlyjs
 
 from crossgemm import __version__
 from crossgemm.dashboards.payload import build_payload
@@ -43,6 +42,8 @@ def _refuse_foreign_page(page: Path) -> None:
 
 
 def _render(runs: Iterable[Run]) -> str:
+    from plotly.offline import get_plotlyjs  # slow to import, and needed nowhere else
+
     loader = PackageLoader(__package__, "assets")
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
     data = render_json(build_payload(merge_sweeps(runs)), compact=True)

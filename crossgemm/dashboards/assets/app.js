@@ -56,6 +56,6 @@ prefersDark.addEventListener("change", () => {
   drawnState = null;
   draw();
 });
-byId("evidence").addEventListener("close", () => go({}));
+byId("evidence").addEventListener("close", ({ target }) => !target.open && /[#&]row=/.test(location.hash) && go({}));
 byId("evidence").addEventListener("click", ({ target, currentTarget }) => target === currentTarget && target.close());
 draw();

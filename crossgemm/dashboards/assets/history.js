@@ -33,7 +33,7 @@ function historyFigure(rows, ids) {
   const every = Math.ceil(ids.length / 8);
   const tickvals = ids.map((_, index) => index).filter((index) => index % every === 0);
   return figure(`Time on ${rows[0].shape}`, "Lower is faster. A dotted line marks a change in the environment.", [...traces, ...statusStrip(timed, x)], {
-    xaxis: axis("", { tickvals, ticktext: tickvals.map((index) => asText(runs.get(ids[index]).date).replace(" ", "<br>")), range: [-0.5, ids.length - 0.5], showgrid: false }),
+    xaxis: axis("run, UTC", { tickvals, ticktext: tickvals.map((index) => asText(runs.get(ids[index]).date).replace(" ", "<br>")), range: [-0.5, ids.length - 0.5], showgrid: false }),
     yaxis: axis("µs"),
     margin: { l: 52, r: 12, t: 28, b: 42 },
     shapes: steps.map((step) => ({
@@ -75,7 +75,7 @@ function historyView(filters) {
   return [
     section(rows[0].format, isTimed && historyFigure(ofShape, ids)),
     section("What changed", note("The verdicts of crossgemm compare, against the previous run of each case."), table([
-      { title: "Run, UTC", cell: (id) => runs.get(id).date },
+      { title: "Run", cell: (id) => `${runs.get(id).date} UTC` },
       { title: "Verdicts", cell: (id) => h("div.causes", null, tally(id)) },
       { title: "Environment", cell: (id) => (changes(id).length ? changes(id).map((text) => h("div", null, text)) : muted("no change")) },
     ], ids.slice(1).reverse())),

@@ -1,5 +1,7 @@
 // The answer first: each device's geomean speed-ups, workload by workload.
 
+const GRAVE_FLAGS = ["above-peak", "shared-gpu", "throttled"];
+
 const geomeansOf = (rows) => runs.get(rows[0].run).geomeans.filter((geomean) => formatOf(geomean) === rows[0].format);
 
 /** Why a geomean lacks cases, one badge for each cause. */
@@ -14,8 +16,7 @@ function leftOut(geomean) {
 function rangeBar(geomean, [low, high]) {
   const at = (value) => (100 * Math.log(value / low)) / Math.log(high / low);
   const [worst, best] = [at(geomean.worst.speedup), at(geomean.best.speedup)];
-  const slot = providers.includes(geomean.provider) ? providerSlot(geomean.provider) : "both";
-  return h("div.range", { "aria-hidden": "true", "data-slot": slot },
+  return h("div.range", { "aria-hidden": "true", "data-slot": providerSlot(geomean.provider) },
     h("i.parity", { style: `left:${at(1)}%` }),
     h("i.span", { style: `left:${worst}%;width:${best - worst}%` }),
     h("i.mean", { style: `left:${at(geomean.overall)}%` }));
@@ -45,19 +46,19 @@ function scoreboard(device, formats, byFormat) {
     const scored = found.filter((geomean) => geomean.rival === rival && geomean.overall != null);
     return [Math.min(0.8, ...scored.map((g) => g.worst.speedup)), Math.max(1.25, ...scored.map((g) => g.best.speedup))];
   });
-  const line = (format, provider, cells) => {
+  const line = (format, provider, cells, isFurther) => {
     const link = h("a", { href: linkTo({ view: "workload", device, workload: format }) }, format);
     const name = h("div.name", { role: "rowheader" }, byFormat.has(format) ? link : h("span", null, format), provider && providerLabel(provider));
-    return h("div.line", { role: "row" }, name, cells);
+    return h(isFurther ? "div.line.further" : "div.line", { role: "row" }, name, cells);
   };
   const lines = formats.flatMap((format) => {
     const rows = byFormat.get(format);
     if (!rows) return line(format, null, BASELINES.map((rival) => geomeanCell(null, rival)));
     const own = found.filter((geomean) => formatOf(geomean) === format);
     const onTrial = rows.map((row) => row.provider).filter((name) => !BASELINES.includes(name) && isShown(name));
-    return unique([...onTrial, ...own.map((geomean) => geomean.provider)]).map((provider) =>
+    return unique([...onTrial, ...own.map((geomean) => geomean.provider)]).map((provider, position) =>
       line(format, provider, BASELINES.map((rival, index) =>
-        geomeanCell(own.find((g) => g.provider === provider && g.rival === rival), rival, rows, scales[index]))));
+        geomeanCell(own.find((g) => g.provider === provider && g.rival === rival), rival, rows, scales[index])), position > 0));
   });
   const headings = ["Workload", ...BASELINES.map((rival) => `Geomean speed-up over ${rival}`)];
   return h("div.scoreboard", { role: "table" },
@@ -101,10 +102,11 @@ function deviceSection(device, rows, formats) {
   };
   const measured = rows.filter((row) => row.evidence === "measured");
   const interpreted = rows.filter((row) => row.evidence !== "measured");
-  const impossible = rows.filter((row) => row.flags.includes("above-peak"));
+  const doubts = GRAVE_FLAGS.map((flag) => [flag, rows.filter((row) => row.flags.includes(flag)).length])
+    .filter(([, count]) => count).map(([flag, count]) => notice(`${plural(count, "row")} flagged ${flag}: ${data.flags[flag]}.`));
   return section(device,
     h("div.masthead.about", null, h("div", null, deviceRuns.map(about)), statusTally(rows)),
-    impossible.length > 0 && notice(`${plural(impossible.length, "row")} flagged as ${data.flags["above-peak"]}.`),
+    doubts,
     measured.length > 0 && scoreboard(device, formats, groupBy(measured, (row) => row.format)),
     interpreted.length > 0 && [notice(data.not_performance), statusBoard(device, groupBy(interpreted, (row) => row.format))],
     forwardPasses(deviceRuns, formats));
@@ -121,6 +123,7 @@ function overviewView(filters) {
   return [
     devices.sort(measuredFirst).map(([device, group]) => deviceSection(device, group, formats)),
     rows.some((row) => row.median_us != null) &&
-      note("Each bar runs from the worst case to the best. Its dot is the geomean, and the upright line is 1×, level with the baseline."),
+      note("Each bar runs from the worst case to the best. Its dot is the geomean, and the upright line is 1×, level with the baseline.",
+        providers.includes("native") && " triton/native takes the faster of the two kernels on each case."),
   ];
 }

@@ -19,6 +19,7 @@ function hoverLabel(row, ...lines) {
 function series(provider, rows, { x, y, hover, low, high }, extra = {}) {
   const each = (value) => rows.map((row) => (row ? value(row) : null));
   const color = providerColour(provider);
+  const isCrowded = rows.filter(Boolean).length > 150;
   const reach = (bound) => each((row) => (bound(row) == null ? null : Math.abs(bound(row) - y(row))));
   return {
     type: "scatter",
@@ -30,11 +31,16 @@ function series(provider, rows, { x, y, hover, low, high }, extra = {}) {
     hovertext: each((row) => hoverLabel(row, ...hover(row))),
     hoverinfo: "text",
     line: { color, width: 1.25 },
-    marker: { color, size: rows.length > 150 ? 4 : 8, opacity: 0.9, symbol: SYMBOLS[providerSlot(provider)] },
-    ...(low && { error_y: { array: reach(high), arrayminus: reach(low), color, thickness: 1, width: rows.length > 150 ? 0 : 3 } }),
+    marker: { color, size: isCrowded ? 4 : 9, opacity: 0.9, symbol: SYMBOLS[providerSlot(provider)] },
+    ...(low && { error_y: { array: reach(high), arrayminus: reach(low), color, thickness: 1, width: isCrowded ? 0 : 3 } }),
     ...extra,
   };
 }
+
+/** Reversed, so that the baselines' marks do not cover those on trial. */
+const tracesOf = (rows, make) => [...groupBy(rows, (row) => row.provider)]
+  .sort(([a], [b]) => providers.indexOf(b) - providers.indexOf(a))
+  .map(([provider, group]) => make(provider, group));
 
 /** Rows that are not ok go in a strip above the plot, where they cannot be read as a value. */
 function statusStrip(rows, x) {
@@ -49,7 +55,7 @@ function statusStrip(rows, x) {
 
 function axis(title, extra = {}) {
   return {
-    title: { text: title, standoff: 8 },
+    title: { text: title, standoff: 8, font: { size: 12 } },
     gridcolor: themed("grid"),
     linecolor: themed("line"),
     zeroline: false,
@@ -72,11 +78,11 @@ function logAxis(title, values, extra = {}) {
 }
 
 const rule = (y) => ({
-  type: "line", xref: "paper", x0: 0, x1: 1, y0: y, y1: y, layer: "below",
+  type: "line", xref: "paper", x0: 0, x1: 1, y0: y, y1: y, opacity: 1,
   line: { color: themed("muted"), width: 1.25, dash: "dash" },
 });
 
-let undrawn = [];
+const undrawn = [];
 
 /** Plotly needs an element's size, so the drawing waits for `drawFigures`. */
 function figure(title, caption, traces, layout) {
@@ -88,8 +94,17 @@ function figure(title, caption, traces, layout) {
     hasValues ? plot : h("p.empty", null, "No row here has this figure."));
 }
 
-function drawFigures() {
+/** Plotly is most of the page's weight, so it is run only once a figure needs it. */
+function loadPlotly() {
+  if (!window.Plotly) document.head.append(h("script", null, document.getElementById("plotly").textContent));
+}
+
+/** One at a time, so that the page answers between them. */
+async function drawFigures() {
   for (const [plot, traces, layout] of undrawn.splice(0)) {
+    await new Promise((resolve) => setTimeout(resolve));
+    if (!plot.isConnected) continue;
+    loadPlotly();
     const hasStrip = traces.some((trace) => trace.yaxis);
     Plotly.newPlot(plot, traces, {
       font: { family: getComputedStyle(plot).fontFamily, size: 12, color: themed("muted") },

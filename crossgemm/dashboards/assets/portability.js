@@ -34,7 +34,7 @@ function scoreTables() {
       { title: "By roofline", cell: (score) => meter(score.by_roofline) },
       { title: "By best known provider", cell: (score) => meter(score.by_best_provider) },
       { title: "Cases", cell: (score) => h("div.causes", null, String(score.cases),
-        score.zero_cases > 0 && badge("unsupported", `${score.zero_cases} not run everywhere`)) },
+        score.zero_cases > 0 && badge("unsupported", `${score.zero_cases} scored zero`)) },
     ], group),
   ]);
 }
@@ -48,11 +48,11 @@ function portabilityView(filters) {
     section("Devices side by side",
       note(`Geomean speed-up over ${rival}, from each device’s latest measured run.`),
       sideBySide(rows, rival) || empty(`No run here measured a speed-up over ${rival}.`)),
-    section("Pennycook’s score",
-      note("The harmonic mean of efficiency over the named devices, or zero if one cannot run the case, averaged over the cases."),
-      data.portability.length ? scoreTables() : empty("The score needs the same cases measured on two devices or more.")),
     section("The price of portability",
       note("Geomean speed-up of the one-architecture kernel over the portable one. At 1× portability is free."),
       sideBySide(rows, "triton") || empty("No run here measured both triton and native.")),
+    section("Pennycook’s score",
+      note("The harmonic mean of efficiency over the named devices, or zero if one cannot run the case, averaged over the cases."),
+      data.portability.length ? scoreTables() : empty("The score needs the same cases measured on two devices or more.")),
   ];
 }

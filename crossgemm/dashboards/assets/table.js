@@ -24,7 +24,7 @@ const ROW_COLUMNS = [
   figureColumn("gbps", "GB/s", amount),
   figureColumn("roofline_share", "Roofline", share),
   figureColumn("error", "Error", scientific),
-  { key: "flags", title: "Flags", cell: (row) => muted(row.flags) },
+  { key: "flags", title: "Flags", cell: (row) => row.flags && muted(row.flags) },
 ];
 
 /** Rows without the figure come last, whichever way the rest go. */

@@ -9,7 +9,7 @@ function h(tag, attributes, ...children) {
     else if (value != null && value !== false) element.setAttribute(key, value);
   }
   for (const child of children.flat(Infinity)) {
-    if (child != null && child !== false) element.append(child);
+    if (child != null && child !== false && child !== "") element.append(child);
   }
   return element;
 }
@@ -51,23 +51,25 @@ const section = (title, ...content) => h("section", null, h("h2", null, title), 
 
 // Okabe and Ito's colours are in the style sheet. Plugins take the last three in turn.
 function providerSlot(name) {
+  if (!providers.includes(name)) return "both"; // the faster of triton and native
   const known = KNOWN_PROVIDERS.indexOf(name);
-  return known >= 0 ? known : KNOWN_PROVIDERS.length + (Math.max(plugins.indexOf(name), 0) % 3);
+  return known >= 0 ? known : KNOWN_PROVIDERS.length + (plugins.indexOf(name) % 3);
 }
 
-function providerLabel(name) {
-  const slot = providers.includes(name) ? providerSlot(name) : "both";
-  return h("span.provider", { "data-slot": slot }, name);
-}
+const providerLabel = (name) => h("span.provider", { "data-slot": providerSlot(name) }, name);
 
 const evidenceLink = (row, ...content) =>
   h("a", { href: linkTo({ row: row.id }) }, ...content);
+
+// On a phone each line becomes a card, in which all cells but these carry their column's title.
+const SELF_EVIDENT = ["#", "Device", "Run", "Model", "Workload", "M×N×K", "Provider", "Status"];
 
 /** Columns are {title, cell, numeric}. A `title` may be an element. */
 function table(columns, items) {
   const classOf = (column) => (column.numeric ? "number" : null);
   const heading = (c) => h("th", { scope: "col", class: classOf(c), "aria-sort": c.order }, c.title);
-  const line = (item) => h("tr", null, columns.map((c) => h("td", { class: classOf(c) }, c.cell(item))));
+  const labels = columns.map(({ title }) => title.textContent ?? title).map((text) => !SELF_EVIDENT.includes(text) && text);
+  const line = (item) => h("tr", null, columns.map((c, index) => h("td", { class: classOf(c), "data-label": labels[index] }, c.cell(item))));
   return h("div.scroll", { tabindex: 0 },
     h("table", null, h("thead", null, h("tr", null, columns.map(heading))), h("tbody", null, items.map(line))));
 }
@@ -112,7 +114,7 @@ const runLabel = (run) => `${run.date} · ${run.device.name} · ${run.suite}`;
 
 function runFilter(...extra) {
   const each = [...runs.values()].reverse().map((run) => [run.id, runLabel(run)]);
-  return runs.size > 1 && selector("run", "Run", [["", "Latest on each device"], ...extra, ...each], state.get("run"));
+  return runs.size > 1 && selector("run", "Run", [["", "Latest"], ...extra, ...each], state.get("run"));
 }
 
 /** The legend of every plot, and the filter too. */

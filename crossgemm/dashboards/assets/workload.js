@@ -1,12 +1,14 @@
 // One workload on one device.
 
-/** Lines join only the cases that differ in nothing but M. */
+const SHORTEST_SWEEP = 5;
+
+/** Lines join only a sweep of M. Between a few far-apart cases they would invent a trend. */
 function inRunsOfM(rows) {
   const families = groupBy(rows, (row) => keyOf(row.n, row.k, row.batch, row.layout, row.experts));
-  return [...families.values()].flatMap((family) => [...family.sort((a, b) => a.m - b.m), null]);
+  return [...families.values()].flatMap((family) => (family.length < SHORTEST_SWEEP
+    ? family.flatMap((row) => [row, null])
+    : [...family.sort((a, b) => a.m - b.m), null]));
 }
-
-const tracesOf = (rows, make) => [...groupBy(rows, (row) => row.provider)].map(([provider, group]) => make(provider, group));
 
 function mAxis(rows) {
   const sizes = rows.map((row) => Math.log2(Math.max(row.m, 1))).sort((a, b) => a - b);
@@ -102,13 +104,17 @@ function regimeTable(geomeans) {
     { title: "Provider", cell: (geomean) => providerLabel(geomean.provider) },
     { title: "Geomean over", cell: (geomean) => geomean.rival },
     figureOf("All", (geomean) => geomean.overall),
-    figureOf("Decode, M ≤ 16", (geomean) => geomean.by_regime.decode),
-    figureOf("Middle, M ≤ 1024", (geomean) => geomean.by_regime.middle),
+    figureOf("Decode", (geomean) => geomean.by_regime.decode),
+    figureOf("Middle", (geomean) => geomean.by_regime.middle),
     figureOf("Prefill", (geomean) => geomean.by_regime.prefill),
     figureOf("Worst", (geomean) => geomean.worst?.speedup),
     { title: "Cases", cell: (geomean) => h("div.causes", null, String(geomean.cases), leftOut(geomean)) },
   ], geomeans);
 }
+
+const HOW_TO_READ = "Select a point, or a shape below, for its evidence. Lines join a sweep of M. "
+  + "Decode is M ≤ 16 and middle M ≤ 1024. "
+  + "Marks above a plot have no value: ✕ incorrect, + failed, ⧗ timeout, ○ unsupported.";
 
 function workloadView(filters) {
   filters.push(runFilter());
@@ -127,7 +133,7 @@ function workloadView(filters) {
     h("div.wide", null, rooflineFigure(rows, runs.get(run).ceilings)));
   return [
     section(format, rows.some((row) => row.median_us != null)
-      ? [geomeans.length > 0 && regimeTable(geomeans), figures(), note("Lines join cases with the same N and K. Select a point, or a shape below, for its evidence.")]
+      ? [geomeans.length > 0 && regimeTable(geomeans), figures(), note(HOW_TO_READ)]
       : notice(noTimes)),
     tradeOffSection(deviceRows, format),
     rowsSection("Cases", rows),

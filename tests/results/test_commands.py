@@ -1,0 +1,89 @@
+import subprocess
+import sys
+
+import pytest
+
+from crossgemm.cli.main import main
+from crossgemm.results import reference
+from tests.results.synthetic import run, save, trio
+
+
+@pytest.fixture(autouse=True)
+def saved_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    save(run(trio(), day=1), tmp_path / "runs/old/run.jsonl")
+    save(run(trio(triton=10.4), day=2), tmp_path / "runs/new/run.jsonl")
+    save(run(trio(timer="events")), tmp_path / "events.jsonl")
+
+
+@pytest.fixture
+def crossgemm(monkeypatch, capsys):
+    def call(line):
+        monkeypatch.setattr(sys, "argv", ["crossgemm", *line.split()])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return stopped.value.code, *capsys.readouterr()
+
+    return call
+
+
+@pytest.mark.parametrize(
+    ("options", "code"), [("", 0), ("--fail-on 3%", 1), ("--fail-on 3", 1), ("--fail-on 4.5%", 0)]
+)
+def test_compare_exits_by_the_threshold(crossgemm, options, code):
+    status, out, _ = crossgemm(f"compare runs/old runs/new {options}")
+    assert status == code
+    assert ("1 regression at" if code else "No regression at") in out
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("report", "name a run file"),
+        ("report absent", "cannot read absent"),
+        ("report runs --format xml", "unknown format 'xml'"),
+        ("compare runs runs/new", "runs holds 2 separate runs"),
+        ("compare runs/old events.jsonl", "the timers differ"),
+        ("compare runs/old runs/new --fail-on 0.05", "takes a percentage"),
+        ("compare runs/old runs/new --fail-on nan", "takes a percentage"),
+        ("dashboard runs --out events.jsonl/site", "cannot write events.jsonl/site"),
+    ],
+)
+def test_bad_input_gets_one_message(crossgemm, line, cause):
+    status, out, error = crossgemm(line)
+    assert (status, out, error.count("\n")) == (2, "", 1)
+    assert cause in error
+
+
+def test_reference_runs_join_the_users_own(crossgemm, tmp_path, monkeypatch):
+    monkeypatch.setattr(reference, "REFERENCE_FOLDER", tmp_path / "shipped")
+    assert "without the reference runs" in crossgemm("report --reference")[2]
+    save(run(trio(), device="Shipped GPU"), tmp_path / "shipped/run.jsonl")
+    assert "Portability over Shipped GPU, Test GPU" in crossgemm("report runs --reference")[1]
+
+
+def test_dashboard_replaces_its_own_page_but_no_other(crossgemm, tmp_path):
+    for _ in range(2):
+        assert crossgemm("dashboard runs --out site")[:2] == (0, "site/index.html\n")
+    assert [path.name for path in (tmp_path / "site").iterdir()] == ["index.html"]
+    (tmp_path / "index.html").write_text("my blog")
+    assert "is not a crossgemm dashboard" in crossgemm("dashboard runs --out .")[2]
+    assert (tmp_path / "index.html").read_text() == "my blog"
+
+
+def test_reading_needs_neither_torch_nor_triton(pytestconfig):
+    script = f"""
+import sys
+sys.path.insert(0, {str(pytestconfig.rootpath)!r})
+sys.modules["torch"] = sys.modules["triton"] = None
+import crossgemm.results.reader
+assert "pandas" not in sys.modules
+from crossgemm.cli.main import app
+for line in ("report runs", "compare runs/old runs/new"):
+    app(line.split(), standalone_mode=False)
+assert "plotly" not in sys.modules
+app("dashboard runs --out site".split(), standalone_mode=False)
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert all(text in done.stdout for text in ("Geomean", "No regression", "index.html"))
