@@ -1,6 +1,6 @@
 """Pointer configs that any NVIDIA GPU from sm_80 on can run, whatever the strides."""
 
-from crossgemm.backends.tiling import by_waves, covering_block, split_to_fill
+from crossgemm.backends.tiling import covering_block, split_to_fill
 from crossgemm.specs import Device, KernelConfig, Problem
 
 # block_m, block_n, bytes of K, warps, stages
@@ -33,4 +33,4 @@ def propose(problem: Problem, device: Device) -> list[KernelConfig]:
         promote_every = min(block_k, 128) if problem.is_fp8 else 0
         config = KernelConfig(block_m, block_n, block_k, warps, stages, promote_every=promote_every)
         configs += [config, split_to_fill(problem, config, device.cores)]
-    return by_waves(problem, configs, device.cores)
+    return configs

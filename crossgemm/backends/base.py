@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 
 import torch
 
-from crossgemm.backends.tiling import shared_bytes
+from crossgemm.backends.tiling import by_waves, shared_bytes
 from crossgemm.errors import Unsupported
 from crossgemm.specs import Device, KernelConfig, Problem
 
@@ -35,16 +35,17 @@ class Backend(ABC):
 
     @abstractmethod
     def propose(self, problem: Problem) -> Iterable[KernelConfig]:
-        """Configs worth trying, the best guess first."""
+        """Configs worth trying. Of two that load equally much, the earlier is preferred."""
 
     def candidates(self, problem: Problem) -> list[KernelConfig]:
-        """The proposals that fit the chip. The first is the default."""
+        """The proposals that fit the chip and suit the shape. The first is the default."""
         if problem.is_fp8 and problem.a_dtype != self.fp8_dtype:
             raise Unsupported(
                 f"{self.device.name} multiplies {self.fp8_dtype}, not {problem.a_dtype}"
             )
         proposals = dict.fromkeys(self.propose(problem))
-        return [config for config in proposals if self.fits(problem, config)]
+        fitting = [config for config in proposals if self.fits(problem, config)]
+        return by_waves(problem, fitting, self.device.cores)
 
     def fits(self, problem: Problem, config: KernelConfig) -> bool:
         return shared_bytes(problem, config) <= self.device.shared_bytes

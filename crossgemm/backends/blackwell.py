@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from crossgemm.backends.tiling import by_waves, covering_block, split_to_fill, tile_count
+from crossgemm.backends.tiling import covering_block, split_to_fill, tile_count
 from crossgemm.specs import Device, KernelConfig, Problem
 
 # block_m, block_n, stages, store slices
@@ -29,4 +29,4 @@ def propose(problem: Problem, device: Device) -> list[KernelConfig]:
         if tile_count(problem, tile) > device.cores and not tile.weight_as_a:
             configs.append(replace(tile, schedule="persistent", warp_specialize=True))
         configs += [tile, split_to_fill(problem, tile, device.cores)]
-    return by_waves(problem, configs, device.cores)
+    return configs

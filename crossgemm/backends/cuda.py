@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import nullcontext, suppress
+from dataclasses import replace
 from functools import partial
 from importlib import metadata
 from typing import Any, Self
@@ -13,6 +14,8 @@ from crossgemm.backends.base import Setting
 from crossgemm.backends.torch_cuda import TorchCudaBackend, preferred_blas
 from crossgemm.errors import Unsupported
 from crossgemm.specs import Device, KernelConfig, Problem
+
+TMA_PROPOSERS = {90: hopper.propose, 100: blackwell.propose, 103: blackwell.propose}
 
 
 class CudaBackend(TorchCudaBackend):
@@ -42,13 +45,14 @@ class CudaBackend(TorchCudaBackend):
     def propose(self, problem: Problem) -> Iterable[KernelConfig]:
         if self.capability < 80:
             raise Unsupported(f"Triton needs sm_80 or later, and this is {self.device.arch}")
+        propose = ampere.propose
         # The 8-bit matrix instructions read both operands along K, and TMA cannot transpose them.
         if problem.aligned and (problem.operand_bytes == 2 or problem.layout == "kk"):
-            if self.capability == 90:
-                return hopper.propose(problem, self.device)
-            if self.capability in (100, 103):
-                return blackwell.propose(problem, self.device)
-        return ampere.propose(problem, self.device)
+            propose = TMA_PROPOSERS.get(self.capability, propose)
+        return [
+            replace(config, dependent_launch=self.has_dependent_launch)
+            for config in propose(problem, self.device)
+        ]
 
     @property
     def fp8_dtype(self) -> str:

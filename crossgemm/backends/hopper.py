@@ -1,32 +1,71 @@
-"""Configs for data-centre Blackwell: persistent, warp-specialised TMA loops into tensor memory."""
+"""Configs for sm_90: TMA loads into wgmma.
+
+Warp specialisation is left out. Triton 3.6 applies it only without flattening, where it measured
+slower, and with FP8 promotion it gave wrong results.
+"""
 
 from dataclasses import replace
 
-from crossgemm.backends.tiling import by_waves, covering_block, split_to_fill, tile_count
-from crossgemm.specs import Device, KernelConfig, Problem
+from crossgemm.backends.tiling import covering_block, split_to_fill, tile_count
+from crossgemm.specs import DTYPE_BYTES, Device, KernelConfig, Problem
 
-# block_m, block_n, stages, store slices
-TILES = ((128, 256, 4, 4), (128, 128, 5, 2), (128, 64, 6, 1), (64, 64, 8, 1))
+PROMOTE_EVERY = 128  # as cuBLASLt does
 
 
 def propose(problem: Problem, device: Device) -> list[KernelConfig]:
-    base = KernelConfig(128, 128, 128 // problem.operand_bytes, addressing="host_descriptors")
-    if problem.m <= 32:
-        rows = covering_block(problem.m, 16, 32)
-        tiles = [
-            replace(base, block_m=rows, block_n=block_n, num_stages=8, weight_as_a=True)
-            for block_n in (128, 64)
-        ]
-    else:
-        tiles = [
-            replace(base, block_m=m, block_n=n, num_stages=stages, store_slices=slices)
-            for m, n, stages, slices in TILES
-        ]
     configs = []
-    for tile in tiles:
-        if tile.block_n == 256:
-            tile = replace(tile, num_warps=8)
-        if tile_count(problem, tile) > device.cores and not tile.weight_as_a:
-            configs.append(replace(tile, schedule="persistent"))
-        configs += [tile, split_to_fill(problem, tile, device.cores)]
-    return by_waves(problem, configs, device.cores)
+    if problem.m > 64:
+        configs += _wide(problem, device)
+    for config in _narrow(problem):
+        configs += [config, split_to_fill(problem, config, device.cores)]
+    if problem.is_fp8:
+        configs = [_with_promotion(problem, config, device) for config in configs]
+    # Promotion needs a second accumulator, and this tile leaves no registers for one.
+    return [one for one in configs if not (one.promote_every and one.block_n == 256)]
+
+
+def _tile(problem: Problem, m: int, n: int, k_bytes: int, warps: int, stages: int) -> KernelConfig:
+    return KernelConfig(m, n, k_bytes // problem.operand_bytes, warps, stages, "host_descriptors")
+
+
+def _wide(problem: Problem, device: Device) -> list[KernelConfig]:
+    # Storing in 32 KiB slices leaves shared memory for a fourth stage.
+    slices = DTYPE_BYTES[problem.out_dtype]
+    flat = replace(_tile(problem, 128, 256, 128, 8, 4), store_slices=slices)
+    tall = replace(flat, block_m=256, block_n=128)
+    # Two of these fit on a core, so one multiplies while the other promotes, waits or stores.
+    paired = _tile(problem, 128, 128, 128, 4, 3)
+    if tile_count(problem, flat) <= device.cores:
+        return [flat, tall, paired]
+    looping = replace(flat, schedule="persistent")
+    tall_looping = replace(tall, schedule="persistent")
+    if problem.a_dtype == "int8":  # Triton waits for each int32 wgmma, so a loop hides nothing
+        return [flat, tall, tall_looping, paired]
+    orders = [replace(looping, group=16), replace(looping, tile_order="column")]
+    return [looping, *orders, tall_looping, flat, paired]
+
+
+def _narrow(problem: Problem) -> list[KernelConfig]:
+    """Tiles for few tokens, or a small output. Deep K steps keep enough bytes in flight."""
+    rows = covering_block(problem.m, 16, 128)
+    # wgmma's M is always 64 but its N can be 16, so the weights take the M side.
+    swapped = [
+        replace(_tile(problem, rows, n, k_bytes, 4, stages), weight_as_a=True)
+        for n, k_bytes, stages in (
+            ((64, 512, 4), (64, 256, 5), (128, 256, 4))
+            if rows <= 64
+            else ((64, 256, 4), (64, 128, 8))
+        )
+    ]
+    if rows <= 32:
+        return [*swapped, replace(swapped[1], addressing="pointers")]
+    return [*swapped, _tile(problem, 64, 128, 256, 4, 4), _tile(problem, 64, 64, 256, 4, 3)]
+
+
+def _with_promotion(problem: Problem, config: KernelConfig, device: Device) -> KernelConfig:
+    # Where tiles are few the library splits K, which shortens its fast sums, and ours must keep up.
+    tiles = tile_count(problem, config)
+    drifts = 2 * tiles <= device.cores and problem.k / config.split_k > max(1024, 64 * tiles)
+    if problem.fast_accum and not drifts:
+        return config
+    return replace(config, promote_every=PROMOTE_EVERY)

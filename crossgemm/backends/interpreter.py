@@ -36,6 +36,9 @@ class InterpreterBackend(Backend):
             configs.append(replace(tiled, addressing="host_descriptors", schedule="persistent"))
         return configs
 
+    def candidates(self, problem: Problem) -> list[KernelConfig]:
+        return self.propose(problem)  # speed means nothing here, so none is ranked out
+
     def libraries(self, problem: Problem) -> dict[str, Setting]:
         return {"torch on the CPU": nullcontext}
 

@@ -7,7 +7,7 @@ from typing import Self
 import torch
 
 from crossgemm.backends.base import Setting
-from crossgemm.backends.tiling import by_waves, covering_block, split_to_fill
+from crossgemm.backends.tiling import covering_block, split_to_fill
 from crossgemm.backends.torch_cuda import TorchCudaBackend, preferred_blas
 from crossgemm.errors import Unsupported
 from crossgemm.specs import Device, KernelConfig, Problem
@@ -58,7 +58,7 @@ class RocmBackend(TorchCudaBackend):
                 compiler_options=(("matrix_instr_nonkdim", 16), ("waves_per_eu", waves)),
             )
             configs += [config, split_to_fill(problem, config, self.device.cores)]
-        return by_waves(problem, configs, self.device.cores)
+        return configs
 
     def fits(self, problem: Problem, config: KernelConfig) -> bool:
         # One of the stages lives in registers.

@@ -7,6 +7,10 @@ from crossgemm.specs import DTYPE_BYTES, KernelConfig, Problem
 
 BARRIER_BYTES = 1024  # barriers and alignment padding
 MIN_STEPS_PER_SPLIT = 4  # fewer never fill the pipeline
+# Fitted on an H100. They only order the candidates; the tuner decides.
+CACHE_SPEEDUP = 3.5  # of loads from the last-level cache over loads from memory
+SPLIT_COST_BYTES = 80_000  # what a core could load during a split-K handover
+HOPELESS = 1.45
 
 
 def ceil_div(numerator: int, denominator: int) -> int:
@@ -40,12 +44,18 @@ def split_to_fill(problem: Problem, config: KernelConfig, programs: int) -> Kern
 
 
 def by_waves(problem: Problem, configs: Iterable[KernelConfig], cores: int) -> list[KernelConfig]:
-    """Best first, by the operand traffic of the busiest core: wide tiles win until cores idle."""
+    """Best first, and without the hopeless: wide tiles win until they leave cores idle.
 
-    def traffic(config: KernelConfig) -> float:
+    The cost is the bytes that the busiest core loads. Ties keep their order.
+    """
+    depth_bytes = problem.k * problem.operand_bytes
+    memory_floor = CACHE_SPEEDUP * problem.batch * (problem.m + problem.n) * depth_bytes / cores
+
+    def cost(config: KernelConfig) -> float:
         waves = ceil_div(tile_count(problem, config) * config.split_k, cores)
-        reduction = config.block_m * config.block_n * 4 * (config.split_k - 1)
-        depth_bytes = problem.k / config.split_k * problem.operand_bytes
-        return waves * ((config.block_m + config.block_n) * depth_bytes + 2 * reduction)
+        loads = waves * (config.block_m + config.block_n) * depth_bytes / config.split_k
+        reduction = SPLIT_COST_BYTES + 32 * config.block_m * config.block_n
+        return max(loads, memory_floor) + (reduction if config.split_k > 1 else 0)
 
-    return sorted(configs, key=traffic)
+    ranked = sorted(configs, key=cost)
+    return [config for config in ranked if cost(config) <= HOPELESS * cost(ranked[0])]

@@ -1,5 +1,6 @@
 """What CUDA and ROCm share: torch drives both through torch.cuda."""
 
+import gc
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -22,10 +23,14 @@ class TorchCudaBackend(Backend):
 
     def capture(self, work: Callable[[], None]) -> Callable[[], None]:
         graph = torch.cuda.CUDAGraph()
+        collecting = gc.isenabled()
+        gc.disable()  # freeing an old graph would invalidate this capture
         graph.capture_begin()  # torch.cuda.graph would empty the allocator's cache each time
         try:
             work()
         finally:
+            if collecting:
+                gc.enable()
             graph.capture_end()
         return graph.replay
 

@@ -6,7 +6,7 @@ from typing import Self
 import torch
 
 from crossgemm.backends.base import Backend, Setting
-from crossgemm.backends.tiling import by_waves, covering_block, split_to_fill
+from crossgemm.backends.tiling import covering_block, split_to_fill
 from crossgemm.backends.triton_features import has_block_pointers
 from crossgemm.specs import Addressing, Device, KernelConfig, Problem
 
@@ -56,7 +56,7 @@ class XpuBackend(Backend):
                 compiler_options=(("grf_mode", "256"),),
             )
             configs += [config, split_to_fill(problem, config, self.device.cores)]
-        return by_waves(problem, configs, self.device.cores)
+        return configs
 
     def fits(self, problem: Problem, config: KernelConfig) -> bool:
         return True  # operands go from memory to registers; stages are prefetches

@@ -14,8 +14,6 @@ def multiply_add(
 ) -> tl.tensor:
     if PROMOTE_EVERY == 0:
         acc = tl.dot(a, b, acc, out_dtype=acc.dtype)
-    elif PROMOTE_EVERY == 1:
-        acc += tl.dot(a, b)
     else:
         acc = tl.dot(a, b, acc, max_num_imprecise_acc=PROMOTE_EVERY)
     return acc
@@ -111,8 +109,7 @@ def gemm_kernel(
     if DEPENDENT_LAUNCH:
         # No memory is touched until the previous kernel has finished and flushed.
         tl.extra.cuda.gdc_wait()
-        if DEPENDENT_LAUNCH == 1:
-            tl.extra.cuda.gdc_launch_dependents()
+        tl.extra.cuda.gdc_launch_dependents()
 
     a_extent = (batches, M, K, stride_ab, stride_am, stride_ak)
     b_extent = (batches, K, N, stride_bb, stride_bk, stride_bn)
@@ -161,8 +158,6 @@ def gemm_kernel(
             BLOCK_M, BLOCK_N, BLOCK_K, LOAD_MODE, A_COLUMN_MAJOR, B_COLUMN_MAJOR,
             BATCHED, RAGGED_K, ACC_TYPE, PROMOTE_EVERY,
         )  # fmt: skip
-        if DEPENDENT_LAUNCH == 2:
-            tl.extra.cuda.gdc_launch_dependents()
         complete = True
         if SPLIT_K > 1:
             complete = publish_partial(acc, partials_ptr, arrivals_ptr, tile, split, SPLIT_K)

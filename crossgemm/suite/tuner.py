@@ -8,6 +8,7 @@ from typing import NamedTuple
 from crossgemm.ops.selection import tuning_key
 from crossgemm.suite.gate import Contender
 from crossgemm.suite.timer import FINAL_HEAT, FIRST_HEAT, Pace, race
+from crossgemm.suite.workloads.base import TIMED
 from crossgemm.tuned.record import TuningRecord
 from crossgemm.tuned.store import cache_folder, save_record
 
@@ -22,6 +23,7 @@ class Ranking(NamedTuple):
 
 def rank(contenders: Sequence[Contender]) -> Ranking:
     """A short heat for all, then a longer one, under load, for those near the front."""
+    contenders[0].bench.load(TIMED)
     first = _heat(contenders, FIRST_HEAT)
     order = sorted(contenders, key=first.__getitem__)
     limit_us = first[order[0]] * FINALIST_MARGIN

@@ -1,6 +1,7 @@
 """The parent's handle on a worker process. It imports neither torch nor Triton."""
 
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -18,6 +19,8 @@ from crossgemm.suite.settings import Failure, Suspect
 START_TIMEOUT_S = 300.0  # importing torch from a cold network disk takes minutes
 # Blocks until the parent's end of its stdin closes, even by kill -9, then ends the process group.
 GUARD_SCRIPT = "read _; kill -9 0"
+# torch prints this from C++ when the vendor baseline selects a BLAS.
+_EXPERIMENTAL_NOTICE = re.compile(r".*preferred_blas_library is an experimental feature.*\n")
 
 
 class WorkerLost(Exception):
@@ -79,7 +82,7 @@ class Worker:
         size = os.fstat(self._log.fileno()).st_size
         data = os.pread(self._log.fileno(), size - self._log_read, self._log_read)
         self._log_read = size
-        return data.decode(errors="replace")
+        return _EXPERIMENTAL_NOTICE.sub("", data.decode(errors="replace"))
 
     def kill(self) -> None:
         """Safe from another thread, whose call then raises WorkerLost."""

@@ -1,9 +1,6 @@
 """A GEMM's size before a workload is chosen for it."""
 
-import re
 from dataclasses import dataclass, replace
-
-from crossgemm.errors import InputError
 
 MAX_DIMENSION = 2**31 - 1
 
@@ -35,13 +32,3 @@ def flag_unrunnable(shape: Shape) -> Shape:
         if size > MAX_DIMENSION:
             return replace(shape, unsupported=f"{label} is above {MAX_DIMENSION}")
     return shape
-
-
-def parse_shape(text: str) -> Shape:
-    match = re.fullmatch(r"\s*([0-9]{1,10})[xX×]([0-9]{1,10})[xX×]([0-9]{1,10})\s*", text)
-    if not match:
-        raise InputError(f"malformed shape {text!r}: write MxNxK, such as 16x4096x4096")
-    m, n, k = (int(size) for size in match.groups())
-    if not all(1 <= size <= MAX_DIMENSION for size in (m, n, k)):
-        raise InputError(f"shape {text!r}: M, N and K must each be from 1 to {MAX_DIMENSION}")
-    return Shape(m, n, k)

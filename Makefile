@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# Further Triton versions for `make test`, each installed beside the environment's own.
+OTHER_TRITONS ?=
+WORKERS ?= 2
+
+.PHONY: run test lint
+.SECONDARY:
+
+run: .venv/.installed
+	$(BIN)/crossgemm run $(ARGS)
+
+test: .venv/.installed-dev $(OTHER_TRITONS:%=.venv/triton-%)
+	$(BIN)/pytest -n $(WORKERS) --benchmark-disable tests $(ARGS)
+	@set -ex; for version in $(OTHER_TRITONS); do \
+		test "$$($(BIN)/python -c 'import triton; print(triton.__version__[:3])')" = $$version || \
+		PYTHONPATH=$(CURDIR)/.venv/triton-$$version $(BIN)/pytest -n $(WORKERS) --benchmark-disable -m triton tests; \
+	done
+
+lint: .venv/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+.venv/.installed: pyproject.toml
+	$(PYTHON) scripts/make_venv.py
+	touch $@
+
+.venv/.installed-dev: pyproject.toml
+	$(PYTHON) scripts/make_venv.py dev
+	touch .venv/.installed $@
+
+.venv/triton-%: | .venv/.installed-dev
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps --target $@ 'triton==$*.*'

@@ -1,0 +1,55 @@
+"""Makes .venv with crossgemm in it, reusing the torch and Triton of the Python that runs this."""
+
+import subprocess
+import sys
+import venv
+from importlib.util import find_spec
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+VENV = ROOT / ".venv"
+PYTHON = VENV / "bin" / "python"
+DEFAULT_TORCH = "torch==2.13.0"
+
+
+def in_venv(code: str) -> str:
+    return subprocess.check_output([PYTHON, "-c", code], text=True).strip()
+
+
+def venv_has(module: str) -> bool:
+    return in_venv(f"import importlib.util as u; print(bool(u.find_spec({module!r})))") == "True"
+
+
+def install(*requirements: str) -> None:
+    command = [PYTHON, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
+    if subprocess.run([*command, *requirements], cwd=ROOT).returncode:
+        sys.exit(f"error: could not install {' '.join(requirements)}")
+
+
+def share_installed_torch() -> None:
+    """--system-site-packages would miss a torch that lives in another virtual environment."""
+    spec = find_spec("torch")
+    if spec and spec.origin and not venv_has("torch"):
+        packages = str(Path(spec.origin).parent.parent)
+        ours = Path(in_venv("import sysconfig; print(sysconfig.get_path('purelib'))"))
+        (ours / "installed-torch.pth").write_text(f"import site; site.addsitedir({packages!r})\n")
+
+
+def main(extras: str) -> None:
+    if not PYTHON.exists():
+        venv.create(VENV, with_pip=True, symlinks=True)
+    share_installed_torch()
+    if not venv_has("torch"):
+        if Path("/dev/kfd").exists():
+            sys.exit("error: this machine has an AMD GPU; install torch's ROCm build first")
+        install(DEFAULT_TORCH)
+    install("--editable", f".[{extras}]" if extras else ".")
+    # Only a CPU build of torch comes without Triton. PyPI's would not drive an AMD or Intel build.
+    if not venv_has("triton"):
+        install("--editable", ".[triton]")
+
+
+if __name__ == "__main__":
+    if sys.version_info < (3, 11):  # noqa: UP036
+        sys.exit("error: crossgemm needs Python 3.11 or later; try make PYTHON=python3.12")
+    main(",".join(sys.argv[1:]))

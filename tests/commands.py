@@ -1,0 +1,37 @@
+"""Runs the command line as a user does."""
+
+import csv
+import io
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+COMMAND = [sys.executable, "-m", "crossgemm"]
+
+
+def environment():
+    paths = [str(ROOT), *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
+    inherited = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
+    return inherited | {
+        "PYTHONPATH": os.pathsep.join(os.path.abspath(path) for path in paths if path)
+    }  # noqa: PTH100
+
+
+def crossgemm(*arguments, cwd=None):
+    command = [*COMMAND, *map(str, arguments)]
+    return subprocess.run(
+        command, capture_output=True, text=True, env=environment(), cwd=cwd, timeout=600
+    )
+
+
+def report_rows(path):
+    return list(csv.DictReader(io.StringIO(crossgemm("report", path, "--format", "csv").stdout)))
+
+
+def write_plugin(folder, source):
+    path = folder / "plugin.py"
+    path.write_text("import os, time, torch, crossgemm\n" + textwrap.dedent(source))
+    return path

@@ -1,0 +1,27 @@
+"""Kernels run on the GPU where there is one, and under the interpreter elsewhere."""
+
+import os
+
+import pytest
+
+from crossgemm.backends.startup import start_triton
+
+start_triton()
+HAS_GPU = os.environ.get("TRITON_INTERPRET") != "1"
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not HAS_GPU:
+        pytest.skip("needs a GPU")
+
+
+@pytest.fixture(autouse=True)
+def private_tuning_cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("CROSSGEMM_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture
+def backend():
+    from crossgemm.backends.registry import live_backend
+
+    return live_backend()
