@@ -37,7 +37,7 @@ def render_report(runs: Iterable[Run], format: str = "table") -> str:
     if format == "csv":
         return render_table(sweeps_frame(sweeps), format)
     if format == "json":
-        return render_json(_as_data(sweeps))
+        return render_json(_as_data(sweeps), compact=True)
     blocks = [block for sweep in sweeps for block in _sweep_blocks(sweep)]
     return render_document([*blocks, *_portability_blocks(portability_scores(sweeps))], format)
 
