@@ -149,7 +149,7 @@ class _CaseRun:
             contender.recheck()
             entry.contender = contender
         if entry.contender and entry.first_heat_us:
-            tuner.remember(contender, entry.samples_us, entry.first_heat_us)
+            tuner.remember(entry.provider.name, contender, entry.samples_us, entry.first_heat_us)
 
     @contextmanager
     def _attempt(self, entry: _Entry, implementation: str) -> Iterator[None]:

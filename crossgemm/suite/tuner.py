@@ -3,6 +3,7 @@
 import statistics
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from crossgemm.ops.selection import tuning_key
@@ -33,15 +34,17 @@ def rank(contenders: Sequence[Contender]) -> Ranking:
     return Ranking(order, {one.implementation.name: round(first[one], 2) for one in order})
 
 
-def remember(winner: Contender, samples_us: list[float], first_heat_us: dict[str, float]) -> None:
+def remember(
+    provider: str, winner: Contender, samples_us: list[float], first_heat_us: dict[str, float]
+) -> None:
     bench, config = winner.bench, winner.implementation.config
     if config is None:
         return
     key = tuning_key(bench.backend.device, bench.workload.problem(bench.case, bench.backend))
+    case = replace(bench.case, name="", count=1)  # records travel, and a layer's name need not
+    median_us = round(statistics.median(samples_us), 2)
     try:
-        save_record(
-            TuningRecord(key, config, round(statistics.median(samples_us), 2), first_heat_us)
-        )
+        save_record(TuningRecord(key, case, provider, config, median_us, first_heat_us))
     except OSError as error:
         warnings.warn(
             f"cannot save tuning records in {cache_folder()}: {error.strerror}; "

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
 from crossgemm.errors import InputError
-from crossgemm.specs import KernelConfig, Problem
+from crossgemm.specs import Case, KernelConfig, Problem
 
 FORMAT = "crossgemm-tuning"
 VERSION = 1
@@ -33,6 +33,9 @@ class TuningKey:
 @dataclass(frozen=True)
 class TuningRecord:
     key: TuningKey
+    # What was tuned, so that the record can be replayed.
+    case: Case
+    provider: str
     config: KernelConfig
     median_us: float
     # Each candidate that passed the gate, by label, with its time in the first heat.
@@ -52,7 +55,8 @@ class TuningRecord:
                 raise InputError(f"tuning format {data['version']} needs a newer crossgemm")
             key = TuningKey(**data["key"] | {"problem": Problem(**data["key"]["problem"])})
             config = KernelConfig.from_dict(data["config"])
-            return cls(key, config, data["median_us"], data["candidates_us"])
+            origin = Case(**data["case"]), data["provider"]
+            return cls(key, *origin, config, data["median_us"], data["candidates_us"])
         except InputError:
             raise
         except (ValueError, TypeError, KeyError, AttributeError) as error:
