@@ -1,0 +1,125 @@
+"""What `crossgemm compile --save` writes: one JSON object, on machine code that never ran."""
+
+import json
+import uuid
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from crossgemm.errors import InputError
+from crossgemm.results.decode import DecodeError, decode
+from crossgemm.results.schema import Status
+from crossgemm.specs import Case
+
+FORMAT = "crossgemm-compiled"
+VERSION = 1
+
+# "native": the matrix units take the operands' own type. "emulated": the compiler widens the
+# operands first, or multiplies without the matrix units. "none": the kernel has no matrix product.
+MatrixPath = Literal["native", "emulated", "none"]
+
+
+@dataclass(frozen=True)
+class MachineCode:
+    """What the compiler made of one kernel."""
+
+    kernel: str
+    matrix_path: MatrixPath
+    matrix_instruction: str  # the family: "wgmma", "tcgen05", "mma.sync", "v_mfma"; or empty
+    opcode: str  # in full, with its shape and types
+    tma: bool
+    warp_specialized: bool
+    registers: int  # for one thread
+    spills: int  # 32-bit registers' worth of a thread's scratch memory
+    shared_bytes: int
+    shared_limit_bytes: int
+    blocks_per_core: int  # resident at once; 0 if the kernel cannot launch
+    occupancy: float  # resident warps, as a share of the most that a core holds
+
+
+@dataclass(frozen=True)
+class CompiledRow:
+    """One kernel of one provider, for one target and case."""
+
+    target: str  # "sm_90", "gfx942", ...
+    case: Case
+    provider: str
+    status: Status  # ok, unsupported, failed or timeout
+    reason: str = ""
+    config: str = ""  # a KernelConfig's label; for a plugin, its launch options
+    default: bool = True  # False for a further tuning candidate
+    code: MachineCode | None = None  # present whenever the compiler finished
+
+
+@dataclass(frozen=True)
+class Compilation:
+    """A saved result. The file also carries "format" and "version", first."""
+
+    id: str  # random, so that a copy is never counted twice
+    started: str  # ISO 8601, UTC
+    software: dict[str, str]  # name to version: crossgemm, torch, triton
+    rows: list[CompiledRow] = field(default_factory=list)
+
+
+def write_compiled(compilation: Compilation, path: Path) -> None:
+    """Renamed into place, so that a failure leaves an earlier file whole."""
+    text = json.dumps({"format": FORMAT, "version": VERSION} | asdict(compilation), indent=1)
+    draft = path.parent / f".{uuid.uuid4().hex}.tmp"
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            draft.write_text(text + "\n", encoding="utf-8")
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from error
+
+
+def is_compiled(path: Path) -> bool:
+    """Whether this is a file that opens as a saved result does, even if it is damaged later."""
+    try:
+        if not path.is_file():
+            return False
+        with path.open("rb") as file:
+            opening = b"".join(file.read(100).split())
+    except OSError:
+        return False
+    return opening.startswith(f'{{"format":"{FORMAT}"'.encode())
+
+
+def read_compiled(path: Path) -> Compilation:
+    try:
+        data = json.loads(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    except (ValueError, RecursionError) as error:
+        if is_compiled(path):
+            raise InputError(f"{path} is truncated or damaged") from error
+        data = None
+    if not isinstance(data, dict) or data.get("format") != FORMAT:
+        raise InputError(f"{path} is not a result of crossgemm compile --save")
+    version = data.get("version")
+    if type(version) is not int or version < 1:
+        raise InputError(f"{path}: {version!a:.40} is not a format version")
+    if version > VERSION:
+        raise InputError(
+            f"{path} has format version {version}, newer than the {VERSION} that this crossgemm "
+            "reads; upgrade crossgemm"
+        )
+    try:
+        return decode(Compilation, data)
+    except DecodeError as error:
+        raise InputError(f"{path}: {error}") from error
+
+
+def find_compiled(paths: Iterable[str | Path]) -> list[Compilation]:
+    """The saved results among these files and folders, oldest first. Other files are ignored."""
+    files = [
+        file
+        for path in map(Path, paths)
+        for file in (sorted(path.rglob("*.json")) if path.is_dir() else [path])
+    ]
+    found = {one.id: one for one in map(read_compiled, filter(is_compiled, files))}
+    return sorted(found.values(), key=lambda one: one.started)
