@@ -13,9 +13,13 @@ def command(
     runs: RunPaths = None,
     reference: Reference = False,
 ) -> None:
-    """Merge saved runs into one page that needs no server or network."""
+    """Merge runs, and results of compile --save, into one page that works offline."""
     from crossgemm.dashboards.site import write_dashboard
+    from crossgemm.results.compiled import find_compiled
     from crossgemm.results.reader import find_runs
     from crossgemm.results.reference import with_reference
 
-    print(write_dashboard(find_runs(with_reference(runs or [], reference)), out))
+    paths = with_reference(runs or [], reference)
+    with_compilations = [path for path in paths if find_compiled([path])]
+    found = find_runs(paths, optional=with_compilations)
+    print(write_dashboard(found, out, find_compiled(with_compilations)))

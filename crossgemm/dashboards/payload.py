@@ -1,8 +1,11 @@
 """Everything that the page shows, as plain data. Its script only filters, sorts and draws."""
 
+from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
+from crossgemm.dashboards.compile_matrix import compile_matrix
+from crossgemm.results.compiled import Compilation
 from crossgemm.results.forward_pass import forward_passes
 from crossgemm.results.frame import COLUMNS, sweeps_frame
 from crossgemm.results.history import history
@@ -13,7 +16,7 @@ from crossgemm.results.summary import geomeans, shape_label
 from crossgemm.results.sweep import Sweep
 
 
-def build_payload(sweeps: list[Sweep]) -> dict[str, Any]:
+def build_payload(sweeps: list[Sweep], compilations: Iterable[Compilation]) -> dict[str, Any]:
     results = [result for sweep in sweeps for result in sweep.results()]
     row_numbers = {id(result): number for number, result in enumerate(results)}
     current = current_sweeps(sweeps)
@@ -41,6 +44,7 @@ def build_payload(sweeps: list[Sweep]) -> dict[str, Any]:
             }
             for step in history(sweeps)
         ],
+        "compiled": compile_matrix(compilations),
         "flags": FLAGS,
         "not_performance": NOT_PERFORMANCE,
     }

@@ -10,6 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from crossgemm import __version__
 from crossgemm.dashboards.payload import build_payload
 from crossgemm.errors import InputError
+from crossgemm.results.compiled import Compilation
 from crossgemm.results.render import render_json
 from crossgemm.results.schema import Run
 from crossgemm.results.sweep import merge_sweeps
@@ -17,14 +18,16 @@ from crossgemm.results.sweep import merge_sweeps
 _GENERATOR = '<meta name="generator" content="crossgemm'
 
 
-def write_dashboard(runs: Iterable[Run], out_dir: str | Path) -> Path:
+def write_dashboard(
+    runs: Iterable[Run], out_dir: str | Path, compilations: Iterable[Compilation] = ()
+) -> Path:
     """Returns the page's path. It replaces an earlier dashboard there, but no other page."""
     page = Path(out_dir) / "index.html"
     draft = page.with_name(f".index.{os.getpid()}.html")
     try:
         page.parent.mkdir(parents=True, exist_ok=True)
         _refuse_foreign_page(page)
-        draft.write_text(_render(runs), encoding="utf-8")
+        draft.write_text(_render(runs, compilations), encoding="utf-8")
         draft.replace(page)
     except OSError as error:
         raise InputError(f"cannot write {page}: {error.strerror}") from error
@@ -41,12 +44,12 @@ def _refuse_foreign_page(page: Path) -> None:
                 raise InputError(f"{page} is not a crossgemm dashboard; choose another --out")
 
 
-def _render(runs: Iterable[Run]) -> str:
+def _render(runs: Iterable[Run], compilations: Iterable[Compilation]) -> str:
     from plotly.offline import get_plotlyjs  # slow to import, and needed nowhere else
 
     loader = PackageLoader(__package__, "assets")
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
-    data = render_json(build_payload(merge_sweeps(runs)), compact=True)
+    data = render_json(build_payload(merge_sweeps(runs), compilations), compact=True)
     return environment.get_template("index.html").render(
         version=__version__,
         source=lambda name: loader.get_source(environment, name)[0],

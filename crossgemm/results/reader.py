@@ -2,7 +2,7 @@
 
 import json
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -31,11 +31,20 @@ def read_run(path: str | Path) -> Run:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
 
 
-def find_runs(paths: Iterable[str | Path]) -> list[Run]:
-    """The runs in these files and folders, oldest first. Of copies, the fullest one counts."""
+def find_runs(paths: Iterable[str | Path], optional: Container[Path] = ()) -> list[Run]:
+    """The runs in these files and folders, oldest first. Of copies, the fullest one counts.
+
+    Each path must hold a run, unless it is among `optional`.
+    """
     found: dict[str, Run] = {}
     for path in map(Path, paths):
-        for run in _read_folder(path) if path.is_dir() else [read_run(path)]:
+        try:
+            runs = _read_folder(path) if path.is_dir() else [read_run(path)]
+        except NotARun:
+            if path in optional:
+                continue
+            raise
+        for run in runs:
             copy = found.get(run.header.id)
             if copy is None or len(run.measurements) > len(copy.measurements):
                 found[run.header.id] = run

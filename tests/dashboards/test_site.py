@@ -9,7 +9,16 @@ from crossgemm.dashboards.site import write_dashboard
 from crossgemm.results import figures
 from crossgemm.results.report import render_report
 from crossgemm.results.schema import Row
-from tests.results.synthetic import CASE, CONFIG, interpreted_run, measurement, row, run, trio
+from tests.results.synthetic import (
+    CASE,
+    CONFIG,
+    compilation,
+    interpreted_run,
+    measurement,
+    row,
+    run,
+    trio,
+)
 
 VIEWS = ("overview", "workload", "portability", "history", "rows")
 expect = pytest.importorskip("playwright.sync_api").expect
@@ -46,7 +55,7 @@ REPORT = json.loads(render_report(RUNS, "json"))
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
-    return write_dashboard(RUNS, tmp_path_factory.mktemp("site"))
+    return write_dashboard(RUNS, tmp_path_factory.mktemp("site"), [compilation()])
 
 
 def drawn(page):
@@ -182,6 +191,15 @@ def test_history_marks_verdicts_and_library_changes(visit, site):
     assert plotted(page, "Time on")["triton"] == pytest.approx([11, 13.2])
     expect(page.locator(".annotation-text")).to_have_text("triton 3.9.0")
     expect(page.locator("td a + .badge")).to_have_text(["▲ +20.0% slower"])
+
+
+def test_the_compile_matrix_is_the_latest_defaults_and_says_that_nothing_ran(visit, tmp_path):
+    page = visit(write_dashboard([], tmp_path, [compilation(1, "mma.sync"), compilation(2)]))
+    expect(page.locator("h2")).to_contain_text("compiled, not measured")
+    cells = page.locator("td[data-label]")
+    expect(cells).to_have_text(["wgmma", "v_mfmaemulatedspills", "∅ unsupported"])
+    cells.locator("a").nth(1).click()
+    expect(page.locator("dialog")).to_contain_text("128, with 3 spilled")
 
 
 def test_every_view_fits_a_phone_whatever_the_url_says(visit, site):

@@ -4,6 +4,7 @@ import itertools
 import random
 from pathlib import Path
 
+from crossgemm.results.compiled import Compilation, CompiledRow, MachineCode
 from crossgemm.results.schema import Ceilings, Header, Measurement, Row, Run
 from crossgemm.results.writer import RunWriter
 from crossgemm.specs import Case, Device, KernelConfig
@@ -80,6 +81,21 @@ def noisy_run(seed, cases=30, repeats=1, slowdowns=None, **fields):
             case = Case("matmul-bf16", number + 1, 1024, 1024)
             measurements.append(measurement(*rows, case=case, repeat=repeat))
     return run(*measurements, **fields)
+
+
+def compilation(day=1, instruction="wgmma"):
+    def code(path, family, spills):
+        return MachineCode(
+            "gemm", path, family, f"{family}.x", True, False, 128, spills, 1, 2, 1, 0.5
+        )
+
+    rows = [
+        CompiledRow("sm_90", CASE, "triton", "ok", code=code("native", instruction, 0)),
+        CompiledRow("sm_90", CASE, "triton", "failed", default=False),
+        CompiledRow("gfx942", CASE, "triton", "ok", code=code("emulated", "v_mfma", 3)),
+        CompiledRow("sm_80", CASE, "triton", "unsupported", "no such type"),
+    ]
+    return Compilation(f"compiled{day}", f"2026-01-{day:02}", {"triton": "3.6.0"}, rows)
 
 
 def save(run, path):

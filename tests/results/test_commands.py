@@ -5,7 +5,8 @@ import pytest
 
 from crossgemm.cli.main import main
 from crossgemm.results import reference
-from tests.results.synthetic import run, save, trio
+from crossgemm.results.compiled import write_compiled
+from tests.results.synthetic import compilation, run, save, trio
 
 
 @pytest.fixture(autouse=True)
@@ -69,6 +70,15 @@ def test_dashboard_replaces_its_own_page_but_no_other(crossgemm, tmp_path):
     (tmp_path / "index.html").write_text("my blog")
     assert "is not a crossgemm dashboard" in crossgemm("dashboard runs --out .")[2]
     assert (tmp_path / "index.html").read_text() == "my blog"
+
+
+@pytest.mark.parametrize("paths", ["built", "built/chips.json", "runs built/chips.json", "."])
+def test_dashboard_picks_up_saved_compilations(crossgemm, tmp_path, paths):
+    write_compiled(compilation(), tmp_path / "built/chips.json")
+    assert crossgemm(f"dashboard {paths} --out site")[0] == 0
+    page = (tmp_path / "site/index.html").read_text("utf-8")
+    assert "gfx942" in page
+    assert ("Test GPU" in page) == (not paths.startswith("built"))
 
 
 def test_reading_needs_neither_torch_nor_triton(pytestconfig):

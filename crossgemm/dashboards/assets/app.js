@@ -20,7 +20,7 @@ function applyTheme() {
 }
 
 function drawView() {
-  const name = chosen("view", [...VIEWS.keys()], "overview");
+  const name = chosen("view", [...VIEWS.keys()], FIRST_VIEW);
   const isSameView = byId("view").dataset.view === name;
   const [focused, top] = [document.activeElement.id, scrollY];
   const sideways = [...document.querySelectorAll("#view .scroll")].map((holder) => holder.scrollLeft);
@@ -48,7 +48,8 @@ function draw() {
   state.delete("row");
   if (drawnState !== linkTo({})) drawView();
   drawnState = linkTo({});
-  showEvidence(rowsById.get(wanted.get("row")));
+  const [row, cell] = [rowsById, compiledCells].map((byKey) => byKey.get(wanted.get("row")));
+  showEvidence(...(row ? rowEvidence(row) : cell ? compiledEvidence(cell) : []));
 }
 
 addEventListener("hashchange", draw);

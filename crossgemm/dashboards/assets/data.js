@@ -35,11 +35,13 @@ for (const step of data.history) {
 
 const BASELINES = ["vendor", "torch"];
 const KNOWN_PROVIDERS = ["triton", "native", ...BASELINES, "inductor"];
-const present = unique(allRows.map((row) => row.provider));
+const present = unique([...allRows, ...data.compiled].map((row) => row.provider));
 const plugins = present.filter((name) => !KNOWN_PROVIDERS.includes(name));
 const providers = [...KNOWN_PROVIDERS.filter((name) => present.includes(name)), ...plugins];
 
 const rivalOf = (row, rival) => rowsById.get(keyOf(row.run, row.format, row.shape, rival));
+
+const FIRST_VIEW = !allRows.length && data.compiled.length ? "portability" : "overview";
 
 let state = new URLSearchParams();
 
@@ -50,7 +52,7 @@ function linkTo(changes) {
     next.delete(name);
     for (const each of [value].flat()) if (each) next.append(name, each);
   }
-  next.set("view", next.get("view") ?? "overview"); // a bare "#" would scroll to the top
+  next.set("view", next.get("view") ?? FIRST_VIEW); // a bare "#" would scroll to the top
   return `#${next}`;
 }
 

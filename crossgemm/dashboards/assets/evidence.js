@@ -44,17 +44,12 @@ function samplesFigure(row) {
   });
 }
 
-function showEvidence(row) {
-  const dialog = document.getElementById("evidence");
-  eraseFigures(dialog);
-  if (!row) return dialog.close();
+function rowEvidence(row) {
   const run = runs.get(row.run);
   const warnings = [...row.flags.split(" ").filter(Boolean).map((flag) => `${flag}: ${data.flags[flag]}`), ...row.notes];
   const timing = `${plural(row.samples, "sample")} of ${plural(row.calls_per_sample, "call")}`;
-  const close = h("button", { type: "button", click: () => dialog.close() }, "Close");
-  dialog.replaceChildren(h("div.sheet", null,
-    h("div.masthead", null,
-      h("h2", { id: "evidence-title" }, providerLabel(row.provider), ` · ${row.format} · ${row.shape}`), close),
+  return [
+    [providerLabel(row.provider), ` · ${row.format} · ${row.shape}`],
     h("p", null, badge(row.status), " ", row.reason),
     row.evidence === "interpreted" && notice(data.not_performance),
     warnings.map((warning) => notice(warning)),
@@ -88,7 +83,18 @@ function showEvidence(row) {
       ])),
     row.samples > 0 && samplesFigure(row),
     h("h3", null, "Reproduce"),
-    h("pre", { tabindex: 0 }, row.command || run.command)));
+    h("pre", { tabindex: 0 }, row.command || run.command),
+  ];
+}
+
+/** Opens the dialog on a title and its content, or with neither closes it. */
+function showEvidence(title, ...content) {
+  const dialog = document.getElementById("evidence");
+  eraseFigures(dialog);
+  if (!title) return dialog.close();
+  const close = h("button", { type: "button", click: () => dialog.close() }, "Close");
+  dialog.replaceChildren(h("div.sheet", null,
+    h("div.masthead", null, h("h2", { id: "evidence-title" }, title), close), content));
   if (!dialog.open) dialog.showModal();
   close.focus();
   drawFigures();

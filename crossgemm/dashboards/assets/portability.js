@@ -43,6 +43,7 @@ function portabilityView(filters) {
   const rows = allRows.filter((row) => row.evidence === "measured" && runs.get(row.run).current.has(row.format));
   const rival = chosen("rival", BASELINES, BASELINES[0]);
   if (rows.length) filters.push(selector("rival", "Baseline", BASELINES, rival), providerFilter(rows));
+  if (!rows.length && compiledCells.size) return compiledSection();
   const empty = (text) => h("p.empty", null, text);
   return [
     section("Devices side by side",
@@ -54,5 +55,6 @@ function portabilityView(filters) {
     section("Pennycook’s score",
       note("The harmonic mean of efficiency over the named devices, or zero if one cannot run the case, averaged over the cases."),
       data.portability.length ? scoreTables() : empty("The score needs the same cases measured on two devices or more.")),
+    compiledSection(),
   ];
 }

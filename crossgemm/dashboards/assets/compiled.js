@@ -1,0 +1,54 @@
+// The cross-compile matrix: what the compiler made for chips that nothing ran on.
+
+const compiledCells = new Map(data.compiled.map((cell) =>
+  [keyOf("compiled", cell.triton, cell.workload, cell.provider, cell.target), cell]));
+
+function compiledSummary(cell) {
+  const codes = cell.kernels.filter((kernel) => kernel.status === "ok" && kernel.code).map((kernel) => kernel.code);
+  const instructions = unique(codes.map((code) => code.matrix_instruction).filter(Boolean));
+  const faults = unique(cell.kernels.map((kernel) => kernel.status)).filter((status) => status !== "ok");
+  return h("div.causes.wrapping", null,
+    codes.length > 0 && (instructions.join(", ") || "no matrix unit"),
+    codes.some((code) => code.matrix_path === "emulated") && badge("emulated"),
+    codes.some((code) => code.spills) && badge("spills"),
+    faults.map((status) => badge(status)));
+}
+
+function compiledEvidence(cell) {
+  const yesNo = (holds) => (holds ? "yes" : "no");
+  const codeFacts = (code) => [
+    ["Kernel", code.kernel],
+    ["Matrix instruction", code.opcode && `${code.opcode} (${code.matrix_path})`],
+    ["TMA", yesNo(code.tma)],
+    ["Warp-specialised", yesNo(code.warp_specialized)],
+    ["Registers", `${code.registers}, with ${code.spills} spilled`],
+    ["Shared bytes", `${code.shared_bytes} of ${code.shared_limit_bytes}`],
+    ["Occupancy", share(code.occupancy)],
+  ];
+  return [
+    [providerLabel(cell.provider), ` · ${cell.workload} · ${cell.target}`],
+    notice(`Compiled with Triton ${cell.triton}, not measured. This code did not run.`),
+    h("div.facts", null, cell.kernels.map(({ shape, status, reason, config, code }) =>
+      facts(shape, [["Status", [badge(status), " ", reason]], ["Config", config], ...(code ? codeFacts(code) : [])]))),
+  ];
+}
+
+function compiledSection() {
+  const title = ["Cross-compile matrix ", badge("compiled", "compiled, not measured")];
+  if (!compiledCells.size) {
+    return section(title, h("p.empty", null, "Pass a file from crossgemm compile --save to crossgemm dashboard to see this."));
+  }
+  const shown = [...compiledCells].map(([id, cell]) => ({ id, ...cell })).filter((cell) => isShown(cell.provider));
+  const link = (cell) => (cell ? evidenceLink(cell, compiledSummary(cell)) : badge("not measured", "not compiled"));
+  return section(title,
+    note("The matrix instruction in the machine code of each workload’s default configs. It says nothing of speed."),
+    [...groupBy(shown, (cell) => cell.triton)].map(([version, cells]) => [
+      h("h3", null, `Triton ${version}`),
+      table([
+        { title: "Workload", cell: ([first]) => first.workload },
+        { title: "Provider", cell: ([first]) => providerLabel(first.provider) },
+        ...unique(cells.map((cell) => cell.target)).map((target) =>
+          ({ title: target, cell: (line) => link(line.find((cell) => cell.target === target)) })),
+      ], [...groupBy(cells, (cell) => keyOf(cell.workload, cell.provider)).values()]),
+    ]));
+}
