@@ -1,0 +1,51 @@
+"""Measures one case in the caller's own process, where a kernel may be any closure."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from crossgemm.backends.registry import live_backend
+from crossgemm.errors import InputError, Uncapturable, Unsupported
+from crossgemm.results.schema import Measurement
+from crossgemm.suite.measure import measure_case
+from crossgemm.suite.planning import choose_providers, expand_cases, plan_case
+from crossgemm.suite.plugins import UserProvider
+from crossgemm.suite.providers import BUILT_IN, Provider
+from crossgemm.suite.settings import Settings
+from crossgemm.suite.shapes.shape import Shape
+
+
+def measure_here(
+    kernel: Callable[..., Any] | str,
+    workload: str,
+    shape: tuple[int, int, int],
+    variant: str = "",
+    prepare: Callable[..., Any] | None = None,
+    *,
+    timed: bool = True,
+) -> Measurement:
+    """The first row is `kernel`'s: a function, or a built-in provider's name. Vendor is its rival."""
+    try:
+        backend = live_backend()
+    except ValueError as error:
+        raise Unsupported(str(error)) from error
+    case, _ = expand_cases([Shape(*shape)], [workload], variant)[0]
+    available: dict[str, Provider] = {provider.name: provider for provider in BUILT_IN}
+    if isinstance(kernel, str):
+        name = kernel
+    elif callable(kernel):
+        name = "kernel"
+        available[name] = own = UserProvider(name)
+        own.functions[workload] = kernel, prepare
+    else:
+        raise InputError(f"the kernel must be a function or a provider's name, not {kernel!r}")
+    settings = Settings((name, "vendor") if timed else (name,), timed=timed)
+    providers = choose_providers(available, settings)
+    if not providers[0].covers(workload):
+        raise Unsupported(f"{name} has no {workload} kernel")
+    if refusal := plan_case(case, providers, backend, settings).refusal:
+        raise Unsupported(refusal)
+    try:
+        return measure_case(case, providers, backend, settings)
+    except Uncapturable:
+        return measure_case(case, providers, backend, replace(settings, timer="events"))
