@@ -2,14 +2,31 @@
 
 import hashlib
 import json
+import re
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any, Self
+from typing import Self
 
 from crossgemm.errors import InputError
-from crossgemm.specs import Case, KernelConfig, Problem
+from crossgemm.specs import LAYOUTS, Case, KernelConfig, Problem
+from crossgemm.tuned.fields import build, require
 
 FORMAT = "crossgemm-tuning"
 VERSION = 1
+
+# Far above any config that fits a chip, and low enough that trying one cannot exhaust the host.
+CONFIG_LIMITS = {
+    "block_m": 1024,
+    "block_n": 1024,
+    "block_k": 4096,
+    "num_warps": 64,
+    "num_stages": 32,
+    "split_k": 256,
+    "group": 4096,
+    "store_slices": 16,
+    "chiplets": 64,
+}
+_WORD = re.compile(r"\w{1,40}", re.ASCII)
+_VARIANT = re.compile(r"([^\s=]+=\S+( |$))*")
 
 
 @dataclass(frozen=True)
@@ -29,6 +46,22 @@ class TuningKey:
         fields = asdict(replace(self, problem=replace(self.problem, m=0)))
         return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()[:24]
 
+    def staleness(self, here: Self) -> str:
+        """Why a record with this key is not used `here`, whatever the problem; empty if it is."""
+        return "; ".join(
+            f"tuned with {name} {theirs}, and this is {ours}"
+            for name, theirs, ours in (
+                ("device", self.chip, here.chip),
+                ("Triton", self.triton, here.triton),
+                ("kernel source", self.kernel_source, here.kernel_source),
+            )
+            if theirs != ours
+        )
+
+    @property
+    def chip(self) -> str:
+        return f"{self.device} ({self.arch}, {self.cores} cores)"
+
 
 @dataclass(frozen=True)
 class TuningRecord:
@@ -47,17 +80,33 @@ class TuningRecord:
 
     @classmethod
     def from_line(cls, line: str | bytes) -> Self:
+        """The line may come from anyone. Raises InputError, naming the field at fault."""
         try:
-            data: dict[str, Any] = json.loads(line)
-            if data["format"] != FORMAT:
-                raise InputError("not a crossgemm tuning record")
-            if data["version"] > VERSION:
-                raise InputError(f"tuning format {data['version']} needs a newer crossgemm")
-            key = TuningKey(**data["key"] | {"problem": Problem(**data["key"]["problem"])})
-            config = KernelConfig.from_dict(data["config"])
-            origin = Case(**data["case"]), data["provider"]
-            return cls(key, *origin, config, data["median_us"], data["candidates_us"])
-        except InputError:
-            raise
-        except (ValueError, TypeError, KeyError, AttributeError) as error:
-            raise InputError(f"not a readable tuning record ({error!r})") from error
+            data = json.loads(line)
+        except (ValueError, RecursionError):
+            raise InputError("not JSON, or cut short") from None
+        if type(data) is not dict or data.pop("format", None) != FORMAT:
+            raise InputError("not a crossgemm tuning record")
+        version = data.pop("version", None)
+        require(type(version) is int and version >= 1, "version", "a format version", version)
+        if version > VERSION:
+            raise InputError(f"tuning format {version!a:.20} needs a newer crossgemm")
+        record = build(cls, data)
+        record._check_values()
+        return record
+
+    def _check_values(self) -> None:
+        case, problem = self.case, self.key.problem
+        require(problem.m > 0, "key.problem.m", "1 or more", problem.m)
+        require(case.layout in LAYOUTS, "case.layout", f"one of {', '.join(LAYOUTS)}", case.layout)
+        require(_VARIANT.fullmatch(case.variant), "case.variant", "key=value pairs", case.variant)
+        for name, limit in CONFIG_LIMITS.items():
+            value = getattr(self.config, name)
+            require(1 <= value <= limit, f"config.{name}", f"from 1 to {limit}", value)
+        # Triton has options that name files to load and flags for its assembler.
+        for option in self.config.compiler_options:
+            is_plain = all(_WORD.fullmatch(str(part)) for part in option)
+            require(is_plain, "config.compiler_options", "plain words and numbers", option)
+        require(self.median_us > 0, "median_us", "above 0", self.median_us)
+        for label, time_us in self.candidates_us.items():
+            require(time_us > 0, f"candidates_us[{label!a}]", "above 0", time_us)

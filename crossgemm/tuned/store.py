@@ -1,57 +1,76 @@
 """Where records are kept: the user's cache, then those shipped with the package."""
 
 import os
-import uuid
 import warnings
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
 from crossgemm.errors import InputError
+from crossgemm.tuned.files import Located, read_records, write_files
 from crossgemm.tuned.record import TuningKey, TuningRecord
 
 SHIPPED = Path(__file__).parent / "shipped"
+CACHE_VARIABLE = "CROSSGEMM_CACHE"
 
 
 def cache_folder() -> Path:
-    if chosen := os.environ.get("CROSSGEMM_CACHE"):
+    if chosen := os.environ.get(CACHE_VARIABLE):
         return Path(chosen)
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "crossgemm"
 
 
 def save_record(record: TuningRecord) -> None:
-    """A file per record, renamed into place, so that runs can share the cache without a lock."""
-    folder = cache_folder() / "tuned" / record.key.family
-    folder.mkdir(parents=True, exist_ok=True)
-    draft = folder / f"{uuid.uuid4().hex}.tmp"
-    try:
-        draft.write_text(record.to_line() + "\n")
-        draft.replace(folder / f"m{record.key.problem.m}.jsonl")
-    finally:
-        draft.unlink(missing_ok=True)
+    save_records([record])
+
+
+def save_records(records: Iterable[TuningRecord]) -> None:
+    """A file per record, so that runs can share the cache without a lock."""
+    write_files({_family_folder(one.key) / f"m{one.key.problem.m}.jsonl": [one] for one in records})
+
+
+def cannot_save(error: OSError) -> str:
+    return (
+        f"cannot save tuning records in {cache_folder()}: {error.strerror}; "
+        f"set {CACHE_VARIABLE} to a writable folder"
+    )
 
 
 def family_records(key: TuningKey) -> dict[int, TuningRecord]:
     """By M, the records that match `key` in everything else."""
     family = key.family
-    saved = _read((cache_folder() / "tuned" / family).glob("*.jsonl"))
+    saved = [one.record for one in _read(_family_folder(key).glob("*.jsonl"))]
     records = _shipped().get(family, []) + [one for one in saved if one.key.family == family]
     return {record.key.problem.m: record for record in records}
+
+
+def saved_files() -> list[Path]:
+    return list((cache_folder() / "tuned").glob("*/*.jsonl"))
+
+
+def all_records() -> list[Located]:
+    """Those of every device. A saved record hides a shipped one with the same key."""
+    found = [*_read(SHIPPED.glob("*.jsonl")), *_read(saved_files())]
+    return list({one.record.key: one for one in found}.values())
+
+
+def _family_folder(key: TuningKey) -> Path:
+    return cache_folder() / "tuned" / key.family
 
 
 @cache
 def _shipped() -> dict[str, list[TuningRecord]]:
     families: dict[str, list[TuningRecord]] = {}
-    for record in _read(SHIPPED.glob("*.jsonl")):
+    for record, _ in _read(SHIPPED.glob("*.jsonl")):
         families.setdefault(record.key.family, []).append(record)
     return families
 
 
-def _read(paths: Iterable[Path]) -> list[TuningRecord]:
-    records = []
+def _read(paths: Iterable[Path]) -> list[Located]:
+    found = []
     for path in sorted(paths):
         try:
-            records += [TuningRecord.from_line(line) for line in path.read_bytes().splitlines()]
-        except (InputError, OSError) as error:
-            warnings.warn(f"ignoring {path}: {error}", stacklevel=2)
-    return records
+            found += read_records(path)
+        except InputError as error:
+            warnings.warn(f"{error}; the file is ignored", stacklevel=2)
+    return found
