@@ -25,7 +25,9 @@ def gemm_benchmark(benchmark: Any) -> Callable[..., None]:
 
         benchmark._mode = "gemm_benchmark(...)"  # the fixture counts as used, even with no time
         try:
-            measurement = measure_here(kernel, workload, shape, variant, prepare, timed=benchmark.enabled)
+            measurement = measure_here(
+                kernel, workload, shape, variant, prepare, timed=benchmark.enabled
+            )
         except Unsupported as reason:
             pytest.skip(str(reason))
         row, *rivals = measurement.rows
@@ -37,7 +39,10 @@ def gemm_benchmark(benchmark: Any) -> Callable[..., None]:
             return
         benchmark.group = benchmark.group or measurement.case.label
         benchmark.extra_info.update(
-            measurement.telemetry, timer=measurement.timer, implementation=row.implementation, error=row.error
+            measurement.telemetry,
+            timer=measurement.timer,
+            implementation=row.implementation,
+            error=row.error,
         )
         for rival in rivals:
             if rival.samples_us:

@@ -15,9 +15,8 @@ COMMAND = [sys.executable, "-m", "crossgemm"]
 def environment():
     paths = [str(ROOT), *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
     inherited = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
-    return inherited | {
-        "PYTHONPATH": os.pathsep.join(os.path.abspath(path) for path in paths if path)
-    }  # noqa: PTH100
+    absolute = [str(Path(path).absolute()) for path in paths if path]
+    return inherited | {"PYTHONPATH": os.pathsep.join(absolute)}
 
 
 def crossgemm(*arguments, cwd=None):

@@ -14,6 +14,7 @@ FP32_UNIT = 2.0**-24
 FP8_SUM_UNIT = 2.0**-13  # Hopper's FP8 matrix unit keeps 13 fraction bits of its running sum
 PRECISE_CHAIN = 128  # FP8 products summed there before they must be added in fp32
 LIBRARY_MARGIN = 2.0
+EVERYTHING = slice(None)
 
 
 class Incorrect(Exception):
@@ -30,6 +31,12 @@ class Factor(NamedTuple):
 
     values: torch.Tensor
     scale: torch.Tensor | None = None
+
+    def dequantized(self, rows: slice = EVERYTHING, columns: slice = EVERYTHING) -> torch.Tensor:
+        values = self.values[..., rows, columns].double()
+        if self.scale is None:
+            return values
+        return values * self.scale.expand(self.values.shape)[..., rows, columns]
 
 
 def summation_error(k: int, *, fp8_chain: int, same_sign: bool) -> float:
@@ -66,10 +73,10 @@ class Expected:
         elements = CHUNK_ELEMENTS // math.prod(batch)
         width = min(n, elements // max(1, k)) or 1
         for columns in _slices(n if k else 0, width):
-            right = _dequantize(b, slice(None), columns)
+            right = b.dequantized(columns=columns)
             column_sizes[..., columns] = right.norm(dim=-2, keepdim=True) / math.sqrt(k)
             for rows in _slices(m, elements // max(k, width)):
-                left = _dequantize(a, rows, slice(None))
+                left = a.dequantized(rows)
                 row_sizes[..., rows, :] = left.norm(dim=-1, keepdim=True)
                 reference[..., rows, columns] = left @ right
         return cls(reference, dtype, row_sizes, column_sizes, summation, same_sign)
@@ -171,10 +178,3 @@ class Expected:
 def _slices(size: int, step: int) -> Iterator[slice]:
     step = max(1, step)
     return (slice(start, min(start + step, size)) for start in range(0, size, step))
-
-
-def _dequantize(factor: Factor, rows: slice, columns: slice) -> torch.Tensor:
-    values = factor.values[..., rows, columns].double()
-    if factor.scale is None:
-        return values
-    return values * factor.scale.expand(factor.values.shape)[..., rows, columns]

@@ -24,7 +24,7 @@ def measure_here(
     *,
     timed: bool = True,
 ) -> Measurement:
-    """The first row is `kernel`'s: a function, or a built-in provider's name. Vendor is its rival."""
+    """`kernel`, a function or a built-in provider's name, makes the first row; vendor, the next."""
     try:
         backend = live_backend()
     except ValueError as error:

@@ -67,10 +67,14 @@ class GemmWorkload(Workload):
         weight, scale_b = _quantize(weight, dtype, self.scaling)
         return a, weight.mT, scale_a, scale_b.mT if self.scaling == "row" else scale_b
 
+    def factors(self, case: Case, operands: Operands) -> tuple[Factor, Factor]:
+        """The two matrices that the operands stand for."""
+        return Factor(*operands[0::2]), Factor(*operands[1::2])
+
     def expect(
         self, case: Case, backend: Backend, operands: Operands, dataset: Dataset
     ) -> Expected:
-        a, b = Factor(*operands[0::2]), Factor(*operands[1::2])
+        a, b = self.factors(case, operands)
         rounded_terms = case.k if a.values.dtype.is_floating_point else 0
         summation = summation_error(
             rounded_terms, fp8_chain=self.fp8_chain(case), same_sign=dataset.same_sign

@@ -1,0 +1,124 @@
+"""The main job, and what it says to bad input."""
+
+import shlex
+
+import pytest
+
+from crossgemm.results.reader import read_run
+from crossgemm.suite.workloads.registry import WORKLOADS
+from tests.commands import ROOT, crossgemm, report_rows, write_plugin
+
+TINY = ["--workload", "int8", "--shape", "32x16x16"]
+
+
+@pytest.mark.triton
+def test_the_main_job_without_a_gpu(tmp_path, backend):
+    if not backend.interpreted:
+        pytest.skip("on a GPU this is the whole quick suite")
+    result = crossgemm("run", cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert "not performance" in result.stderr
+    assert "not performance" in " ".join(result.stdout.split())
+    (folder,) = (tmp_path / "runs").iterdir()
+    assert (folder / "index.html").stat().st_size > 0
+    rows = report_rows(folder)
+    assert {
+        row["workload"] for row in rows if row["provider"] == "triton" and row["status"] == "ok"
+    } == set(WORKLOADS)
+    assert not any(
+        row["median_us"] or row["speedup_vs_torch"] or row["speedup_vs_vendor"] for row in rows
+    )
+
+
+def test_a_saved_command_runs_the_same_case_and_never_overwrites(tmp_path):
+    options = [
+        "--workload",
+        "fp8-row",
+        "--variant",
+        "accum=fast pad=16",
+        "--layout",
+        "kn",
+        "--batch",
+        2,
+    ]
+    assert (
+        crossgemm("run", "--shape", "5x16x32", *options, "--out", tmp_path / "first").returncode
+        == 0
+    )
+    (first,) = read_run(tmp_path / "first/run.jsonl").measurements
+    assert first.case.label == "fp8-row 5x16x32 accum=fast pad=16 batch=2 layout=kn"
+    again = [*shlex.split(first.command)[1:], "--out", tmp_path / "second"]
+    assert crossgemm(*again).returncode == 0
+    path = tmp_path / "second/run.jsonl"
+    assert [one.case for one in read_run(path).measurements] == [first.case]
+
+    saved = path.read_bytes()
+    result = crossgemm(*again)
+    assert (result.returncode, path.read_bytes()) == (2, saved)
+    assert "already exists" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--workload", "matmul-fp15"], "unknown workload 'matmul-fp15'"),
+        (["--shape", "16x16"], "16x16"),
+        (["--shape", "2000000x2000000x2000000"], "GiB of memory is free"),
+        (["--provider", "cublas"], "unknown provider 'cublas'"),
+        (["--workload", "int8", "--variant", "accum=fast"], "unknown variant 'accum=fast'"),
+        (["--suite", "huge"], "unknown suite 'huge'"),
+        (["--shard", "3/2"], "malformed --shard"),
+        (["--timeout", "0"], "--timeout must be above 0"),
+        (["--repeats", "0"], "--repeats must be from 1"),
+        (["--resume"], "--resume needs --out"),
+        (["--plugin", "missing.py"], "missing.py is not a file"),
+        ([*TINY, "--out", "/proc/nowhere"], "cannot create the folder /proc/nowhere"),
+    ],
+)
+def test_bad_input_gets_one_message(tmp_path, arguments, message):
+    result = crossgemm("run", *arguments, cwd=tmp_path)
+    assert (result.returncode, result.stdout) == (2, "")
+    (line,) = result.stderr.splitlines()
+    assert message in line
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_row_that_cannot_run_is_reported(tmp_path):
+    shapes = tmp_path / "shapes.csv"
+    shapes.write_text("m,n,k,dtype\n16,16,16,fp16\n16,16,16,fp32\n900000,900000,900000,fp16\n")
+    assert (
+        crossgemm("run", "--shapes", shapes, "--provider", "torch", "--out", tmp_path).returncode
+        == 0
+    )
+    found = {
+        (row["workload"], row["m"]): row["status"] for row in report_rows(tmp_path / "run.jsonl")
+    }
+    assert found == {
+        ("matmul-fp16", "16"): "ok",
+        ("matmul-fp32", "16"): "unsupported",
+        ("matmul-fp16", "900000"): "unsupported",
+    }
+
+
+def test_check_passes_the_example_and_finds_a_kernel_that_needs_round_sizes(tmp_path):
+    plugin = write_plugin(
+        tmp_path,
+        """
+        @crossgemm.provider("round", workloads=["matmul-fp16"])
+        def whole_blocks_only(a, b):
+            k = a.shape[-1] // 16 * 16
+            return (a[..., :k].float() @ b[..., :k, :].float()).half()
+        """,
+    )
+    plugins = ["--plugin", plugin, "--plugin", ROOT / "examples/my_kernel.py"]
+    result = crossgemm("check", "--workload", "matmul-fp16", *plugins)
+    assert result.returncode == 1
+    bad = [line for line in result.stdout.splitlines()[:-1] if not line.startswith("unsupported")]
+    assert all(line.startswith("incorrect: round") for line in bad)
+    assert any("(ragged sizes)" in line for line in bad)
+
+
+def test_list_names_every_workload():
+    result = crossgemm("list")
+    assert result.returncode == 0
+    assert all(name in result.stdout for name in [*WORKLOADS, "inductor", "quick@1"])

@@ -1,0 +1,22 @@
+"""`crossgemm check`'s cases, through the public ops."""
+
+import pytest
+
+from crossgemm.backends.registry import live_backend
+from crossgemm.suite.edge_cases import edge_cases
+from crossgemm.suite.measure import measure_case
+from crossgemm.suite.planning import plan_case
+from crossgemm.suite.providers import TritonProvider
+from crossgemm.suite.settings import Settings
+
+pytestmark = pytest.mark.triton
+CHECK = Settings(timed=False)
+
+
+@pytest.mark.parametrize("case", edge_cases([], interpreted=True), ids=lambda case: case.label)
+def test_edge_case(case):
+    backend, providers = live_backend(), [TritonProvider()]
+    if refusal := plan_case(case, providers, backend, CHECK).refusal:
+        pytest.skip(refusal)
+    (row,) = measure_case(case, providers, backend, CHECK).rows
+    assert (row.status, row.reason) == ("ok", "")

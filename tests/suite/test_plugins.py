@@ -1,0 +1,141 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+import crossgemm
+from crossgemm.suite import plugins
+from crossgemm.suite.in_process import measure_here
+from tests.commands import environment, write_plugin
+
+GOOD = (
+    '@crossgemm.provider("mine", workloads=["int8"])\ndef mine(a, b): return torch._int_mm(a, b)\n'
+)
+
+
+@pytest.fixture(autouse=True)
+def empty_registry(monkeypatch):
+    monkeypatch.setattr(plugins, "_registered", {})
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("", "defines no provider"),
+        ("def broken(:", "SyntaxError"),
+        ("import no_such_module", "plugin.py, line 2: ModuleNotFoundError"),
+        ("raise SystemExit(3)", "SystemExit: 3"),
+        (GOOD.replace("int8", "int7"), "unknown workload 'int7'"),
+        (GOOD.replace('"mine"', '"vendor"'), "'vendor' is reserved"),
+        (GOOD.replace('"mine"', '"a,b"'), "without commas"),
+        (GOOD.replace('["int8"]', '"int8"'), "needs a list of workloads"),
+        (GOOD * 2, "defined twice for int8"),
+    ],
+)
+def test_a_bad_plugin_is_named_with_its_cause(tmp_path, source, message):
+    with pytest.raises(crossgemm.InputError, match=message):
+        plugins.load_providers([write_plugin(tmp_path, source)])
+
+
+def test_installed_packages_add_providers_and_a_broken_one_is_skipped(tmp_path, monkeypatch):
+    write_plugin(tmp_path, GOOD).rename(tmp_path / "installed_gemm.py")
+    info = tmp_path / "installed_gemm-1.0.dist-info"
+    info.mkdir()
+    (info / "METADATA").write_text("Name: installed-gemm\nVersion: 1.0\n")
+    (info / "entry_points.txt").write_text(
+        "[crossgemm.providers]\ngood = installed_gemm\nbad = absent_gemm\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.warns(UserWarning, match="skipping the plugin bad"):
+        assert plugins.load_providers([])["mine"].covers("int8")
+
+
+@pytest.mark.parametrize(("variant", "fast"), [("accum=fast", True), ("accum=precise", False)])
+def test_a_function_that_takes_the_variants_keyword_gets_it(variant, fast):
+    seen = set()
+
+    def kernel(a, b, scale_a, scale_b, use_fast_accum=None):
+        seen.add(use_fast_accum)
+        return crossgemm.scaled_matmul(a, b, scale_a, scale_b)
+
+    assert measure_here(kernel, "fp8-row", (8, 16, 32), variant, timed=False).rows[0].status == "ok"
+    assert seen == {fast}
+
+
+def test_inductor():
+    row = measure_here("inductor", "matmul-bf16", (32, 32, 32), timed=False).rows[0]
+    assert (row.status, row.reason) == ("ok", "")
+
+
+def test_the_python_api_returns_what_load_runs_reads(tmp_path):
+    plugin = write_plugin(tmp_path, GOOD)
+    frame = crossgemm.run(workloads=["int8"], shapes=[(32, 16, 16)], plugins=[plugin], out=tmp_path)
+    assert list(frame["provider"]) == ["triton", "torch", "vendor", "mine"]
+    assert set(frame["status"]) == {"ok"}
+    assert frame.equals(crossgemm.load_runs(tmp_path))
+
+
+def test_the_public_names_all_resolve():
+    assert crossgemm.__all__ == sorted(crossgemm._HOMES)
+    assert all(callable(getattr(crossgemm, name)) for name in crossgemm.__all__)
+
+
+FIXTURE_TESTS = """
+import os
+from dataclasses import replace
+import pytest, torch
+from crossgemm.backends.startup import start_triton
+start_triton()
+from crossgemm.suite import in_process
+
+def test_right(gemm_benchmark, monkeypatch):
+    measure = in_process.measure_here
+
+    def with_known_times(*arguments, **options):
+        measurement = measure(*arguments, **options)
+        times_us = float(os.environ["TIME_US"]), 20.0
+        rows = [replace(row, samples_us=[us] * 6) for row, us in zip(measurement.rows, times_us)]
+        return replace(measurement, rows=rows, calls_per_sample=50)
+
+    monkeypatch.setattr(in_process, "measure_here", with_known_times)
+    gemm_benchmark(torch.matmul, workload="matmul-fp16", shape=(16, 16, 16))
+
+def test_wrong(gemm_benchmark):
+    gemm_benchmark(lambda a, b: a @ b + 1, workload="matmul-fp16", shape=(16, 16, 16))
+"""
+
+
+def test_the_fixture_hands_our_times_to_pytest_benchmark(tmp_path):
+    (tmp_path / "test_kernel.py").write_text(FIXTURE_TESTS)
+
+    def pytest_with(time_us, *options):
+        command = [
+            sys.executable,
+            "-m",
+            "pytest",
+            "-p",
+            "crossgemm.pytest_plugin",
+            "--benchmark-only",
+            *options,
+        ]
+        variables = {key: value for key, value in environment().items() if "XDIST" not in key}
+        return subprocess.run(
+            command,
+            cwd=tmp_path,
+            env=variables | {"TIME_US": time_us},
+            capture_output=True,
+            text=True,
+        )
+
+    first = pytest_with("10", "--benchmark-json=out.json", "--benchmark-save=old")
+    assert "1 failed, 1 passed" in first.stdout
+    assert "incorrect: on same-sign data" in first.stdout
+    (saved,) = json.loads((tmp_path / "out.json").read_text())["benchmarks"]
+    assert saved["stats"]["median"] == pytest.approx(10e-6)
+    assert saved["extra_info"]["speedup_vs_vendor"] == pytest.approx(2)
+    slower = pytest_with(
+        "11", "-k", "right", "--benchmark-compare", "--benchmark-compare-fail=median:5%"
+    )
+    assert slower.returncode != 0
+    assert "Performance has regressed" in slower.stdout + slower.stderr

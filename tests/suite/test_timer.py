@@ -1,0 +1,78 @@
+import itertools
+import statistics
+from collections import Counter
+
+import pytest
+import torch
+
+from crossgemm.backends.registry import backend_for
+from crossgemm.specs import Case, Device
+from crossgemm.suite.bench import bytes_moved, copies_needed
+from crossgemm.suite.in_process import measure_here
+from crossgemm.suite.measure import measure_case
+from crossgemm.suite.plugins import UserProvider
+from crossgemm.suite.settings import Settings
+from crossgemm.suite.timer import MAX_CALLS, SUSTAINED, balanced_order, calls_per_sample
+from crossgemm.suite.workloads.registry import WORKLOADS
+
+HOPPER = backend_for(Device("cuda", "a Hopper", "sm_90", 132, 232448, 50 << 20, 80 << 30))
+
+
+@pytest.mark.parametrize("rivals", range(1, 8))
+def test_every_rival_takes_every_place_and_follows_every_other_equally(rivals):
+    orders = [balanced_order(rivals, index) for index in range(2 * rivals)]
+    places = Counter(pair for order in orders for pair in enumerate(order))
+    assert places == dict.fromkeys(itertools.product(range(rivals), repeat=2), 2)
+    follows = Counter(pair for order in orders for pair in itertools.pairwise(order))
+    assert follows == dict.fromkeys(itertools.permutations(range(rivals), 2), 2)
+
+
+@pytest.mark.parametrize("shape", [(1, 4096, 4096), (16, 1024, 1024), (8192, 8192, 8192)])
+def test_samples_are_whole_rotations_that_leave_the_cache(shape):
+    workload, case = WORKLOADS["int8"], Case("int8", *shape)
+    copies, moved = copies_needed(workload, case, HOPPER), bytes_moved(workload, case, HOPPER)
+    assert copies * moved >= 2 * HOPPER.device.cache_bytes
+    calls = calls_per_sample(SUSTAINED, workload.flops(case), moved, copies)
+    assert calls % copies == 0
+    assert copies <= calls <= MAX_CALLS
+
+
+def test_the_interpreter_is_never_timed(backend):
+    if not backend.interpreted:
+        pytest.skip("a GPU is in use")
+    measurement = measure_here("triton", "matmul-fp16", (16, 16, 16))
+    assert measurement.timer == "none"
+    assert [(row.status, row.samples_us) for row in measurement.rows] == [("ok", [])] * 2
+
+
+def rows(backend, timer, shape, **kernels):
+    providers = [UserProvider(name) for name in kernels]
+    for provider in providers:
+        provider.functions["matmul-fp16"] = kernels[provider.name], None
+    return measure_case(Case("matmul-fp16", *shape), providers, backend, Settings(timer=timer)).rows
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("timer", ["auto", "events"])
+def test_twice_the_work_reads_as_about_twice_the_time(backend, timer):
+    def twice(a, b):
+        torch.matmul(a, b)
+        return a @ b
+
+    single, double = rows(backend, timer, (1024, 4096, 4096), once=torch.matmul, twice=twice)
+    assert 1.7 < statistics.median(double.samples_us) / statistics.median(single.samples_us) < 2.3
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("waits_for_input", [False, True])
+def test_work_left_on_another_stream_is_incorrect(backend, waits_for_input):
+    side = backend.runtime.Stream()
+
+    def slips_away(a, b):
+        if waits_for_input:
+            side.wait_stream(backend.runtime.current_stream())
+        with backend.runtime.stream(side):
+            return a @ b
+
+    (row,) = rows(backend, "events", (2048, 2048, 2048), sly=slips_away)
+    assert row.status == "incorrect"
