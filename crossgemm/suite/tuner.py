@@ -11,7 +11,7 @@ from crossgemm.suite.gate import Contender
 from crossgemm.suite.timer import FINAL_HEAT, FIRST_HEAT, Pace, race
 from crossgemm.suite.workloads.base import TIMED
 from crossgemm.tuned.record import TuningRecord
-from crossgemm.tuned.store import cache_folder, save_record
+from crossgemm.tuned.store import cannot_save, save_record
 
 FINALISTS = 4
 FINALIST_MARGIN = 1.08  # the first heat is short, and not at the sustained clock
@@ -46,11 +46,7 @@ def remember(
     try:
         save_record(TuningRecord(key, case, provider, config, median_us, first_heat_us))
     except OSError as error:
-        warnings.warn(
-            f"cannot save tuning records in {cache_folder()}: {error.strerror}; "
-            "set CROSSGEMM_CACHE to a writable folder",
-            stacklevel=2,
-        )
+        warnings.warn(cannot_save(error), stacklevel=2)
 
 
 def _heat(contenders: Sequence[Contender], pace: Pace) -> dict[Contender, float]:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field, fields
 from typing import Self
 
 from crossgemm.errors import InputError
@@ -43,8 +43,14 @@ class TuningKey:
     @property
     def family(self) -> str:
         """A digest of everything but M, shared by the records that can stand in for each other."""
-        fields = asdict(replace(self, problem=replace(self.problem, m=0)))
-        return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()[:24]
+        # Defaults are left out, so that adding a field to Problem moves no saved record.
+        problem = {
+            one.name: getattr(self.problem, one.name)
+            for one in fields(self.problem)
+            if one.name != "m" and getattr(self.problem, one.name) != one.default
+        }
+        text = json.dumps(vars(self) | {"problem": problem}, sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()[:24]
 
     def staleness(self, here: Self) -> str:
         """Why a record with this key is not used `here`, whatever the problem; empty if it is."""
@@ -74,9 +80,14 @@ class TuningRecord:
     # Each candidate that passed the gate, by label, with its time in the first heat.
     candidates_us: dict[str, float] = field(default_factory=dict)
 
+    @property
+    def slot(self) -> tuple[TuningKey, str]:
+        """The store keeps one record for each."""
+        return self.key, self.provider
+
     def to_line(self) -> str:
-        fields = asdict(self) | {"config": self.config.to_dict()}
-        return json.dumps({"format": FORMAT, "version": VERSION} | fields, separators=(",", ":"))
+        data = asdict(self) | {"config": self.config.to_dict()}
+        return json.dumps({"format": FORMAT, "version": VERSION} | data, separators=(",", ":"))
 
     @classmethod
     def from_line(cls, line: str | bytes) -> Self:
@@ -97,6 +108,8 @@ class TuningRecord:
 
     def _check_values(self) -> None:
         case, problem = self.case, self.key.problem
+        # It becomes part of a file's name.
+        require(_WORD.fullmatch(self.provider), "provider", "a plain word", self.provider)
         require(problem.m > 0, "key.problem.m", "1 or more", problem.m)
         require(case.layout in LAYOUTS, "case.layout", f"one of {', '.join(LAYOUTS)}", case.layout)
         require(_VARIANT.fullmatch(case.variant), "case.variant", "key=value pairs", case.variant)

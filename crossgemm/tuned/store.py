@@ -26,7 +26,7 @@ def save_record(record: TuningRecord) -> None:
 
 def save_records(records: Iterable[TuningRecord]) -> None:
     """A file per record, so that runs can share the cache without a lock."""
-    write_files({_family_folder(one.key) / f"m{one.key.problem.m}.jsonl": [one] for one in records})
+    write_files({_path(record): [record] for record in records})
 
 
 def cannot_save(error: OSError) -> str:
@@ -36,12 +36,12 @@ def cannot_save(error: OSError) -> str:
     )
 
 
-def family_records(key: TuningKey) -> dict[int, TuningRecord]:
-    """By M, the records that match `key` in everything else."""
+def family_records(key: TuningKey, provider: str = "triton") -> dict[int, TuningRecord]:
+    """By M, the provider's records that match `key` in everything else."""
     family = key.family
-    saved = [one.record for one in _read(_family_folder(key).glob("*.jsonl"))]
+    saved = [one.record for one in _read(_family_folder(key).glob(f"{provider}-m*.jsonl"))]
     records = _shipped().get(family, []) + [one for one in saved if one.key.family == family]
-    return {record.key.problem.m: record for record in records}
+    return {record.key.problem.m: record for record in records if record.provider == provider}
 
 
 def saved_files() -> list[Path]:
@@ -49,9 +49,13 @@ def saved_files() -> list[Path]:
 
 
 def all_records() -> list[Located]:
-    """Those of every device. A saved record hides a shipped one with the same key."""
+    """Those of every device. A saved record hides a shipped one with its key and provider."""
     found = [*_read(SHIPPED.glob("*.jsonl")), *_read(saved_files())]
-    return list({one.record.key: one for one in found}.values())
+    return list({one.record.slot: one for one in found}.values())
+
+
+def _path(record: TuningRecord) -> Path:
+    return _family_folder(record.key) / f"{record.provider}-m{record.key.problem.m}.jsonl"
 
 
 def _family_folder(key: TuningKey) -> Path:
