@@ -37,6 +37,10 @@ class Backend(ABC):
     def propose(self, problem: Problem) -> Iterable[KernelConfig]:
         """Configs worth trying. Of two that load equally much, the earlier is preferred."""
 
+    def adapt(self, problem: Problem, config: KernelConfig) -> KernelConfig:
+        """A plain pointer-addressed config, with whatever this backend always wants."""
+        return config
+
     def candidates(self, problem: Problem) -> list[KernelConfig]:
         """The proposals that fit the chip and suit the shape. The first is the default."""
         if problem.is_fp8 and problem.a_dtype != self.fp8_dtype:

@@ -49,10 +49,10 @@ class CudaBackend(TorchCudaBackend):
         # The 8-bit matrix instructions read both operands along K, and TMA cannot transpose them.
         if problem.aligned and (problem.operand_bytes == 2 or problem.layout == "kk"):
             propose = TMA_PROPOSERS.get(self.capability, propose)
-        return [
-            replace(config, dependent_launch=self.has_dependent_launch)
-            for config in propose(problem, self.device)
-        ]
+        return [self.adapt(problem, config) for config in propose(problem, self.device)]
+
+    def adapt(self, problem: Problem, config: KernelConfig) -> KernelConfig:
+        return replace(config, dependent_launch=self.has_dependent_launch)
 
     @property
     def fp8_dtype(self) -> str:

@@ -1,6 +1,7 @@
 """AMD Instinct GPUs."""
 
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import Self
 
@@ -59,6 +60,16 @@ class RocmBackend(TorchCudaBackend):
             )
             configs += [config, split_to_fill(problem, config, self.device.cores)]
         return configs
+
+    def adapt(self, problem: Problem, config: KernelConfig) -> KernelConfig:
+        options = {"matrix_instr_nonkdim": 16} | dict(config.compiler_options)
+        return replace(
+            config,
+            num_stages=2,
+            chiplets=8 if self.device.arch in FP8_DTYPES else 1,
+            promote_every=0,
+            compiler_options=tuple(sorted(options.items())),
+        )
 
     def fits(self, problem: Problem, config: KernelConfig) -> bool:
         # One of the stages lives in registers.

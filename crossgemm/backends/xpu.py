@@ -1,6 +1,7 @@
 """Intel Data Center Max and Arc GPUs."""
 
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Self
 
 import torch
@@ -57,6 +58,15 @@ class XpuBackend(Backend):
             )
             configs += [config, split_to_fill(problem, config, self.device.cores)]
         return configs
+
+    def adapt(self, problem: Problem, config: KernelConfig) -> KernelConfig:
+        return replace(
+            config,
+            num_warps=max(4, min(32, config.block_m * config.block_n // 1024)),
+            num_stages=min(config.num_stages, 3),
+            promote_every=0,
+            compiler_options=(("grf_mode", "256"),),
+        )
 
     def fits(self, problem: Problem, config: KernelConfig) -> bool:
         return True  # operands go from memory to registers; stages are prefetches
