@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 
 import torch
 
+from crossgemm.backends.machine_code import Assembly
 from crossgemm.backends.tiling import by_waves, shared_bytes
 from crossgemm.errors import Unsupported
 from crossgemm.specs import Device, KernelConfig, Problem
@@ -22,6 +23,7 @@ class Backend(ABC):
     torch_device: ClassVar[str]
     interpreted: ClassVar[bool] = False
     has_graphs: ClassVar[bool] = False
+    prunes_spills: ClassVar[bool] = False  # a tuning candidate that spills is not even timed
 
     def __init__(self, device: Device) -> None:
         self.device = device
@@ -67,6 +69,10 @@ class Backend(ABC):
     def compile_target(self) -> tuple[str, int | str, int] | None:
         """Triton's backend, architecture and warp size, if it can compile without the device."""
         return None
+
+    def read_assembly(self, kernel: Any) -> Assembly:
+        """Needed only where there is a `compile_target`."""
+        raise NotImplementedError(f"{self.name} has no reader of machine code")
 
     # Baselines
 

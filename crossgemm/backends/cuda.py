@@ -11,6 +11,7 @@ import torch
 
 from crossgemm.backends import ampere, blackwell, hopper, nvml
 from crossgemm.backends.base import Setting
+from crossgemm.backends.machine_code import Assembly, read_ptx
 from crossgemm.backends.torch_cuda import TorchCudaBackend, preferred_blas
 from crossgemm.errors import Unsupported
 from crossgemm.specs import Device, KernelConfig, Problem
@@ -67,6 +68,9 @@ class CudaBackend(TorchCudaBackend):
     @property
     def compile_target(self) -> tuple[str, int | str, int]:
         return "cuda", self.capability, 32
+
+    def read_assembly(self, kernel: Any) -> Assembly:
+        return read_ptx(kernel, self.device)
 
     def libraries(self, problem: Problem) -> dict[str, Setting]:
         if problem.operand_bytes == 2:

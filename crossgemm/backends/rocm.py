@@ -3,11 +3,12 @@
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import torch
 
 from crossgemm.backends.base import Setting
+from crossgemm.backends.machine_code import Assembly, read_amdgcn
 from crossgemm.backends.tiling import covering_block, split_to_fill
 from crossgemm.backends.torch_cuda import TorchCudaBackend, preferred_blas
 from crossgemm.errors import Unsupported
@@ -85,6 +86,9 @@ class RocmBackend(TorchCudaBackend):
     @property
     def compile_target(self) -> tuple[str, int | str, int]:
         return "hip", self.device.arch, 64 if self.device.arch.startswith("gfx9") else 32
+
+    def read_assembly(self, kernel: Any) -> Assembly:
+        return read_amdgcn(kernel, self.device)
 
     def libraries(self, problem: Problem) -> dict[str, Setting]:
         if problem.operand_bytes == 1:

@@ -16,7 +16,7 @@ def version_pair(version: str) -> tuple[int, int]:
     return int(major), int(minor)
 
 
-def start_triton() -> None:
+def start_triton(*, compiling: bool = False) -> None:
     """Check the versions that pip is not told about; with no GPU, choose the interpreter."""
     if find_spec("torch") is None:
         raise InputError("torch is not installed; install the build for your GPU from pytorch.org")
@@ -29,7 +29,9 @@ def start_triton() -> None:
             "Triton is not installed. GPU builds of torch bring their own; "
             "with a CPU build, run: pip install 'triton>=3.6,<3.10'"
         )
-    if not torch.cuda.is_available() and not torch.xpu.is_available():
+    if compiling:
+        os.environ["TRITON_INTERPRET"] = "0"
+    elif not torch.cuda.is_available() and not torch.xpu.is_available():
         os.environ["TRITON_INTERPRET"] = "1"
     import triton
 

@@ -36,6 +36,8 @@ class MachineCode:
     shared_limit_bytes: int
     blocks_per_core: int  # resident at once; 0 if the kernel cannot launch
     occupancy: float  # resident warps, as a share of the most that a core holds
+    buffer_loads: bool = False  # AMD's loads with 32-bit offsets and a bounds check in hardware
+    launch_control: bool = False  # Blackwell's Cluster Launch Control
 
 
 @dataclass(frozen=True)

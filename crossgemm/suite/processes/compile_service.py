@@ -14,9 +14,7 @@ from crossgemm.suite.workloads.registry import WORKLOADS
 
 def compile_kernel(backend: Backend, case: Case, config: KernelConfig) -> Any:
     """The kernel that a real run would launch, through the same launcher on meta tensors."""
-    if backend.compile_target is None:
-        raise ValueError(f"Triton cannot compile for {backend.device.name} without the device")
-    compile_for(backend.compile_target)
+    compile_for(backend)
     workload = WORKLOADS[case.workload]
     operands, out = workload.templates(case, backend)
     problem = workload.problem(case, backend)
