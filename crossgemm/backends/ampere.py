@@ -29,6 +29,8 @@ def propose(problem: Problem, device: Device) -> list[KernelConfig]:
     for block_m, block_n, k_bytes, warps, stages in tiles:
         if problem.is_fp8 and block_m * block_n > 2048 * warps:
             continue  # no registers for the second accumulator that promotion needs
+        if device.arch.startswith("sm_8") and problem.operand_bytes == 1 and block_n == 256:
+            continue  # Triton 3.9 prefetches operands into registers there, and this tile spills
         block_k = k_bytes // problem.operand_bytes
         promote_every = min(block_k, 128) if problem.is_fp8 else 0
         config = KernelConfig(block_m, block_n, block_k, warps, stages, promote_every=promote_every)

@@ -51,7 +51,11 @@ class Backend(ABC):
             )
         proposals = dict.fromkeys(self.propose(problem))
         fitting = [config for config in proposals if self.fits(problem, config)]
-        return by_waves(problem, fitting, self.device.cores)
+        return self.rank(problem, fitting)
+
+    def rank(self, problem: Problem, configs: list[KernelConfig]) -> list[KernelConfig]:
+        """The likeliest winner first, and without the hopeless."""
+        return by_waves(problem, configs, self.device.cores)
 
     def fits(self, problem: Problem, config: KernelConfig) -> bool:
         return shared_bytes(problem, config) <= self.device.shared_bytes

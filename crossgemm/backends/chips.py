@@ -21,6 +21,8 @@ CHIPS = {
 }
 # Triton's own wheels hold no Intel compiler.
 COMPILE_TARGETS = tuple(arch for arch, chip in CHIPS.items() if chip.backend != "xpu")
+# With the relatives that share their configs.
+KNOWN_ARCHITECTURES = (*CHIPS, "sm_86", "sm_87", "sm_103", "sm_121")
 # The chip that stands for a whole backend.
 FLAGSHIPS = {"cuda": "sm_90", "rocm": "gfx942", "xpu": "xe-hpc"}
 
@@ -30,3 +32,13 @@ def find_chip(name: str) -> Device:
     if name not in CHIPS and name not in FLAGSHIPS:
         raise InputError(f"unknown backend {name!r}; choose from {', '.join(FLAGSHIPS | CHIPS)}")
     return CHIPS[FLAGSHIPS.get(name, name)]
+
+
+def unknown_chip_notice(device: Device) -> str:
+    """Empty for a chip that has configs of its own."""
+    if device.backend not in FLAGSHIPS or device.arch in KNOWN_ARCHITECTURES:
+        return ""
+    return (
+        f"{device.name} ({device.arch}) has no configs of its own, so it gets conservative "
+        f"{device.backend} ones. Its results are checked as usual, but understate what it can do."
+    )

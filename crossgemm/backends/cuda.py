@@ -9,14 +9,21 @@ from typing import Any, Self
 
 import torch
 
-from crossgemm.backends import ampere, blackwell, hopper, nvml
+from crossgemm.backends import ampere, blackwell, conservative, hopper, nvml
 from crossgemm.backends.base import Setting
+from crossgemm.backends.chips import KNOWN_ARCHITECTURES
 from crossgemm.backends.machine_code import Assembly, read_ptx
+from crossgemm.backends.tiling import by_load
 from crossgemm.backends.torch_cuda import TorchCudaBackend, preferred_blas
 from crossgemm.errors import Unsupported
 from crossgemm.specs import Device, KernelConfig, Problem
 
-TMA_PROPOSERS = {90: hopper.propose, 100: blackwell.propose, 103: blackwell.propose}
+DATA_CENTRE_BLACKWELL = (100, 103)
+TMA_PROPOSERS = {
+    90: hopper.propose,
+    **dict.fromkeys(DATA_CENTRE_BLACKWELL, blackwell.propose_data_centre),
+    **dict.fromkeys((120, 121), blackwell.propose_geforce),
+}
 
 
 class CudaBackend(TorchCudaBackend):
@@ -46,14 +53,23 @@ class CudaBackend(TorchCudaBackend):
     def propose(self, problem: Problem) -> Iterable[KernelConfig]:
         if self.capability < 80:
             raise Unsupported(f"Triton needs sm_80 or later, and this is {self.device.arch}")
-        propose = ampere.propose
+        propose = (
+            ampere.propose if self.device.arch in KNOWN_ARCHITECTURES else conservative.propose
+        )
         # The 8-bit matrix instructions read both operands along K, and TMA cannot transpose them.
         if problem.aligned and (problem.operand_bytes == 2 or problem.layout == "kk"):
             propose = TMA_PROPOSERS.get(self.capability, propose)
         return [self.adapt(problem, config) for config in propose(problem, self.device)]
 
     def adapt(self, problem: Problem, config: KernelConfig) -> KernelConfig:
+        if self.capability >= 100:  # Triton promotes for wgmma alone
+            config = replace(config, promote_every=0)
         return replace(config, dependent_launch=self.has_dependent_launch)
+
+    def rank(self, problem: Problem, configs: list[KernelConfig]) -> list[KernelConfig]:
+        if self.capability in DATA_CENTRE_BLACKWELL:
+            return by_load(problem, configs, self.device.cores)
+        return super().rank(problem, configs)
 
     @property
     def fp8_dtype(self) -> str:

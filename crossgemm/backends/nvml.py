@@ -1,10 +1,11 @@
 """Clocks, power and neighbours of an NVIDIA GPU. It only reads."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import pynvml
+
+from crossgemm.backends.telemetry import Readers, take_readings
 
 # Bits of nvmlClocksEventReasons.
 THROTTLE_REASONS = {
@@ -38,7 +39,7 @@ def read_telemetry(uuid: str) -> dict[str, Any]:
     def other_processes() -> int:
         return max(0, len(pynvml.nvmlDeviceGetComputeRunningProcesses(gpu)) - 1)
 
-    readers: dict[str, Callable[[], Any]] = {
+    readers: Readers = {
         "clock_mhz": lambda: pynvml.nvmlDeviceGetClockInfo(gpu, pynvml.NVML_CLOCK_SM),
         "memory_clock_mhz": lambda: pynvml.nvmlDeviceGetClockInfo(gpu, pynvml.NVML_CLOCK_MEM),
         "power_w": lambda: round(pynvml.nvmlDeviceGetPowerUsage(gpu) / 1000),
@@ -47,8 +48,4 @@ def read_telemetry(uuid: str) -> dict[str, Any]:
         "throttling": throttling,
         "other_processes": other_processes,
     }
-    readings = {}
-    for name, read in readers.items():
-        with suppress(pynvml.NVMLError):
-            readings[name] = read()
-    return readings
+    return take_readings(readers, pynvml.NVMLError)

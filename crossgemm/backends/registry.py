@@ -1,13 +1,18 @@
 """Finds the backend for a live device, a tensor or a described chip."""
 
+import os
+import warnings
 from functools import cache
 
 import torch
 
 from crossgemm.backends.base import Backend
+from crossgemm.backends.chips import find_chip, unknown_chip_notice
 from crossgemm.backends.cuda import CudaBackend
 from crossgemm.backends.interpreter import InterpreterBackend
 from crossgemm.backends.rocm import RocmBackend
+from crossgemm.backends.stand_in import StandInBackend
+from crossgemm.backends.startup import BACKEND_VARIABLE
 from crossgemm.backends.xpu import XpuBackend
 from crossgemm.specs import Device
 
@@ -21,8 +26,13 @@ def live_backend(device: torch.device | None = None) -> Backend:
     for kind in BACKENDS:
         if device is None or kind.interpreted or kind.torch_device == device.type:
             backend = kind.detect(device.index if device else None)
-            if backend:
-                return backend
+            if backend is None:
+                continue
+            if kind.interpreted and (chip := os.environ.get(BACKEND_VARIABLE)):
+                return StandInBackend(backend, backend_for(find_chip(chip)))
+            if notice := unknown_chip_notice(backend.device):
+                warnings.warn(notice, stacklevel=2)
+            return backend
     raise ValueError(
         f"crossgemm's kernels cannot run on {device or 'this machine'}: they need a CUDA, ROCm or "
         "XPU device, or TRITON_INTERPRET=1 set before Triton is imported"

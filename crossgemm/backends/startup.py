@@ -9,6 +9,9 @@ from crossgemm.errors import InputError
 
 OLDEST_TORCH = (2, 11)
 OLDEST_TRITON, NEWEST_TRITON = (3, 6), (3, 9)
+# In the environment, so that the public ops see them too.
+BACKEND_VARIABLE = "CROSSGEMM_BACKEND"  # whose configs the interpreter runs
+TUNABLEOP_VARIABLE = "CROSSGEMM_TUNABLEOP"
 
 
 def version_pair(version: str) -> tuple[int, int]:
@@ -31,7 +34,9 @@ def start_triton(*, compiling: bool = False) -> None:
         )
     if compiling:
         os.environ["TRITON_INTERPRET"] = "0"
-    elif not torch.cuda.is_available() and not torch.xpu.is_available():
+    elif os.environ.get(BACKEND_VARIABLE) or not (
+        torch.cuda.is_available() or torch.xpu.is_available()
+    ):
         os.environ["TRITON_INTERPRET"] = "1"
     import triton
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from crossgemm.specs import DTYPE_BYTES, KernelConfig, Problem
+from crossgemm.specs import DTYPE_BYTES, Device, KernelConfig, Problem
 
 BARRIER_BYTES = 1024  # barriers and alignment padding
 MIN_STEPS_PER_SPLIT = 4  # fewer never fill the pipeline
@@ -11,6 +11,7 @@ MIN_STEPS_PER_SPLIT = 4  # fewer never fill the pipeline
 CACHE_SPEEDUP = 3.5  # of loads from the last-level cache over loads from memory
 SPLIT_COST_BYTES = 80_000  # what a core could load during a split-K handover
 HOPELESS = 1.45
+HOPELESS_UNFITTED = 1.8
 
 
 def ceil_div(numerator: int, denominator: int) -> int:
@@ -26,6 +27,12 @@ def tile_count(problem: Problem, config: KernelConfig) -> int:
     return problem.batch * ceil_div(problem.m, config.block_m) * ceil_div(problem.n, config.block_n)
 
 
+def vectorises(problem: Problem) -> bool:
+    """Pointer loads are 16 bytes wide only along a dimension that Triton knows 16 to divide."""
+    sizes = {"m": problem.m, "n": problem.n, "k": problem.k}
+    return problem.aligned and all(sizes[contiguous] % 16 == 0 for contiguous in problem.layout)
+
+
 def shared_bytes(problem: Problem, config: KernelConfig) -> int:
     """An upper estimate. Triton compiles a kernel that needs too much, and fails at launch."""
     stage = (config.block_m + config.block_n) * config.block_k * problem.operand_bytes
@@ -36,20 +43,35 @@ def shared_bytes(problem: Problem, config: KernelConfig) -> int:
     return max(loads, store if "descriptors" in config.addressing else 0) + BARRIER_BYTES
 
 
-def split_to_fill(problem: Problem, config: KernelConfig, programs: int) -> KernelConfig:
+def deepest_that_fits(problem: Problem, config: KernelConfig, device: Device) -> KernelConfig:
+    """With as many of its stages as shared memory holds, but at least two."""
+    while config.num_stages > 2 and shared_bytes(problem, config) > device.shared_bytes:
+        config = replace(config, num_stages=config.num_stages - 1)
+    return config
+
+
+def split_to_fill(
+    problem: Problem, config: KernelConfig, programs: int, most: int = 8
+) -> KernelConfig:
     """Split K as far as keeps the grid within `programs`."""
     steps = ceil_div(problem.k, config.block_k)
-    split_k = min(programs // tile_count(problem, config), steps // MIN_STEPS_PER_SPLIT, 8)
+    split_k = min(programs // tile_count(problem, config), steps // MIN_STEPS_PER_SPLIT, most)
     return replace(config, schedule="split_k", split_k=split_k) if split_k > 1 else config
 
 
-def by_waves(problem: Problem, configs: Iterable[KernelConfig], cores: int) -> list[KernelConfig]:
+def by_waves(
+    problem: Problem,
+    configs: Iterable[KernelConfig],
+    cores: int,
+    cache_speedup: float = CACHE_SPEEDUP,
+    hopeless: float = HOPELESS,
+) -> list[KernelConfig]:
     """Best first, and without the hopeless: wide tiles win until they leave cores idle.
 
     The cost is the bytes that the busiest core loads. Ties keep their order.
     """
     depth_bytes = problem.k * problem.operand_bytes
-    memory_floor = CACHE_SPEEDUP * problem.batch * (problem.m + problem.n) * depth_bytes / cores
+    memory_floor = cache_speedup * problem.batch * (problem.m + problem.n) * depth_bytes / cores
 
     def cost(config: KernelConfig) -> float:
         waves = ceil_div(tile_count(problem, config) * config.split_k, cores)
@@ -58,4 +80,9 @@ def by_waves(problem: Problem, configs: Iterable[KernelConfig], cores: int) -> l
         return max(loads, memory_floor) + (reduction if config.split_k > 1 else 0)
 
     ranked = sorted(configs, key=cost)
-    return [config for config in ranked if cost(config) <= HOPELESS * cost(ranked[0])]
+    return [config for config in ranked if cost(config) <= hopeless * cost(ranked[0])]
+
+
+def by_load(problem: Problem, configs: Iterable[KernelConfig], cores: int) -> list[KernelConfig]:
+    """For a chip that needs every core to saturate its memory. More is left to the tuner."""
+    return by_waves(problem, configs, cores, cache_speedup=0, hopeless=HOPELESS_UNFITTED)

@@ -7,3 +7,16 @@ from crossgemm.backends.startup import version_pair
 
 def has_block_pointers() -> bool:
     return version_pair(triton.__version__) < (3, 8)  # deprecated in 3.8, removed in 3.9
+
+
+def has_int8_tcgen05() -> bool:
+    return version_pair(triton.__version__) >= (3, 9)  # 3.6 falls back to mma.sync
+
+
+def has_launch_control() -> bool:
+    """Whether Blackwell's Cluster Launch Control is a compile option."""
+    try:
+        from triton.backends.nvidia.compiler import CUDAOptions
+    except ImportError:  # another vendor's build
+        return False
+    return "clc" in CUDAOptions.__dataclass_fields__

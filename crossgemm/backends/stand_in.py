@@ -1,0 +1,22 @@
+"""The interpreter, running the configs and the FP8 flavour of a chip that is not there."""
+
+from dataclasses import replace
+
+from crossgemm.backends.base import Backend
+from crossgemm.backends.interpreter import InterpreterBackend
+from crossgemm.specs import KernelConfig, Problem
+
+
+class StandInBackend(InterpreterBackend):
+    def __init__(self, interpreter: Backend, absent: Backend) -> None:
+        name = f"{interpreter.device.name}, as {absent.device.name}"
+        super().__init__(replace(interpreter.device, name=name, cores=absent.device.cores))
+        self._absent = absent
+
+    def candidates(self, problem: Problem) -> list[KernelConfig]:
+        # Dependent launch is inline assembly, and the interpreter runs kernels in turn anyway.
+        return [replace(one, dependent_launch=False) for one in self._absent.candidates(problem)]
+
+    @property
+    def fp8_dtype(self) -> str:
+        return self._absent.fp8_dtype
