@@ -21,6 +21,8 @@ class Backend(ABC):
 
     name: ClassVar[str]
     torch_device: ClassVar[str]
+    triton_compiler: ClassVar[str] = ""  # its name in triton.backends
+    monitor: ClassVar[str] = ""  # what telemetry needs
     interpreted: ClassVar[bool] = False
     has_graphs: ClassVar[bool] = False
     prunes_spills: ClassVar[bool] = False  # a tuning candidate that spills is not even timed

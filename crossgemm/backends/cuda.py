@@ -28,6 +28,8 @@ TMA_PROPOSERS = {
 
 class CudaBackend(TorchCudaBackend):
     name = "cuda"
+    triton_compiler = "nvidia"
+    monitor = "the driver's NVML library"
 
     @classmethod
     def detect(cls, index: int | None = None) -> Self | None:

@@ -9,6 +9,8 @@ from crossgemm.backends.tiling import covering_block, split_to_fill
 from crossgemm.specs import Device, KernelConfig, Problem
 
 MOST_SPLITS = 16
+PARTIAL_REGISTERS = 128  # the compiler loads all of a tile's partial sums before it adds them
+LEAST_LDS_BYTES = 64 << 10
 
 
 class Tile(NamedTuple):
@@ -39,7 +41,7 @@ WIDE = (
 def propose(problem: Problem, device: Device) -> list[KernelConfig]:
     if problem.m <= 32:
         rows = covering_block(problem.m, 16, 32)
-        tiles = [Tile(rows, n, k_bytes, 4, 2) for n, k_bytes in ((64, 256), (32, 512), (128, 256))]
+        tiles = [Tile(rows, 64, 256, 4, 2), Tile(rows, 32, 512, 2), Tile(rows, 128, 256, 4, 2)]
     else:
         # Other layouts are transposed on their way through the LDS, which takes more registers.
         largest = LARGEST[device.arch] if problem.layout == "kk" else ()
@@ -48,12 +50,12 @@ def propose(problem: Problem, device: Device) -> list[KernelConfig]:
     for tile in tiles:
         config = _config(problem, tile, device)
         configs.append(config)
-        if tile.m * tile.n <= 2048 * tile.warps:  # a wider sum of partials would spill
-            # One workgroup for each CU, then two, so that one loads while the other multiplies.
-            configs += [
-                split_to_fill(problem, config, share * device.cores, MOST_SPLITS)
-                for share in (1, 2)
-            ]
+        accumulators = tile.m * tile.n // (64 * tile.warps)  # for each lane
+        most_splits = min(MOST_SPLITS, PARTIAL_REGISTERS // accumulators)
+        # A workgroup for each CU; or two where they fit, so that one loads as the other multiplies.
+        two_fit = 2 * (tile.m + tile.n) * tile.k_bytes <= LEAST_LDS_BYTES
+        for resident in (1, 2) if two_fit else (1,):
+            configs.append(split_to_fill(problem, config, resident * device.cores, most_splits))
     return configs
 
 

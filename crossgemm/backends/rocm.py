@@ -30,13 +30,14 @@ ARCHITECTURES = {
     "gfx942": Architecture("float8_e4m3fnuz", 64 << 10, 38, loads_to_lds=False),
     "gfx950": Architecture("float8_e4m3fn", 160 << 10, 32, loads_to_lds=True),
 }
-LEAST_LDS_BYTES = 64 << 10
 LDS_PADDING = 1.07  # direct loads pad their rows against bank conflicts
 INFINITY_CACHE_BYTES = 256 << 20  # the largest there is; the driver reports only the L2 before it
 
 
 class RocmBackend(TorchCudaBackend):
     name = "rocm"
+    triton_compiler = "amd"
+    monitor = "ROCm's amdsmi package"
     prunes_spills = True
 
     @classmethod
@@ -52,7 +53,7 @@ class RocmBackend(TorchCudaBackend):
                 name=gpu.name or f"AMD {arch}",
                 arch=arch,
                 cores=gpu.multi_processor_count,
-                shared_bytes=known.lds_bytes if known else LEAST_LDS_BYTES,
+                shared_bytes=known.lds_bytes if known else instinct.LEAST_LDS_BYTES,
                 cache_bytes=max(gpu.L2_cache_size, INFINITY_CACHE_BYTES),
                 memory_bytes=gpu.total_memory,
             )

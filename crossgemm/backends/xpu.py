@@ -1,4 +1,4 @@
-"""Intel Data Center Max and Arc GPUs. The tiles follow Intel's own GEMM benchmark; none was timed."""
+"""Intel Data Center Max and Arc GPUs. The tiles follow Intel's benchmarks; none was timed."""
 
 from contextlib import nullcontext
 from dataclasses import replace
@@ -36,6 +36,8 @@ LEAST_SHARED_BYTES = 64 << 10
 class XpuBackend(Backend):
     name = "xpu"
     torch_device = "xpu"
+    triton_compiler = "intel"
+    monitor = "a torch with torch.xpu.clock_rate, and the pyzes package"
 
     @classmethod
     def detect(cls, index: int | None = None) -> Self | None:
@@ -59,7 +61,7 @@ class XpuBackend(Backend):
             return [self.adapt(problem, one) for one in conservative.propose(problem, self.device)]
         # Either form lowers to 2D block loads.
         addressing: Addressing = "block_pointers" if has_block_pointers() else "device_descriptors"
-        tiles, k_bytes = list(TILES[self.device.arch]), 64
+        tiles, k_bytes = [tile for tile in TILES[self.device.arch] if tile[0] < 2 * problem.m], 64
         if problem.m <= 32:
             rows, k_bytes = covering_block(problem.m, 16, 32), 128
             tiles = [(rows, 512, 32, 2, "256"), (rows, 128, 8, 3, "256"), (rows, 64, 4, 3, "128")]

@@ -12,8 +12,8 @@ from crossgemm.errors import InputError
 
 
 def command(
-    old: Annotated[Path, typer.Argument(help="The earlier run: its file or folder.")],
-    new: Annotated[Path, typer.Argument(help="The later run.")],
+    old: Annotated[Path, typer.Argument(help="The earlier run, or result of compile --save.")],
+    new: Annotated[Path, typer.Argument(help="The later one.")],
     fail_on: Annotated[
         str, typer.Option(metavar="PERCENT", help="The slowdown past which to exit with 1.")
     ] = "5%",
@@ -22,17 +22,33 @@ def command(
     """Say what got faster, slower or stopped passing, and exit with 1 on a regression."""
     from crossgemm.results.compare import compare, read_sweep
     from crossgemm.results.compare_report import render_comparison
+    from crossgemm.results.compiled import is_compiled
     from crossgemm.results.render import check_format
 
     check_format(format)
     threshold = _parse_percentage(fail_on)
+    if is_compiled(old) or is_compiled(new):
+        _compare_compiled(old, new, format)
+        return
     comparison = compare(read_sweep(old), read_sweep(new), threshold)
     if comparison.refusal and not comparison.regressions:
         raise InputError(f"cannot compare {old} with {new}: {comparison.refusal}")
+    _conclude(render_comparison(comparison, format), bool(comparison.regressions))
+
+
+def _compare_compiled(old: Path, new: Path, format: str) -> None:
+    from crossgemm.results.compiled import read_compiled
+    from crossgemm.results.compiled_compare import compare_compiled, render_compiled_comparison
+
+    comparison = compare_compiled(read_compiled(old), read_compiled(new))
+    _conclude(render_compiled_comparison(comparison, format), bool(comparison.regressions))
+
+
+def _conclude(text: str, regressed: bool) -> None:
     # A reader that leaves early, as `head` does, must not turn a regression into a pass.
     with suppress(BrokenPipeError):
-        print(render_comparison(comparison, format), flush=True)
-    if comparison.regressions:
+        print(text, flush=True)
+    if regressed:
         raise typer.Exit(1)
 
 

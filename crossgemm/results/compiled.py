@@ -1,6 +1,7 @@
 """What `crossgemm compile --save` writes: one JSON object, on machine code that never ran."""
 
 import json
+import os
 import uuid
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
@@ -62,6 +63,14 @@ class Compilation:
     started: str  # ISO 8601, UTC
     software: dict[str, str]  # name to version: crossgemm, torch, triton
     rows: list[CompiledRow] = field(default_factory=list)
+
+
+def check_destination(path: Path) -> None:
+    """Only an earlier result may be replaced, and only a .json file is found in a folder."""
+    if path.suffix != ".json":
+        raise InputError(f"--save takes a file name that ends in .json, not {path}")
+    if os.path.lexists(path) and not is_compiled(path):
+        raise InputError(f"{path} exists and is no result of crossgemm compile; choose another")
 
 
 def write_compiled(compilation: Compilation, path: Path) -> None:

@@ -25,6 +25,11 @@ class CompileService:
     def __init__(self, announce: Callable[[Suspect], None]) -> None:
         pass
 
-    def warm_cache(self, device: Device, case: Case, config: KernelConfig) -> None:
+    def warm_cache(self, device: Device, case: Case, config: KernelConfig) -> str:
+        """Says why the config is not worth timing, if its machine code shows that."""
+        backend = backend_for(device)
         with suppress(Exception):  # the device worker meets the same error, and reports it
-            compile_kernel(backend_for(device), case, config)
+            kernel = compile_kernel(backend, case, config)
+            if backend.prunes_spills and (spills := backend.read_assembly(kernel).spills):
+                return f"not timed, because it spills {spills} registers"
+        return ""

@@ -1,0 +1,74 @@
+"""crossgemm compile"""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from crossgemm.cli.options import Plugins, Providers, Timeout, Workloads, names, seconds
+from crossgemm.cli.report import Format
+
+
+def command(
+    target: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="A,B",
+            help="sm_80, sm_89, sm_90, sm_100, sm_120, gfx942, gfx950.  [default: all]",
+        ),
+    ] = None,
+    workload: Workloads = None,
+    variant: Annotated[str, typer.Option(metavar="KEY=VALUE", help="Such as accum=fast.")] = "",
+    shape: Annotated[
+        list[str] | None,
+        typer.Option(metavar="MxNxK", help="May be repeated.  [default: a decode and a prefill]"),
+    ] = None,
+    layout: Annotated[str, typer.Option(help="For --shape: kk, kn, mk or mn.")] = "kk",
+    batch: Annotated[int, typer.Option(help="Makes each --shape a batched GEMM.")] = 1,
+    suite: Annotated[str | None, typer.Option(help="The shapes of smoke, quick or full.")] = None,
+    provider: Providers = None,
+    plugin: Plugins = None,
+    all_configs: Annotated[
+        bool, typer.Option("--all-configs", help="Every tuning candidate, not only the default.")
+    ] = False,
+    dump: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write each kernel's IR and assembly here.")
+    ] = None,
+    save: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Save as JSON, for compare and dashboard.")
+    ] = None,
+    timeout: Timeout = 300,
+    format: Format = "table",
+) -> None:
+    """Compile for chips that are not here, and say what their machine code uses."""
+    from crossgemm.backends.chips import COMPILE_TARGETS
+    from crossgemm.results.compiled import check_destination, write_compiled
+    from crossgemm.results.compiled_report import render_compilation
+    from crossgemm.results.render import check_format
+    from crossgemm.results.schema import FAILURES
+    from crossgemm.suite.compiling.cross_compile import cross_compile
+    from crossgemm.suite.compiling.request import CompileRequest, choose_shapes
+    from crossgemm.suite.progress import Progress
+
+    check_format(format)
+    request = CompileRequest(
+        targets=tuple(dict.fromkeys(names(target, "--target"))) or COMPILE_TARGETS,
+        workloads=names(workload, "--workload"),
+        variant=variant,
+        shapes=choose_shapes(suite, tuple(shape or ()), layout, batch),
+        providers=names(provider, "--provider"),
+        plugins=tuple(plugin or ()),
+        every_config=all_configs,
+        dump=dump,
+        timeout_s=seconds(timeout),
+    )
+    if save:
+        check_destination(save)
+    compilation = cross_compile(request, Progress())
+    with suppress(BrokenPipeError):  # a reader that leaves early costs neither file nor status
+        print(render_compilation(compilation, format), flush=True)
+    if save:
+        write_compiled(compilation, save)
+    if any(row.status in FAILURES for row in compilation.rows):
+        raise typer.Exit(1)

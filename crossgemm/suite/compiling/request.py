@@ -1,0 +1,75 @@
+"""What a cross-compilation is asked to do, as plain data."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from crossgemm.backends.chips import COMPILE_TARGETS
+from crossgemm.errors import InputError
+from crossgemm.results.compiled import CompiledRow
+from crossgemm.results.schema import Status
+from crossgemm.specs import Case, KernelConfig
+from crossgemm.suite.request import Request
+from crossgemm.suite.shapes.select import select_shapes
+from crossgemm.suite.shapes.shape import Shape
+
+# Backends choose quite different kernels for few tokens and for many.
+DEFAULT_SHAPES = (Shape(16, 8192, 8192), Shape(4096, 4096, 4096))
+
+
+@dataclass(frozen=True)
+class CompileRequest:
+    targets: tuple[str, ...] = COMPILE_TARGETS
+    workloads: tuple[str, ...] = ()
+    variant: str = ""
+    shapes: tuple[Shape, ...] = DEFAULT_SHAPES
+    providers: tuple[str, ...] = ()  # none named: ours, and every plugin's
+    plugins: tuple[Path, ...] = ()
+    every_config: bool = False
+    dump: Path | None = None
+    timeout_s: float = 300.0
+
+    def __post_init__(self) -> None:
+        for target in self.targets:
+            if target not in COMPILE_TARGETS:
+                intel = target.startswith(("xe", "xpu"))
+                cause = "Triton's wheels hold no compiler for" if intel else "unknown target"
+                raise InputError(f"{cause} {target!r}; choose from {', '.join(COMPILE_TARGETS)}")
+
+
+def choose_shapes(
+    suite: str | None, shapes: tuple[str, ...], layout: str, batch: int
+) -> tuple[Shape, ...]:
+    Request(shapes=shapes, layout=layout, batch=batch)  # checks them as `run` does
+    if suite is None and not shapes:
+        return DEFAULT_SHAPES
+    _, chosen = select_shapes(
+        suite=suite,
+        shapes=shapes,
+        shapes_file=None,
+        model=None,
+        tokens=None,
+        tp=1,
+        ep=1,
+        default_suite="quick",
+        layout=layout,
+        batch=batch,
+    )
+    return tuple(chosen)
+
+
+class Job(NamedTuple):
+    """One config of our own, or one call of a plugin."""
+
+    target: str
+    case: Case
+    provider: str
+    config: KernelConfig | None = None
+    default: bool = True
+    refusal: str = ""  # why there is nothing to compile
+
+    def row(self, status: Status, reason: str = "") -> CompiledRow:
+        label = self.config.label if self.config else ""
+        return CompiledRow(
+            self.target, self.case, self.provider, status, reason, label, self.default
+        )

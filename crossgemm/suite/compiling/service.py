@@ -1,0 +1,137 @@
+"""The worker's side of a cross-compilation. Only plain data goes in and out."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import torch
+import triton
+
+from crossgemm import __version__
+from crossgemm.backends.absent import compiling_launches
+from crossgemm.backends.base import Backend
+from crossgemm.backends.chips import CHIPS
+from crossgemm.backends.registry import backend_for
+from crossgemm.errors import InputError, Unsupported
+from crossgemm.ops.selection import kernel_source_digest
+from crossgemm.results.compiled import CompiledRow
+from crossgemm.specs import Case
+from crossgemm.suite.compiling.inspection import dump_kernel, inspect_kernel
+from crossgemm.suite.compiling.request import CompileRequest, Job
+from crossgemm.suite.planning import choose_providers, expand_cases
+from crossgemm.suite.plugins import UserProvider, load_providers
+from crossgemm.suite.processes.compile_service import compile_kernel
+from crossgemm.suite.providers import Provider
+from crossgemm.suite.reasons import describe_error, publishable
+from crossgemm.suite.settings import Settings, Suspect
+from crossgemm.suite.workloads.registry import WORKLOADS
+
+OUR_KERNELS = ("triton", "native")
+MOST_ELEMENTS = 2**56  # even a meta tensor's size in bytes must fit in 63 bits
+
+
+class CrossCompiler:
+    def __init__(self, announce: Callable[[Suspect], None], request: CompileRequest) -> None:
+        self._request = request
+        self._settings = Settings(
+            request.providers, timed=False, every_config=request.every_config, tuning="defaults"
+        )
+        # A plugin may ask about its device as it is imported.
+        with compiling_launches(backend_for(CHIPS[request.targets[0]])):
+            self._providers = load_providers(request.plugins)
+
+    def software(self) -> dict[str, str]:
+        return {
+            "crossgemm": __version__,
+            "kernels": kernel_source_digest(),
+            "torch": str(torch.__version__),
+            "triton": triton.__version__,
+        }
+
+    def plan(self) -> list[Job]:
+        request = self._request
+        providers = choose_providers(self._providers, self._settings)
+        for provider in providers:
+            if provider.name not in OUR_KERNELS and not isinstance(provider, UserProvider):
+                raise InputError(f"{provider.name} is a library, with no Triton kernel to compile")
+        cases = expand_cases(request.shapes, request.workloads, request.variant)
+        jobs = [
+            job
+            for case, refusal in cases
+            for target in request.targets
+            for provider in providers
+            if provider.covers(case.workload)
+            for job in self._jobs(Job(target, case, provider.name, refusal=refusal), provider)
+        ]
+        if not jobs:
+            raise InputError("none of the chosen providers covers any of the chosen workloads")
+        return jobs
+
+    def compile(self, job: Job) -> list[CompiledRow]:
+        backend = backend_for(CHIPS[job.target])
+        try:
+            return [self._row(job, backend, *found) for found in self._kernels(job, backend)]
+        except InputError:
+            raise
+        except Unsupported as reason:
+            return [job.row("unsupported", publishable(str(reason)) or "declined")]
+        except (Exception, SystemExit) as error:
+            return [job.row("failed", describe_error(error))]
+
+    def _jobs(self, job: Job, provider: Provider) -> list[Job]:
+        if refusal := job.refusal or _refusal(job.case):
+            return [job._replace(refusal=refusal)]
+        if isinstance(provider, UserProvider):
+            return [job]
+        try:
+            choices = provider.choices(job.case, backend_for(CHIPS[job.target]), self._settings)
+        except Unsupported as reason:
+            # A kernel for one architecture is not missing from the others, unless it was asked for.
+            expected = provider.name == "triton" or provider.name in self._request.providers
+            return [job._replace(refusal=str(reason))] if expected else []
+        return [
+            job._replace(config=choice.config, default=index == 0)
+            for index, choice in enumerate(choices)
+        ]
+
+    def _kernels(self, job: Job, backend: Backend) -> Iterator[tuple[Any, str, bool]]:
+        if job.config:
+            yield compile_kernel(backend, job.case, job.config), job.config.label, job.default
+            return
+        provider = self._providers[job.provider]
+        operands, _ = provider.workload(job.case).templates(job.case, backend)
+        (plugin,) = provider.implementations(job.case, backend, self._settings)
+        with compiling_launches(backend, self._request.every_config) as launched:
+            prepared = plugin.prepare(*operands) if plugin.prepare else operands
+            launched.clear()  # what prepare launches is never timed
+            arguments = tuple(prepared) if isinstance(prepared, tuple | list) else (prepared,)
+            plugin.bind(arguments, None)()
+        if not launched:
+            raise Unsupported("it launches no Triton kernel")
+        yield from {found[0].hash: found for found in launched}.values()
+
+    def _row(
+        self, job: Job, backend: Backend, kernel: Any, label: str, default: bool
+    ) -> CompiledRow:
+        operands, _ = WORKLOADS[job.case.workload].templates(job.case, backend)
+        code = inspect_kernel(kernel, backend, narrow_operands=operands[0].itemsize == 1)
+        if self._request.dump:
+            dump_kernel(kernel, self._request.dump, job.target, job.case.label, job.provider, label)
+        row = replace(job.row("ok"), config=publishable(label), default=default, code=code)
+        if code.blocks_per_core:
+            return row
+        reason = "needs more registers or tensor memory than a core has"
+        if code.shared_bytes > code.shared_limit_bytes:
+            reason = (
+                f"needs {code.shared_bytes} bytes of shared memory, "
+                f"and {job.target} allows {code.shared_limit_bytes}"
+            )
+        return replace(row, status="failed", reason=reason)
+
+
+def _refusal(case: Case) -> str:
+    if case.workload not in WORKLOADS:
+        return f"there is no {case.workload} workload"
+    if case.batch * (case.m * case.k + case.k * case.n + case.m * case.n) > MOST_ELEMENTS:
+        return "no device has the memory for it"
+    return ""
