@@ -13,7 +13,7 @@ import typer
 from crossgemm import __version__
 from crossgemm.errors import InputError
 
-# Each command is the function `command` in the module of its name.
+# Each command is the function, or the group of commands, `command` in the module of its name.
 COMMANDS = (
     "run",
     "check",
@@ -36,7 +36,11 @@ app = typer.Typer(
 )
 for _name in COMMANDS:
     if find_spec(f"crossgemm.cli.{_name}"):
-        app.command(_name)(importlib.import_module(f"crossgemm.cli.{_name}").command)
+        _command = importlib.import_module(f"crossgemm.cli.{_name}").command
+        if isinstance(_command, typer.Typer):
+            app.add_typer(_command, name=_name)
+        else:
+            app.command(_name)(_command)
 
 
 def _print_version(wanted: bool) -> None:

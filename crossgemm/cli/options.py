@@ -1,7 +1,7 @@
 """Options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -9,6 +9,30 @@ from crossgemm.errors import InputError
 
 LONGEST_TIMEOUT_S = 1e6
 
+
+def option(help: str, *flags: str, metavar: str | None = None) -> Any:
+    return typer.Option(*flags, help=help, metavar=metavar)
+
+
+Suite = Annotated[
+    str | None, option("smoke, quick or full.  [default: quick on a GPU, else smoke]")
+]
+Variant = Annotated[str, option("Such as accum=fast or pad=128.", metavar="KEY=VALUE")]
+Shapes = Annotated[
+    list[str] | None, option("A shape or a sweep; may be repeated.", metavar="MxNxK")
+]
+Layout = Annotated[str, option("The contiguous dimension of A and B: kk, kn, mk, mn.")]
+Batch = Annotated[int, option("Makes each --shape a batched GEMM.")]
+ShapesFile = Annotated[Path | None, option("A table or log of shapes.", metavar="FILE")]
+Model = Annotated[str | None, option("A built-in model, config.json or YAML spec.")]
+Tokens = Annotated[str | None, option("Token counts for --model.", metavar="1,16")]
+TensorParallel = Annotated[int, option("Tensor parallelism for --model.")]
+ExpertParallel = Annotated[int, option("Expert parallelism for --model.")]
+Shard = Annotated[str | None, option("Run one of N parts.", metavar="I/N")]
+Devices = Annotated[
+    str | None, option("Divide the cases among these local GPUs.", metavar="all|0,1")
+]
+Ray = Annotated[str | None, option("Run on every GPU of a Ray cluster.", metavar="ADDRESS")]
 Workloads = Annotated[
     list[str] | None,
     typer.Option("--workload", metavar="A,B", help="Workloads to run.  [default: all]"),

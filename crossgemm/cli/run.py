@@ -5,49 +5,46 @@ from typing import Annotated, Any
 
 import typer
 
-from crossgemm.cli.options import Plugins, Providers, Timeout, Workloads, names, seconds
+from crossgemm.cli import options
+from crossgemm.cli.options import names, option, seconds
 from crossgemm.errors import InputError
 
 
-def _option(help: str, *flags: str, metavar: str | None = None) -> Any:
-    return typer.Option(*flags, help=help, metavar=metavar)
-
-
 def command(
-    suite: Annotated[
-        str | None, _option("smoke, quick or full.  [default: quick on a GPU, else smoke]")
-    ] = None,
-    workload: Workloads = None,
-    variant: Annotated[str, _option("Such as accum=fast or pad=128.", metavar="KEY=VALUE")] = "",
-    provider: Providers = None,
-    shape: Annotated[
-        list[str] | None, _option("A shape or a sweep; may be repeated.", metavar="MxNxK")
-    ] = None,
-    layout: Annotated[str, _option("The contiguous dimension of A and B: kk, kn, mk, mn.")] = "kk",
-    batch: Annotated[int, _option("Makes each --shape a batched GEMM.")] = 1,
-    shapes: Annotated[Path | None, _option("A table or log of shapes.", metavar="FILE")] = None,
-    model: Annotated[str | None, _option("A built-in model, config.json or YAML spec.")] = None,
-    tokens: Annotated[str | None, _option("Token counts for --model.", metavar="1,16")] = None,
-    tp: Annotated[int, _option("Tensor parallelism for --model.")] = 1,
-    ep: Annotated[int, _option("Expert parallelism for --model.")] = 1,
-    plugin: Plugins = None,
+    suite: options.Suite = None,
+    workload: options.Workloads = None,
+    variant: options.Variant = "",
+    provider: options.Providers = None,
+    shape: options.Shapes = None,
+    layout: options.Layout = "kk",
+    batch: options.Batch = 1,
+    shapes: options.ShapesFile = None,
+    model: options.Model = None,
+    tokens: options.Tokens = None,
+    tp: options.TensorParallel = 1,
+    ep: options.ExpertParallel = 1,
+    plugin: options.Plugins = None,
     tuning: Annotated[
-        str, _option("Tune what is missing, all, or never; defaults also ignores saved records.")
+        str, option("Tune what is missing, all, or never; defaults also ignores saved records.")
     ] = "missing",
-    timer: Annotated[str, _option("auto (graph replay where it works) or events.")] = "auto",
-    cache: Annotated[str, _option("cold rotates operands out of cache; warm does not.")] = "cold",
-    timeout: Timeout = 300,
-    repeats: Annotated[int, _option("Measure everything in this many fresh processes.")] = 1,
-    shard: Annotated[str | None, _option("Run one of N parts.", metavar="I/N")] = None,
-    resume: Annotated[bool, _option("Finish the run in --out.", "--resume")] = False,
+    timer: Annotated[str, option("auto (graph replay where it works) or events.")] = "auto",
+    cache: Annotated[str, option("cold rotates operands out of cache; warm does not.")] = "cold",
+    timeout: options.Timeout = 300,
+    repeats: Annotated[int, option("Measure everything in this many fresh processes.")] = 1,
+    shard: options.Shard = None,
+    devices: options.Devices = None,
+    ray: options.Ray = None,
+    dry_run: Annotated[bool, option("List the cases and estimate the time.", "--dry-run")] = False,
+    resume: Annotated[bool, option("Finish the run in --out.", "--resume")] = False,
     out: Annotated[
-        Path | None, _option("[default: a new folder under runs/]", metavar="DIR")
+        Path | None, option("[default: a new folder under runs/]", metavar="DIR")
     ] = None,
 ) -> None:
     """Verify and time the kernels, print the speed-ups and write a dashboard."""
+    from crossgemm.suite.fleet.run import run_on
     from crossgemm.suite.progress import Progress
     from crossgemm.suite.request import Request
-    from crossgemm.suite.runner import RUN_FILE, new_run_folder, run_suite
+    from crossgemm.suite.runner import RUN_FILE, new_run_folder
     from crossgemm.suite.settings import Settings
 
     if resume and out is None:
@@ -75,13 +72,31 @@ def command(
         shard=shard,
     )
     folder, progress = out or new_run_folder(), Progress()
+    if dry_run:
+        from crossgemm.suite.dry_run import describe_run
+
+        if resume or ray is not None:
+            raise InputError(
+                "--dry-run is of a whole run on this machine; leave out --resume and --ray"
+            )
+        print(describe_run(request, progress, devices))
+        return
     try:
-        run = run_suite(request, folder / RUN_FILE, progress, resume=resume)
+        runs, unfinished = run_on(
+            request, folder, progress, devices=devices, ray=ray, resume=resume
+        )
     except KeyboardInterrupt:
         if (folder / RUN_FILE).exists():
             progress.note(f"Interrupted. Add --resume --out {folder} to do the rest.")
         raise typer.Exit(130) from None
-    _present([run], folder, progress)
+    if unfinished:
+        progress.note(
+            f"{unfinished} cases are left, with no GPU to run them. "
+            f"Add --resume --out {folder} to do the rest."
+        )
+    _present(runs, folder, progress)
+    if unfinished:
+        raise typer.Exit(1)
 
 
 def _present(runs: list[Any], folder: Path, progress: Any) -> None:

@@ -27,6 +27,7 @@ class Request:
     ep: int = 1
     repeats: int = 1
     shard: str | None = None  # "I/N"
+    only_tune: bool = False  # leave out the providers that have no configs to tune
 
     def __post_init__(self) -> None:
         for option, value, allowed in (

@@ -2,15 +2,16 @@
 
 import hashlib
 import uuid
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, astuple, replace
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, astuple, dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from crossgemm.errors import InputError
 from crossgemm.results.reader import read_run
-from crossgemm.results.schema import Header, Run
+from crossgemm.results.schema import Header, Measurement, Run
 from crossgemm.results.writer import RunWriter
 from crossgemm.suite.processes.supervisor import Supervisor
 from crossgemm.suite.progress import Progress
@@ -18,6 +19,7 @@ from crossgemm.suite.request import Request
 from crossgemm.suite.settings import Environment, PlannedCase
 from crossgemm.suite.shapes.select import select_shapes
 from crossgemm.suite.shapes.shape import Shape
+from crossgemm.tuned.record import TUNED_PROVIDERS
 
 RUN_FILE = "run.jsonl"
 INTERPRETER_NOTICE = (
@@ -32,19 +34,49 @@ class Plan(NamedTuple):
     cases: list[PlannedCase]  # this shard's
 
 
+class Askable(Protocol):
+    def ask(self, method: str, *arguments: Any) -> Any: ...
+
+
+@dataclass(frozen=True)
+class RunFile:
+    """An open run file, and what it still lacks."""
+
+    request: Request
+    writer: RunWriter
+    work: list[tuple[int, PlannedCase]]  # each with its repeat
+    has_ceilings: bool
+
+    @property
+    def cases(self) -> list[PlannedCase]:
+        return list(dict.fromkeys(planned for _, planned in self.work))
+
+    def save(self, repeat: int, planned: PlannedCase, measurement: Measurement) -> None:
+        command = self.request.command_for(planned)
+        self.writer.write(replace(measurement, repeat=repeat, command=command))
+
+
 def new_run_folder() -> Path:
     stamp = datetime.now(UTC).strftime("%Y%m%d-%H%M%S")
     return Path("runs") / f"{stamp}-{uuid.uuid4().hex[:4]}"
 
 
-def make_plan(request: Request, supervisor: Supervisor) -> Plan:
-    suite, shapes = _shapes(request, "quick")  # first, so that a typo is reported at once
+def make_plan(request: Request, supervisor: Askable, *, dry: bool = False) -> Plan:
+    """A `dry` plan lists even cases that are all too large, and is a GPU's where there is none."""
+    suite, shapes = requested_shapes(request, "quick")  # first, so that a typo is reported at once
     environment: Environment = supervisor.ask("environment")
     interpreted = environment.timer == "none"
-    if interpreted and suite != "custom":
-        suite, shapes = _shapes(request, "smoke")
+    if interpreted and request.only_tune:
+        raise InputError("tuning needs a GPU, and none is in use: the interpreter times nothing")
+    if interpreted and suite != "custom" and not dry:
+        suite, shapes = requested_shapes(request, "smoke")
     cases: list[PlannedCase] = supervisor.ask("plan", shapes, request.workloads, request.variant)
-    if all(one.refusal for one in cases):
+    if request.only_tune:
+        cases = [
+            one._replace(providers=tuple(name for name in one.providers if name in TUNED_PROVIDERS))
+            for one in cases
+        ]
+    if all(one.refusal for one in cases) and not dry:
         for one in cases:
             if one.too_big:
                 raise InputError(f"{one.case.label} is refused: it {one.refusal}")
@@ -75,36 +107,12 @@ def make_plan(request: Request, supervisor: Supervisor) -> Plan:
     return Plan(environment, header, cases[index::count])
 
 
-def run_suite(
-    request: Request,
-    path: Path,
-    progress: Progress,
-    *,
-    resume: bool = False,
-    environment: Mapping[str, str] | None = None,
-) -> Run:
-    """Run into the file at `path`. `environment` is added to the worker's, to choose its GPU."""
+@contextmanager
+def open_run(request: Request, plan: Plan, path: Path, resume: bool) -> Iterator[RunFile]:
     resume = resume and path.is_file() and path.stat().st_size > 0
-    with Supervisor(request.settings, progress, environment) as supervisor:
-        plan = make_plan(request, supervisor)
-        earlier = read_run(path) if resume else None
-        if earlier:
-            _check_resumable(earlier, plan.header)
-        with RunWriter(path, resume=resume) as writer:
-            if not earlier:
-                writer.write(plan.header)
-            _measure_all(request, plan, earlier, supervisor, writer, progress)
-    return read_run(path)
-
-
-def _measure_all(
-    request: Request,
-    plan: Plan,
-    earlier: Run | None,
-    supervisor: Supervisor,
-    writer: RunWriter,
-    progress: Progress,
-) -> None:
+    earlier = read_run(path) if resume else None
+    if earlier:
+        _check_resumable(earlier, plan.header)
     done = (
         {(one.case, one.case.name, one.repeat) for one in earlier.measurements} if earlier else ()
     )
@@ -114,28 +122,37 @@ def _measure_all(
         for planned in plan.cases
         if (planned.case, planned.case.name, repeat) not in done
     ]
-    if plan.header.evidence == "interpreted":
+    with RunWriter(path, resume=resume) as writer:
+        if not earlier:
+            writer.write(plan.header)
+        yield RunFile(request, writer, work, bool(earlier and earlier.ceilings))
+
+
+def run_suite(request: Request, path: Path, progress: Progress, *, resume: bool = False) -> Run:
+    """Run on the current GPU, into the file at `path`."""
+    with Supervisor(request.settings, progress) as supervisor:
+        plan = make_plan(request, supervisor)
+        with open_run(request, plan, path, resume) as file:
+            _measure_all(plan.header, file, supervisor, progress)
+    return read_run(path)
+
+
+def _measure_all(header: Header, file: RunFile, supervisor: Supervisor, progress: Progress) -> None:
+    if header.evidence == "interpreted":
         progress.note(INTERPRETER_NOTICE)
-    elif work:
-        progress.note(f"{plan.header.device.name}: {len(work)} cases to measure")
-        supervisor.compile_ahead(plan.header.device, list(dict.fromkeys(one for _, one in work)))
-        if not (earlier and earlier.ceilings):
-            writer.write(supervisor.ask("ceilings"))
-
-    current = work[0][0] if work else 0
+    elif file.work:
+        progress.note(f"{header.device.name}: {len(file.work)} cases to measure")
+        supervisor.compile_ahead(header.device, file.cases)
+        if not file.has_ceilings:
+            file.writer.write(supervisor.ask("ceilings"))
     for repeat, planned in progress.track(
-        work, "running", len(work), lambda job: job[1].case.label
+        file.work, "running", len(file.work), lambda job: job[1].case.label
     ):
-        if repeat != current:
-            current = repeat
-            supervisor.fresh_process()
-            if supervisor.settings.tuning == "all":  # repeats are of one kernel
-                supervisor.settings = replace(supervisor.settings, tuning="missing")
-        measurement = supervisor.measure(planned)
-        writer.write(replace(measurement, repeat=repeat, command=request.command_for(planned)))
+        supervisor.begin_repeat(repeat)
+        file.save(repeat, planned, supervisor.measure(planned))
 
 
-def _shapes(request: Request, default_suite: str) -> tuple[str, Sequence[Shape]]:
+def requested_shapes(request: Request, default_suite: str) -> tuple[str, Sequence[Shape]]:
     return select_shapes(
         suite=request.suite,
         shapes=request.shapes,

@@ -37,6 +37,16 @@ class PlannedCase(NamedTuple):
     too_big: bool = False
 
 
+class Forecast(NamedTuple):
+    """What one case should cost."""
+
+    refusal: str = ""
+    candidates: int = 0  # configs to try while tuning
+    compile_core_s: float = 0.0  # for the kernels that no earlier case needs
+    first_s: float = 0.0
+    repeat_s: float = 0.0  # each later repeat, which tunes nothing
+
+
 class Suspect(NamedTuple):
     """Who is running, and so takes the blame if the worker dies."""
 

@@ -1,7 +1,6 @@
 """Picks the fastest of a provider's verified implementations, and remembers our kernel's."""
 
 import statistics
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -11,7 +10,7 @@ from crossgemm.suite.gate import Contender
 from crossgemm.suite.timer import FINAL_HEAT, FIRST_HEAT, Pace, race
 from crossgemm.suite.workloads.base import TIMED
 from crossgemm.tuned.record import TuningRecord
-from crossgemm.tuned.store import cannot_save, save_record
+from crossgemm.tuned.store import adopt_records
 
 FINALISTS = 4
 FINALIST_MARGIN = 1.08  # the first heat is short, and not at the sustained clock
@@ -43,10 +42,7 @@ def remember(
     key = tuning_key(bench.backend.device, bench.workload.problem(bench.case, bench.backend))
     case = replace(bench.case, name="", count=1)  # records travel, and a layer's name need not
     median_us = round(statistics.median(samples_us), 2)
-    try:
-        save_record(TuningRecord(key, case, provider, config, median_us, first_heat_us))
-    except OSError as error:
-        warnings.warn(cannot_save(error), stacklevel=2)
+    adopt_records([TuningRecord(key, case, provider, config, median_us, first_heat_us)])
 
 
 def _heat(contenders: Sequence[Contender], pace: Pace) -> dict[Contender, float]:

@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import astuple
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -42,6 +43,15 @@ def read_records(path: Path) -> list[Located]:
     if not found:
         raise InputError(f"{path} holds no tuning records")
     return found
+
+
+def export_records(records: Iterable[TuningRecord], path: Path) -> None:
+    """In a fixed order, so that a file under version control changes only where a record did."""
+    ordered = sorted(records, key=lambda one: (one.key.device, astuple(one.case), repr(one.slot)))
+    try:
+        write_files({path: ordered})
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from error
 
 
 def write_files(contents: Mapping[Path, Iterable[TuningRecord]]) -> None:

@@ -12,6 +12,7 @@ from crossgemm.tuned.fields import build, require
 
 FORMAT = "crossgemm-tuning"
 VERSION = 1
+TUNED_PROVIDERS = ("triton", "native")
 
 # Far above any config that fits a chip, and low enough that trying one cannot exhaust the host.
 CONFIG_LIMITS = {
@@ -108,8 +109,8 @@ class TuningRecord:
 
     def _check_values(self) -> None:
         case, problem = self.case, self.key.problem
-        # It becomes part of a file's name.
-        require(_WORD.fullmatch(self.provider), "provider", "a plain word", self.provider)
+        is_known = self.provider in TUNED_PROVIDERS
+        require(is_known, "provider", " or ".join(TUNED_PROVIDERS), self.provider)
         require(problem.m > 0, "key.problem.m", "1 or more", problem.m)
         require(case.layout in LAYOUTS, "case.layout", f"one of {', '.join(LAYOUTS)}", case.layout)
         require(_VARIANT.fullmatch(case.variant), "case.variant", "key=value pairs", case.variant)

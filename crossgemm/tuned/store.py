@@ -1,7 +1,9 @@
 """Where records are kept: the user's cache, then those shipped with the package."""
 
 import os
+import tempfile
 import warnings
+from collections import Counter
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
@@ -20,16 +22,46 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "crossgemm"
 
 
-def save_record(record: TuningRecord) -> None:
-    save_records([record])
-
-
 def save_records(records: Iterable[TuningRecord]) -> None:
     """A file per record, so that runs can share the cache without a lock."""
     write_files({_path(record): [record] for record in records})
 
 
-def cannot_save(error: OSError) -> str:
+def adopt_records(records: Iterable[TuningRecord]) -> None:
+    """Save those that are news. A cache that cannot be written must not stop a run."""
+    try:
+        save_records([record for record in records if _held(record) != record])
+    except OSError as error:
+        warnings.warn(_cannot_save(error), stacklevel=2)
+
+
+def import_records(records: Iterable[TuningRecord], *, replace: bool) -> Counter[str]:
+    """Counts what became of them. Of two in one slot the later counts."""
+    counts, new = Counter(imported=0), []
+    for record in {one.slot: one for one in records}.values():
+        if _held(record) == record:
+            counts["already here"] += 1
+        elif _saved(record) and not replace:
+            counts["passed over for your own (--replace overwrites)"] += 1
+        else:
+            counts["imported"] += 1
+            new.append(record)
+    try:
+        save_records(new)
+    except OSError as error:
+        raise InputError(_cannot_save(error)) from error
+    return counts
+
+
+def check_writable() -> None:
+    try:
+        cache_folder().mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=cache_folder()).close()
+    except OSError as error:
+        raise InputError(_cannot_save(error)) from error
+
+
+def _cannot_save(error: OSError) -> str:
     return (
         f"cannot save tuning records in {cache_folder()}: {error.strerror}; "
         f"set {CACHE_VARIABLE} to a writable folder"
@@ -44,14 +76,29 @@ def family_records(key: TuningKey, provider: str = "triton") -> dict[int, Tuning
     return {record.key.problem.m: record for record in records if record.provider == provider}
 
 
-def saved_files() -> list[Path]:
-    return list((cache_folder() / "tuned").glob("*/*.jsonl"))
+def saved_records() -> list[TuningRecord]:
+    return [one.record for one in _read(_saved_files())]
 
 
 def all_records() -> list[Located]:
     """Those of every device. A saved record hides a shipped one with its key and provider."""
-    found = [*_read(SHIPPED.glob("*.jsonl")), *_read(saved_files())]
+    found = [*_read(SHIPPED.glob("*.jsonl")), *_read(_saved_files())]
     return list({one.record.slot: one for one in found}.values())
+
+
+def _held(record: TuningRecord) -> TuningRecord | None:
+    """The one that a lookup finds in this record's slot."""
+    shipped = [one for one in _shipped().get(record.key.family, []) if one.slot == record.slot]
+    return _saved(record) or (shipped[-1] if shipped else None)
+
+
+def _saved(record: TuningRecord) -> TuningRecord | None:
+    found = _read(filter(Path.is_file, [_path(record)]))
+    return found[-1].record if found else None
+
+
+def _saved_files() -> Iterable[Path]:
+    return (cache_folder() / "tuned").glob("*/*.jsonl")
 
 
 def _path(record: TuningRecord) -> Path:

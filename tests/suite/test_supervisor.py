@@ -13,7 +13,7 @@ DEATH = Failure("failed", "died")
 
 def measure(trouble):
     class Scripted(Supervisor):
-        def _call(self, method, case, providers, settings, losses, **limit):
+        def call(self, method, case, providers, settings, losses, **limit):
             trouble([name for name in providers if Suspect(name) not in losses], settings, losses)
             rows = [Row(name, *losses.get(Suspect(name), ("ok", ""))) for name in providers]
             return Measurement(

@@ -10,18 +10,22 @@ import triton
 
 from crossgemm import __version__
 from crossgemm.backends.registry import live_backend
+from crossgemm.backends.visibility import local_masks
 from crossgemm.errors import InputError, Unsupported
 from crossgemm.ops.selection import kernel_source_digest
-from crossgemm.results.schema import Ceilings, Measurement
+from crossgemm.results.schema import Ceilings, Measurement, Row
 from crossgemm.specs import Case, KernelConfig
 from crossgemm.suite.ceilings import measure_ceilings
 from crossgemm.suite.edge_cases import edge_cases
+from crossgemm.suite.forecast import forecast
 from crossgemm.suite.measure import measure_case, timer_kind
 from crossgemm.suite.planning import choose_providers, expand_cases, plan_case
 from crossgemm.suite.plugins import load_providers
-from crossgemm.suite.settings import Environment, Losses, PlannedCase, Settings, Suspect
+from crossgemm.suite.replay import case_records, replay, staleness
+from crossgemm.suite.settings import Environment, Forecast, Losses, PlannedCase, Settings, Suspect
 from crossgemm.suite.shapes.shape import Shape
 from crossgemm.suite.workloads.registry import WORKLOADS
+from crossgemm.tuned.record import TuningKey, TuningRecord
 
 
 class DeviceService:
@@ -48,6 +52,9 @@ class DeviceService:
 
     def telemetry(self) -> dict[str, object]:
         return self._backend.telemetry()
+
+    def gpu_masks(self) -> list[dict[str, str]]:
+        return local_masks(self._backend)
 
     def catalogue(self) -> tuple[list[tuple[str, str, str]], dict[str, str]]:
         """Workloads as (name, variants, description), and providers' descriptions by name."""
@@ -76,6 +83,18 @@ class DeviceService:
                     choices = self._available[name].choices(case, self._backend, settings)
                     found += [(case, name, choice.config) for choice in choices]
         return found
+
+    def forecast(self, planned: Sequence[PlannedCase]) -> list[Forecast]:
+        return forecast(planned, self._available, self._backend, self._settings)
+
+    def records(self, case: Case, providers: Sequence[str]) -> list[TuningRecord]:
+        return case_records(case, providers, self._backend)
+
+    def staleness(self, keys: Sequence[TuningKey]) -> list[str]:
+        return [staleness(key, self._backend) for key in keys]
+
+    def replay(self, record: TuningRecord) -> Row:
+        return replay(record, self._backend, self._announce)
 
     def ceilings(self) -> Ceilings:
         with self._backend.private_stream():

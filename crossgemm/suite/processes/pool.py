@@ -11,6 +11,10 @@ from crossgemm.suite.processes.worker import Worker, WorkerLost
 MAX_WORKERS = 32  # each holds torch, about half a gigabyte
 
 
+def pool_size() -> int:
+    return min(len(os.sched_getaffinity(0)), MAX_WORKERS)
+
+
 def run_pooled(
     service: str, method: str, jobs: Sequence[tuple[Any, ...]], timeout_s: float, *arguments: Any
 ) -> Iterator[tuple[int, Any]]:
@@ -33,7 +37,7 @@ def run_pooled(
             del workers[thread]
             return lost
 
-    pool = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), MAX_WORKERS))
+    pool = ThreadPoolExecutor(pool_size())
     try:
         futures = {pool.submit(work, job): index for index, job in enumerate(jobs)}
         for future in as_completed(futures):

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from crossgemm.errors import InputError
 from crossgemm.results.schema import Measurement, Row
-from crossgemm.specs import Case, Device
+from crossgemm.specs import Case, Device, KernelConfig
 from crossgemm.suite.processes.pool import run_pooled
 from crossgemm.suite.processes.worker import NeedsEvents, Worker, WorkerLost
 from crossgemm.suite.progress import Progress
@@ -28,18 +28,21 @@ class Supervisor:
         self._worker: Worker | None = None
         self._losses: defaultdict[Case, Losses] = defaultdict(dict)
         self._needs_events: set[str] = set()  # workloads
+        self._repeat = 0
 
     def ask(self, method: str, *arguments: Any) -> Any:
         """A call that involves no provider, so that a failure is the set-up's."""
         try:
-            return self._call(method, *arguments)
+            return self.call(method, *arguments)
         except WorkerLost as lost:
             plugins = " with its plugins" if self.settings.plugins else ""
             raise InputError(f"cannot start on this device{plugins}: {lost}") from lost
 
     def compile_ahead(self, device: Device, planned: Sequence[PlannedCase]) -> None:
         """Compile on every core what the worker would compile on one."""
-        kernels = self.ask("configs", planned, self.settings)
+        self.compile(device, self.ask("configs", planned, self.settings))
+
+    def compile(self, device: Device, kernels: Sequence[tuple[Case, str, KernelConfig]]) -> None:
         if len(kernels) <= FEW_KERNELS:
             return
         jobs = [(device, case, config) for case, _, config in kernels]
@@ -71,6 +74,14 @@ class Supervisor:
         except WorkerLost as lost:
             return Measurement(case, [Row(name, *lost.failure) for name in providers])
 
+    def begin_repeat(self, repeat: int) -> None:
+        """Each repeat runs in a fresh process, on the kernels that the first one chose."""
+        if repeat != self._repeat:
+            self._repeat = repeat
+            self.fresh_process()
+            if self.settings.tuning == "all":
+                self.settings = replace(self.settings, tuning="missing")
+
     def fresh_process(self) -> None:
         if self._worker:
             self._worker.close()
@@ -85,24 +96,30 @@ class Supervisor:
     def _measure_around_losses(self, case: Case, providers: Sequence[str]) -> Measurement:
         """Try until no worker dies. Raises WorkerLost for a death that is nobody's alone."""
         losses, limit_s = self._losses[case], self.settings.timeout_s
+        killed_before = False
         while True:
             settings = self.settings
             if case.workload in self._needs_events:
                 settings = replace(settings, timer="events")
             try:
-                return self._call("measure", case, providers, settings, losses, timeout_s=limit_s)
+                return self.call("measure", case, providers, settings, losses, timeout_s=limit_s)
             except NeedsEvents as cause:
                 self._needs_events.add(case.workload)
                 self._progress.note(
                     f"{cause} cannot be captured in a graph, so {case.workload} is timed by events"
                 )
             except WorkerLost as lost:
+                if lost.was_killed and not killed_before:  # once may be nobody's fault
+                    killed_before = True
+                    self._progress.note(f"{case.label} is tried again: {lost}")
+                    continue
                 if not lost.suspect.provider or lost.suspect in losses:
                     raise
                 losses[lost.suspect] = lost.failure
                 self._progress.note(f"{lost.suspect.provider} on {case.label}: {lost}")
 
-    def _call(self, method: str, *arguments: Any, **limit: float) -> Any:
+    def call(self, method: str, *arguments: Any, **limit: float) -> Any:
+        """Raises WorkerLost or NeedsEvents, after which the next call starts a new worker."""
         if self._worker is None:
             self._worker = Worker(DEVICE_SERVICE, self.settings, environment=self._environment)
         try:

@@ -26,9 +26,10 @@ _EXPERIMENTAL_NOTICE = re.compile(r".*preferred_blas_library is an experimental 
 class WorkerLost(Exception):
     """The worker died, hung or lost its device, and is gone."""
 
-    def __init__(self, failure: Failure, suspect: Suspect) -> None:
+    def __init__(self, failure: Failure, suspect: Suspect, was_killed: bool = False) -> None:
         super().__init__(failure.reason)
         self.failure, self.suspect = failure, suspect
+        self.was_killed = was_killed  # by the system or a person, as no fault in a kernel would
 
 
 class NeedsEvents(Exception):
@@ -113,7 +114,9 @@ class Worker:
             try:
                 kind, content = self._connection.recv()
             except (EOFError, OSError):
-                raise self._lost(Failure("failed", self._cause_of_death()), suspect) from None
+                failure = Failure("failed", self._cause_of_death())
+                was_killed = self._process.returncode in (-signal.SIGKILL, -signal.SIGTERM)
+                raise self._lost(failure, suspect, was_killed) from None
             if kind == "step":
                 suspect = content
             elif kind == "result":
@@ -126,9 +129,9 @@ class Worker:
             else:
                 raise self._lost(Failure("failed", content), suspect)
 
-    def _lost(self, failure: Failure, suspect: Suspect) -> WorkerLost:
+    def _lost(self, failure: Failure, suspect: Suspect, was_killed: bool = False) -> WorkerLost:
         self.close()
-        return WorkerLost(failure, suspect)
+        return WorkerLost(failure, suspect, was_killed)
 
     def _cause_of_death(self) -> str:
         with suppress(subprocess.TimeoutExpired):

@@ -1,0 +1,194 @@
+"""crossgemm tune"""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from crossgemm.cli import options
+from crossgemm.cli.report import Format
+from crossgemm.errors import InputError
+
+if TYPE_CHECKING:
+    from crossgemm.tuned.files import Located
+
+command = typer.Typer()
+
+Files = Annotated[
+    list[Path] | None,
+    typer.Argument(metavar="[FILE]...", help="[default: the saved and the shipped records]"),
+]
+
+
+@command.callback(invoke_without_command=True)
+def make(
+    context: typer.Context,
+    suite: options.Suite = None,
+    workload: options.Workloads = None,
+    variant: options.Variant = "",
+    shape: options.Shapes = None,
+    layout: options.Layout = "kk",
+    batch: options.Batch = 1,
+    shapes: options.ShapesFile = None,
+    model: options.Model = None,
+    tokens: options.Tokens = None,
+    tp: options.TensorParallel = 1,
+    ep: options.ExpertParallel = 1,
+    again: Annotated[bool, typer.Option("--again", help="Also tune what has a record.")] = False,
+    timeout: options.Timeout = 300,
+    shard: options.Shard = None,
+    devices: options.Devices = None,
+    ray: options.Ray = None,
+) -> None:
+    """Find each case's fastest config and save it; export, import or validate the records."""
+    if context.invoked_subcommand:
+        for name in context.params:
+            source = context.get_parameter_source(name)
+            if source and source.name == "COMMANDLINE":
+                raise InputError(f"--{name} cannot come before {context.invoked_subcommand}")
+        return
+    from crossgemm.results.schema import FAILURES
+    from crossgemm.suite.fleet.run import run_on
+    from crossgemm.suite.progress import Progress
+    from crossgemm.suite.request import Request
+    from crossgemm.suite.settings import Settings
+    from crossgemm.suite.tuning_report import render_winners
+    from crossgemm.tuned.store import cache_folder, check_writable
+
+    request = Request(
+        Settings(tuning="all" if again else "missing", timeout_s=options.seconds(timeout)),
+        suite=suite,
+        workloads=options.names(workload, "--workload"),
+        variant=variant,
+        shapes=tuple(shape or ()),
+        layout=layout,
+        batch=batch,
+        shapes_file=shapes,
+        model=model,
+        tokens=tokens,
+        tp=tp,
+        ep=ep,
+        shard=shard,
+        only_tune=True,
+    )
+    check_writable()
+    progress = Progress()
+    with TemporaryDirectory() as scratch:
+        runs, unfinished = run_on(request, Path(scratch), progress, devices=devices, ray=ray)
+    print(render_winners(runs), flush=True)
+    progress.note(f"The records are in {cache_folder()}")
+    if unfinished:
+        progress.note(f"{unfinished} cases are left, with no GPU to run them; tune again")
+    rows = (row for run in runs for measurement in run.measurements for row in measurement.rows)
+    if unfinished or any(row.status in FAILURES for row in rows):
+        raise typer.Exit(1)
+
+
+@command.command()
+def export(
+    file: Path,
+    every: Annotated[
+        bool, typer.Option("--all", help="Those of every device and version; needs no GPU.")
+    ] = False,
+    force: Annotated[bool, typer.Option("--force", help="Overwrite FILE.")] = False,
+) -> None:
+    """Write the records that this device uses to one file."""
+    from crossgemm.suite.processes.supervisor import Supervisor
+    from crossgemm.suite.progress import Progress
+    from crossgemm.suite.settings import Settings
+    from crossgemm.suite.validation import split_stale
+    from crossgemm.tuned.files import export_records
+
+    if file.exists() and not force:
+        raise InputError(f"{file} already exists; pass --force to overwrite it")
+    found = wanted = _load(None)
+    if not every:
+        with Supervisor(Settings(), Progress()) as supervisor:
+            wanted, _ = split_stale(found, supervisor)
+    export_records([one.record for one in wanted], file)
+    others = len(found) - len(wanted)
+    print(f"{len(wanted)} exported" + (f", {others} stale and left out" if others else ""))
+
+
+@command.command("import")
+def import_(
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...")],
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Overwrite your own records for the same problems.")
+    ] = False,
+    unchecked: Annotated[
+        bool, typer.Option("--unchecked", help="Take all of them, unreplayed; needs no GPU.")
+    ] = False,
+    timeout: options.Timeout = 300,
+) -> None:
+    """Replay these records through the accuracy gate, and save those that pass."""
+    from crossgemm.tuned.store import check_writable, import_records
+
+    found = _load(files)
+    check_writable()
+    passed, failed = (found, False) if unchecked else _replay(found, timeout)
+    counts = import_records([one.record for one in passed], replace=replace)
+    print(", ".join(f"{count} {outcome}" for outcome, count in counts.items()))
+    if failed:
+        raise typer.Exit(1)
+
+
+@command.command()
+def validate(files: Files = None, timeout: options.Timeout = 300) -> None:
+    """Replay records through the accuracy gate on this device."""
+    _, failed = _replay(_load(files), timeout)
+    if failed:
+        raise typer.Exit(1)
+
+
+@command.command()
+def report(files: Files = None, format: Format = "table") -> None:
+    """Show the configs that never win, and row against column tile order."""
+    from crossgemm.results.render import check_format
+    from crossgemm.suite.tuning_report import render_tuning_report
+
+    check_format(format)
+    records = {one.record.slot: one.record for one in _load(files)}
+    print(render_tuning_report(records.values(), format))
+
+
+def _load(files: Sequence[Path] | None) -> list["Located"]:
+    from crossgemm.tuned.files import read_records
+    from crossgemm.tuned.store import all_records, cache_folder
+
+    found = [one for file in files for one in read_records(file)] if files else all_records()
+    if not found:
+        raise InputError(f"{cache_folder()} holds no tuning records; run crossgemm tune on a GPU")
+    return found
+
+
+def _replay(found: list["Located"], timeout: float) -> tuple[list["Located"], bool]:
+    """Prints each verdict but ok. Returns the records that passed, and whether any failed."""
+    from crossgemm.results.render import escape
+    from crossgemm.results.schema import FAILURES
+    from crossgemm.suite import validation
+    from crossgemm.suite.processes.supervisor import Supervisor
+    from crossgemm.suite.progress import Progress
+    from crossgemm.suite.settings import Settings
+
+    progress, passed = Progress(), []
+    counts: Counter[str] = Counter()
+    stale: Counter[str] = Counter()
+    with Supervisor(Settings(timeout_s=options.seconds(timeout)), progress) as supervisor:
+        for located, status, reason in validation.validate(found, supervisor, progress):
+            counts[status] += 1
+            if status == "ok":
+                passed.append(located)
+            elif status == "stale":
+                stale[reason] += 1
+            else:
+                record = located.record
+                what = f"{record.provider} ({record.config.label}) on {record.case.label}"
+                print(escape(f"{status}: {located.where}: {what}: {reason}", "table"), flush=True)
+    for reason, count in stale.items():
+        print(escape(f"stale: {count} {reason}", "table"))
+    print(", ".join(f"{count} {status}" for status, count in sorted(counts.items())))
+    return passed, not passed or any(counts[status] for status in FAILURES)
