@@ -111,7 +111,12 @@ class TuningRecord:
         case, problem = self.case, self.key.problem
         is_known = self.provider in TUNED_PROVIDERS
         require(is_known, "provider", " or ".join(TUNED_PROVIDERS), self.provider)
+        is_native = self.provider == "native"
+        wanted = f"{str(is_native).lower()} for {self.provider}"
+        require(self.config.native == is_native, "config.native", wanted, self.config.native)
         require(problem.m > 0, "key.problem.m", "1 or more", problem.m)
+        for name in ("m", "n", "batch"):  # K is 0 in a workload that is no GEMM
+            require(getattr(case, name) > 0, f"case.{name}", "1 or more", getattr(case, name))
         require(case.layout in LAYOUTS, "case.layout", f"one of {', '.join(LAYOUTS)}", case.layout)
         require(_VARIANT.fullmatch(case.variant), "case.variant", "key=value pairs", case.variant)
         for name, limit in CONFIG_LIMITS.items():
