@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from crossgemm.cli.options import Plugins, Providers, Timeout, Workloads, names, seconds
+from crossgemm.cli.options import Backend, Plugins, Providers, Timeout, Workloads, names, seconds
 
 
 def command(
@@ -15,6 +15,7 @@ def command(
     all_configs: Annotated[
         bool, typer.Option("--all-configs", help="Check every tuning candidate of our kernel.")
     ] = False,
+    backend: Backend = "",
     timeout: Timeout = 300,
 ) -> None:
     """Check correctness alone, over the inputs that break GEMM kernels."""
@@ -30,6 +31,7 @@ def command(
         timed=False,
         every_config=all_configs,
         timeout_s=seconds(timeout),
+        backend=backend,
     )
     progress = Progress()
     counts: Counter[str] = Counter()

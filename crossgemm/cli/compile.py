@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from crossgemm.cli import options
 from crossgemm.cli.options import Plugins, Providers, Timeout, Workloads, names, seconds
 from crossgemm.cli.report import Format
 
@@ -19,13 +20,13 @@ def command(
         ),
     ] = None,
     workload: Workloads = None,
-    variant: Annotated[str, typer.Option(metavar="KEY=VALUE", help="Such as accum=fast.")] = "",
+    variant: options.Variant = "",
     shape: Annotated[
         list[str] | None,
         typer.Option(metavar="MxNxK", help="May be repeated.  [default: a decode and a prefill]"),
     ] = None,
-    layout: Annotated[str, typer.Option(help="For --shape: kk, kn, mk or mn.")] = "kk",
-    batch: Annotated[int, typer.Option(help="Makes each --shape a batched GEMM.")] = 1,
+    layout: options.Layout = "kk",
+    batch: options.Batch = 1,
     suite: Annotated[str | None, typer.Option(help="The shapes of smoke, quick or full.")] = None,
     provider: Providers = None,
     plugin: Plugins = None,

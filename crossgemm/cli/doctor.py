@@ -2,8 +2,10 @@
 
 from dataclasses import asdict
 
+from crossgemm.cli.options import Backend
 
-def command() -> None:
+
+def command(backend: Backend = "") -> None:
     """Say what is installed, which device is found, and what will run on it."""
     import pandas as pd
     import typer
@@ -17,17 +19,18 @@ def command() -> None:
     from crossgemm.suite.shapes.shape import Shape
     from crossgemm.tuned.store import cache_folder
 
-    settings = Settings(providers=("triton", "vendor"), timed=False)
+    settings = Settings(providers=("triton", "vendor"), timed=False, backend=backend)
     with Supervisor(settings, Progress()) as supervisor:
         device, software, timer = supervisor.ask("environment")
         facts = asdict(device) | software | supervisor.ask("telemetry")
+        findings = supervisor.ask("diagnosis")
         trials = [
-            supervisor.measure(one) for one in supervisor.ask("plan", [Shape(32, 64, 128)], (), "")
+            supervisor.measure(one) for one in supervisor.ask("plan", [Shape(32, 128, 128)], (), "")
         ]
     facts |= {"timer": timer, "tuning cache": cache_folder()}
     outcomes = [
         (
-            f"{trial.case.workload} {trial.case.variant}",
+            f"{trial.case.workload} {trial.case.variant}".strip(),
             row.provider,
             row.status,
             row.reason or row.implementation,
@@ -39,6 +42,7 @@ def command() -> None:
         render_document(
             [
                 *([INTERPRETER_NOTICE] if timer == "none" else []),
+                findings,
                 pd.DataFrame(
                     [(name, str(value)) for name, value in facts.items()], columns=["", ""]
                 ),

@@ -23,6 +23,7 @@ COMMANDS = (
     "compile",
     "shapes",
     "tune",
+    "preset",
     "list",
     "doctor",
 )

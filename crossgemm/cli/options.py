@@ -33,6 +33,10 @@ Devices = Annotated[
     str | None, option("Divide the cases among these local GPUs.", metavar="all|0,1")
 ]
 Ray = Annotated[str | None, option("Run on every GPU of a Ray cluster.", metavar="ADDRESS")]
+Backend = Annotated[
+    str, option("Interpret the configs of cuda, rocm, xpu or a chip like sm_100.", metavar="NAME")
+]
+TunableOp = Annotated[bool, option("On AMD, add TunableOp to the vendor baseline.", "--tunableop")]
 Workloads = Annotated[
     list[str] | None,
     typer.Option("--workload", metavar="A,B", help="Workloads to run.  [default: all]"),

@@ -75,11 +75,13 @@ class Request:
             ("tuning", settings.tuning, "missing"),
             ("timer", settings.timer, "auto"),
             ("cache", settings.cache, "cold"),
+            ("backend", settings.backend, ""),
             ("repeats", self.repeats, 1),
             ("shard", self.shard, None),
         ]
         words = [(f"--{name}", str(value)) for name, value, usual in options if value != usual]
-        return shlex.join(["crossgemm", "run", *(word for pair in words for word in pair)])
+        flags = ["--tunableop"] if settings.tunableop else []
+        return shlex.join(["crossgemm", "run", *(word for pair in words for word in pair), *flags])
 
     def command_for(self, planned: PlannedCase) -> str:
         """The command that runs one case alone."""

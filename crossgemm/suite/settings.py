@@ -22,6 +22,8 @@ class Settings:
     timer: Literal["auto", "events"] = "auto"
     cache: Literal["cold", "warm"] = "cold"
     timeout_s: float = 300.0  # for one step: a compilation, a check or a race
+    backend: str = ""  # the absent backend or chip whose configs the interpreter runs
+    tunableop: bool = False  # on ROCm, let the vendor baseline search its libraries' kernels
 
 
 class Environment(NamedTuple):

@@ -9,6 +9,7 @@ import torch
 import triton
 
 from crossgemm import __version__
+from crossgemm.backends.diagnosis import diagnose
 from crossgemm.backends.registry import live_backend
 from crossgemm.backends.visibility import local_masks
 from crossgemm.errors import InputError, Unsupported
@@ -32,6 +33,8 @@ class DeviceService:
     def __init__(self, announce: Callable[[Suspect], None], settings: Settings) -> None:
         self._announce, self._settings = announce, settings
         self._backend = live_backend()
+        if settings.tunableop and "tunableop" not in self._backend.software():
+            raise InputError(f"--tunableop needs an AMD GPU, not {self._backend.device.name}")
         self._available = load_providers(settings.plugins)
         self._chosen = choose_providers(self._available, settings)
         gc.freeze()  # else each case's collection walks all of torch
@@ -49,6 +52,9 @@ class DeviceService:
             software | self._backend.software(),
             timer_kind(self._backend, self._settings),
         )
+
+    def diagnosis(self) -> list[str]:
+        return diagnose(self._backend)
 
     def telemetry(self) -> dict[str, object]:
         return self._backend.telemetry()

@@ -47,12 +47,17 @@ class Supervisor:
             return
         jobs = [(device, case, config) for case, _, config in kernels]
         results = run_pooled(COMPILE_SERVICE, "warm_cache", jobs, self.settings.timeout_s)
+        defaults = {(case, provider): config for case, provider, config in reversed(kernels)}
         for index, result in self._progress.track(results, "compiling", len(jobs)):
+            case, provider, config = kernels[index]
             if isinstance(result, WorkerLost):
-                case, provider, config = kernels[index]
                 status, reason = result.failure
                 failure = Failure(status, f"while compiling: {reason}")
-                self._losses[case][Suspect(provider, config.label)] = failure
+            elif result and self.settings.timed and config != defaults[case, provider]:
+                failure = Failure("unsupported", result)  # pruned
+            else:
+                continue
+            self._losses[case][Suspect(provider, config.label)] = failure
 
     def measure(self, planned: PlannedCase) -> Measurement:
         case, providers, refusal, _ = planned
