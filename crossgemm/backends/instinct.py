@@ -23,11 +23,6 @@ class Tile(NamedTuple):
     kpack: int = 2  # one LDS read feeds this many instructions
 
 
-# 256×256 takes half of a wave's registers. It spills with kpack, and with deeper steps than these.
-LARGEST = {
-    "gfx942": (Tile(256, 256, 128, 8, mfma=32, kpack=1), Tile(256, 256, 64, 8, kpack=1)),
-    "gfx950": (Tile(256, 256, 64, 8, mfma=32), Tile(256, 256, 64, 8)),
-}
 WIDE = (
     Tile(256, 128, 128, 8),
     Tile(128, 256, 128, 8),
@@ -44,7 +39,7 @@ def propose(problem: Problem, device: Device) -> list[KernelConfig]:
         tiles = [Tile(rows, 64, 256, 4, 2), Tile(rows, 32, 512, 2), Tile(rows, 128, 256, 4, 2)]
     else:
         # Other layouts are transposed on their way through the LDS, which takes more registers.
-        largest = LARGEST[device.arch] if problem.layout == "kk" else ()
+        largest = _largest(problem, device) if problem.layout == "kk" else []
         tiles = [tile for tile in (*largest, *WIDE) if tile.m < 2 * problem.m]
     configs = []
     for tile in tiles:
@@ -57,6 +52,15 @@ def propose(problem: Problem, device: Device) -> list[KernelConfig]:
         for resident in (1, 2) if two_fit else (1,):
             configs.append(split_to_fill(problem, config, resident * device.cores, most_splits))
     return configs
+
+
+def _largest(problem: Problem, device: Device) -> list[Tile]:
+    """256×256 takes half of a wave's registers, and spills with most choices of the rest."""
+    deep, shallow = Tile(256, 256, 128, 8, kpack=1), Tile(256, 256, 64, 8, kpack=1)
+    if device.arch == "gfx942":
+        return [deep._replace(mfma=32), shallow]
+    # gfx950's full-rate 16×16 FP8 instruction is 128 deep.
+    return [shallow._replace(mfma=32) if problem.is_fp8 else shallow, deep]
 
 
 def _config(problem: Problem, tile: Tile, device: Device) -> KernelConfig:

@@ -4,6 +4,7 @@ import re
 import subprocess
 import tempfile
 from collections import Counter
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import triton
@@ -37,7 +38,8 @@ class Assembly(NamedTuple):
 def read_ptx(kernel: Any, device: Device) -> Assembly:
     ptx, metadata = kernel.asm["ptx"], kernel.metadata
     family, opcode = _commonest(NVIDIA_MATRIX, ptx)
-    usage = _resource_usage(kernel.asm["cubin"])
+    usage = _run_on(kernel.asm["cubin"], triton.knobs.nvidia.cuobjdump.path, "-res-usage")
+    stack_bytes = _number(r"STACK:(\d+)", usage)
     registers = _number(r"REG:(\d+)", usage)
     most_warps = NVIDIA_WARPS.get(device.arch, 48)
     warps_by_registers = 4 * (NVIDIA_REGISTERS_PER_QUARTER // (256 * ceil_div(registers, 8)))
@@ -54,7 +56,7 @@ def read_ptx(kernel: Any, device: Device) -> Assembly:
         narrow=bool(re.search(r"e4m3|e5m2|e2m1|\.[su]8|kind::(i8|f8|mx)", opcode)),
         scaled="block_scale" in opcode,
         registers=registers,
-        spills=_number(r"STACK:(\d+)", usage) // 4,
+        spills=stack_bytes // 4 if stack_bytes and _ptxas_spills(ptx) else 0,
         blocks_per_core=min(limits),
         occupancy=min(limits) * metadata.num_warps / most_warps,
         tma="cp.async.bulk.tensor" in ptx,
@@ -89,12 +91,27 @@ def _commonest(pattern: re.Pattern[str], assembly: str) -> tuple[str, str]:
     return found.most_common(1)[0][0] if found else ("", "")
 
 
-def _resource_usage(cubin: bytes) -> str:
-    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
-        file.write(cubin)
-        file.flush()
-        command = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", file.name]
-        return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+def _ptxas_spills(ptx: str) -> bool:
+    """A stack may hold nothing but a call's arguments, and only the assembler tells."""
+    from triton.backends.nvidia.compiler import get_ptxas
+
+    capability = _number(r"\.target sm_(\d+)", ptx)
+    chip = f"--gpu-name=sm_{capability}{'a' if capability >= 90 else ''}"
+    log = _run_on(ptx.encode(), get_ptxas(capability).path, "-v", chip)
+    return _number(r"(\d+) bytes spill stores", log) > 0
+
+
+def _run_on(content: bytes, tool: str, *options: str) -> str:
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "kernel").write_bytes(content)
+        done = subprocess.run(
+            [Path(tool).absolute(), *options, "kernel"],
+            cwd=folder,
+            capture_output=True,
+            text=True,
+            check=True,
+        )
+    return done.stdout + done.stderr
 
 
 def _number(pattern: str, text: str) -> int:

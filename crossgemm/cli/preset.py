@@ -36,7 +36,7 @@ def command(
         run_suite(request, folder / part / RUN_FILE, progress, resume=resume)
         for part, request in preset.requests(settings).items()
     ]
-    print(render_preset(preset, runs, "table"), flush=True)
+    print(render_preset(preset, runs), flush=True)
     progress.note(f"Saved the runs in {folder}")
     if any(row.status in FAILURES for run in runs for one in run.measurements for row in one.rows):
         raise typer.Exit(1)

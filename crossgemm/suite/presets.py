@@ -49,7 +49,7 @@ def find_preset(name: str) -> Preset:
     return PRESETS[name]
 
 
-def render_preset(preset: Preset, runs: Iterable[Run], format: str) -> str:
+def render_preset(preset: Preset, runs: Iterable[Run]) -> str:
     sweeps = merge_sweeps(runs)
     entries = {entry.case: entry for sweep in sweeps for entry in sweep.cases}
     order = list(preset.reported)
@@ -70,7 +70,7 @@ def render_preset(preset: Preset, runs: Iterable[Run], format: str) -> str:
             *problems,
         ],
     ]
-    return render_document(blocks, format)
+    return render_document(blocks, "table")
 
 
 def _line(preset: Preset, case: Case, entries: Mapping[Case, CaseResults]) -> dict[str, str]:

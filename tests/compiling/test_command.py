@@ -1,0 +1,70 @@
+"""crossgemm compile, as a user runs it."""
+
+import csv
+import io
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+from crossgemm.cli.main import app
+from crossgemm.errors import InputError
+from crossgemm.results.compiled import read_compiled
+from crossgemm.results.compiled_report import render_compilation
+from tests.commands import crossgemm
+
+PLUGIN = Path(__file__).with_name("user_kernels.py")
+PROVIDERS = "tuned,wrong flavour,=sum,library,typo,abort"
+
+
+@pytest.mark.triton
+def test_a_users_kernels_are_compiled_saved_and_dumped(tmp_path):
+    done = crossgemm(
+        *("compile", "--target", "gfx942", "--shape", "64x64x64", "--all-configs"),
+        *("--plugin", PLUGIN, "--provider", PROVIDERS, "--format", "csv"),
+        *("--save", tmp_path / "new" / "result.json", "--dump", tmp_path / "ir"),
+    )
+    assert done.returncode == 1, done.stderr
+    rows = list(csv.DictReader(io.StringIO(done.stdout)))
+    columns = ("provider", "status", "default", "matrix_path", "matrix_instruction", "spills")
+    assert [tuple(row[name] for name in columns) for row in rows] == [
+        ("tuned", "ok", "True", "native", "v_mfma", "0"),
+        ("tuned", "ok", "False", "native", "v_mfma", "0"),
+        ("wrong flavour", "ok", "True", "emulated", "v_mfma", "0"),
+        ("'=sum", "ok", "True", "none", "", "0"),
+        ("library", "unsupported", "True", "", "", ""),
+        ("typo", "failed", "True", "", "", ""),
+        ("abort", "failed", "True", "", "", ""),
+    ]
+    assert "SIZE=32" in rows[0]["config"] and "SIZE=16" in rows[1]["config"]
+    assert "power of 2" in rows[-2]["reason"] and "signal 6" in rows[-1]["reason"]
+
+    saved = read_compiled(tmp_path / "new" / "result.json")
+    assert render_compilation(saved, "csv") == done.stdout.rstrip("\n")
+    table = render_compilation(saved, "table")
+    assert "v_mfma emulated" in table and "no matrix work" in table and "nothing ran" in table
+    listings = sorted((tmp_path / "ir" / "gfx942").rglob("*.amdgcn"))
+    assert sorted("v_mfma" in path.read_text() for path in listings) == [False, True, True, True]
+    assert all(path.with_suffix(".ttgir").is_file() for path in listings)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--target", "sm_91"], "unknown target 'sm_91'; choose from sm_80"),
+        (["--target", "xpu"], "no compiler for 'xpu'"),
+        (["--target", ","], "--target is empty"),
+        (["--format", "xml"], "unknown format"),
+        (["--shape", "4x4"], "4x4"),
+        (["--shape", "4x4x4", "--layout", "zz"], "unknown --layout"),
+        (["--save", "result.txt"], "ends in .json"),
+        (["--save", "config.json"], "exists and is no result"),
+        (["--provider", "vendor"], "no Triton kernel to compile"),
+    ],
+)
+def test_bad_input_is_named_and_nothing_is_lost(tmp_path, monkeypatch, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    Path("config.json").write_text("{}")
+    with pytest.raises(InputError, match=message):
+        CliRunner().invoke(app, ["compile", *arguments], catch_exceptions=False)
+    assert Path("config.json").read_text() == "{}"

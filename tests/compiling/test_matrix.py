@@ -1,0 +1,102 @@
+"""Every workload's default configs, compiled for every target and held against the table."""
+
+import pytest
+
+from crossgemm.backends.chips import CHIPS, COMPILE_TARGETS
+from crossgemm.backends.registry import backend_for
+from crossgemm.backends.triton_features import has_launch_control
+from crossgemm.specs import Case, KernelConfig
+from crossgemm.suite.compiling.cross_compile import SERVICE
+from crossgemm.suite.compiling.request import DEFAULT_SHAPES, CompileRequest, Job
+from crossgemm.suite.processes.worker import Worker
+from crossgemm.suite.workloads.registry import WORKLOADS
+from tests.compiling.expected import EXPECTED, MUST_NOT_SPILL, operand_kind, outcome
+
+pytestmark = pytest.mark.triton
+
+DECODE, PREFILL = DEFAULT_SHAPES
+FP16 = Case("matmul-fp16", PREFILL.m, PREFILL.n, PREFILL.k)
+FP8 = Case("fp8-row", PREFILL.m, PREFILL.n, PREFILL.k, "accum=fast")
+
+
+@pytest.fixture(scope="module")
+def compiler():
+    with Worker(SERVICE, CompileRequest()) as worker:
+        yield worker
+
+
+@pytest.fixture(scope="module")
+def jobs(compiler):
+    """Every workload and variant at the prefill shape, and one of each kind at the decode shape."""
+    planned = compiler.call("plan")
+    first_of_kind = {kind_of(job.case): job.case for job in reversed(planned) if is_decode(job)}
+    return [job for job in planned if not is_decode(job) or job.case in first_of_kind.values()]
+
+
+def is_decode(job):
+    return job.case.m == DECODE.m
+
+
+def kind_of(case):
+    return operand_kind(WORKLOADS[case.workload].problem(case, backend_for(CHIPS["sm_100"])))
+
+
+def compile_one(compiler, job):
+    (row,) = [job.row("unsupported", job.refusal)] if job.refusal else compiler.call("compile", job)
+    return row
+
+
+def candidates(target, case):
+    backend = backend_for(CHIPS[target])
+    return backend.candidates(WORKLOADS[case.workload].problem(case, backend))
+
+
+@pytest.mark.parametrize("workload", WORKLOADS)
+@pytest.mark.parametrize("target", COMPILE_TARGETS)
+def test_defaults(compiler, jobs, target, workload):
+    own = [job for job in jobs if (job.target, job.case.workload) == (target, workload)]
+    assert {job.case.variant for job in own} == set(WORKLOADS[workload].variants)
+    for job in own:
+        kind, row = kind_of(job.case), compile_one(compiler, job)
+        where = f"{row.provider} on {row.case.label}, with {row.config}"
+        assert kind in EXPECTED, f"add {kind!r} to tests/compiling/expected.py for {workload}"
+        assert outcome(row) == EXPECTED[kind][target], where
+        if code := row.code:
+            assert code.shared_bytes <= CHIPS[target].shared_bytes, where
+            assert code.spills == 0 or target not in MUST_NOT_SPILL, where
+            assert code.tma == (job.config.addressing == "host_descriptors"), where
+            assert code.warp_specialized == job.config.warp_specialize or job.provider == "native"
+            assert code.buffer_loads == target.startswith("gfx"), where
+
+
+def test_blackwell_fp8_is_specialised_in_tensor_memory(compiler):
+    code = compile_one(compiler, Job("sm_100", FP8, "triton", candidates("sm_100", FP8)[0])).code
+    assert code.warp_specialized and code.tma and code.opcode.endswith("kind::f8f6f4")
+    assert code.blocks_per_core == 1
+
+
+def test_launch_control_takes_effect_and_hopper_refuses_it(compiler):
+    if not has_launch_control():
+        pytest.skip("this Triton has no Cluster Launch Control")
+    (config,) = [one for one in candidates("sm_100", FP8) if one.compiler_options]
+    blackwell, hopper = (
+        compile_one(compiler, Job(target, FP8, "triton", config)) for target in ("sm_100", "sm_90")
+    )
+    assert blackwell.status == "ok" and blackwell.code.launch_control
+    assert hopper.status == "failed" and "clc" in hopper.reason
+
+
+def test_a_kernel_that_compiles_but_cannot_launch_fails(compiler):
+    row = compile_one(compiler, Job("sm_89", FP16, "triton", KernelConfig(64, 64, 128, 4, 5)))
+    assert (row.status, row.code.blocks_per_core) == ("failed", 0)
+    assert row.reason == "needs 131072 bytes of shared memory, and sm_89 allows 101376"
+
+
+@pytest.mark.parametrize(
+    ("target", "option"), [("gfx942", ("waves_per_eu", 8)), ("sm_80", ("maxnreg", 32))]
+)
+def test_spills_are_seen(compiler, target, option):
+    starved = KernelConfig(128, 64, 32, 4, 2, compiler_options=(option,))
+    code = compile_one(compiler, Job(target, FP16, "triton", starved)).code
+    assert code.spills > 0
+    assert code.registers <= 64
