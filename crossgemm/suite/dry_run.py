@@ -14,7 +14,7 @@ from crossgemm.suite.settings import Forecast, PlannedCase
 
 def describe_run(request: Request, progress: Progress, devices: str | None = None) -> str:
     with Supervisor(request.settings, progress) as supervisor:
-        environment, header, cases = make_plan(request, supervisor, dry=True)
+        environment, header, cases, _ = make_plan(request, supervisor, dry=True)
         forecasts: list[Forecast] = supervisor.ask("forecast", cases)
         gpus = 1 if devices is None else len(choose_gpus(devices, supervisor)) or 1
     seconds = [one.first_s + one.repeat_s * (request.repeats - 1) for one in forecasts]

@@ -32,6 +32,7 @@ class Plan(NamedTuple):
     environment: Environment
     header: Header
     cases: list[PlannedCase]  # this shard's
+    refusal: str  # set if no case can run, and one is too large for the device
 
 
 class Askable(Protocol):
@@ -62,7 +63,7 @@ def new_run_folder() -> Path:
 
 
 def make_plan(request: Request, supervisor: Askable, *, dry: bool = False) -> Plan:
-    """A `dry` plan lists even cases that are all too large, and is a GPU's where there is none."""
+    """A `dry` plan has a GPU's default suite even where there is none."""
     suite, shapes = requested_shapes(request, "quick")  # first, so that a typo is reported at once
     environment: Environment = supervisor.ask("environment")
     interpreted = environment.timer == "none"
@@ -76,10 +77,8 @@ def make_plan(request: Request, supervisor: Askable, *, dry: bool = False) -> Pl
             one._replace(providers=tuple(name for name in one.providers if name in TUNED_PROVIDERS))
             for one in cases
         ]
-    if all(one.refusal for one in cases) and not dry:
-        for one in cases:
-            if one.too_big:
-                raise InputError(f"{one.case.label} is refused: it {one.refusal}")
+    too_big = [f"{one.case.label} is refused: it {one.refusal}" for one in cases if one.too_big]
+    refusal = too_big[0] if too_big and all(one.refusal for one in cases) else ""
 
     index, count = request.shard_of()
     settings = request.settings
@@ -104,7 +103,7 @@ def make_plan(request: Request, supervisor: Askable, *, dry: bool = False) -> Pl
             "shard": f"{index}/{count}" if count > 1 else None,
         },
     )
-    return Plan(environment, header, cases[index::count])
+    return Plan(environment, header, cases[index::count], refusal)
 
 
 @contextmanager
@@ -132,6 +131,8 @@ def run_suite(request: Request, path: Path, progress: Progress, *, resume: bool 
     """Run on the current GPU, into the file at `path`."""
     with Supervisor(request.settings, progress) as supervisor:
         plan = make_plan(request, supervisor)
+        if plan.refusal:
+            raise InputError(plan.refusal)
         with open_run(request, plan, path, resume) as file:
             _measure_all(plan.header, file, supervisor, progress)
     return read_run(path)

@@ -6,9 +6,10 @@ from crossgemm.suite.fleet.run import run_fleet
 from crossgemm.suite.fleet.station import Link, StationLost
 from crossgemm.suite.progress import Progress
 from crossgemm.suite.request import Request
-from crossgemm.suite.settings import Environment, PlannedCase
+from crossgemm.suite.settings import Environment, Failure, PlannedCase, Suspect
 
 SIZES = list(range(1, 9))
+PRUNED = {Case("int8", 1, 1, 1): {Suspect("triton", "wide"): Failure("unsupported", "spills")}}
 
 
 class Scripted(Link):
@@ -34,10 +35,12 @@ class Scripted(Link):
         if method == "measure":
             return Measurement(arguments[0].case, [Row("triton", "ok")]), self.tunes
         environment = Environment(Device("cuda", self.chip, "sm_1", 1, 1, 1, 1), {}, self.timer)
+        size = ("is too large", True) if self.chip == "small" else ()
         return {
             "start": environment,
             "environment": environment,
-            "plan": [PlannedCase(Case("int8", m, 1, 1), ("triton",)) for m in SIZES],
+            "plan": [PlannedCase(Case("int8", m, 1, 1), ("triton",), *size) for m in SIZES],
+            "compile_ahead": PRUNED,
             "ceilings": Ceilings([], {}),
         }.get(arguments[0] if method == "ask" else method)
 

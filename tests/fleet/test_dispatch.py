@@ -7,7 +7,7 @@ import pytest
 from crossgemm.errors import InputError
 from crossgemm.suite.fleet.dispatch import ATTEMPTS
 from crossgemm.tuned.store import saved_records
-from tests.fleet.scripted import SIZES, Scripted, run, sizes
+from tests.fleet.scripted import PRUNED, SIZES, Scripted, run, sizes
 from tests.tuned.records import imaginary
 
 
@@ -67,6 +67,8 @@ def test_a_kind_that_was_lost_resumes_in_its_own_file(tmp_path):
         run([Scripted("B")], tmp_path)
     with pytest.raises(InputError, match="its device name was"):
         run([Scripted("C")], tmp_path, resume=True)
+    with pytest.raises(InputError, match="other cases or options"):
+        run([Scripted("C"), Scripted("B")], tmp_path, resume=True, repeats=2)
     runs, unfinished = run([Scripted("C"), Scripted("B")], tmp_path, resume=True)
     assert [(one.path.name, sizes(one)) for one in runs] == [
         ("run-3.jsonl", SIZES),
@@ -84,9 +86,17 @@ def test_a_gpu_that_cannot_start_is_left_out_unless_none_can(tmp_path, capsys):
         run([Scripted(lives=0)], tmp_path / "none")
 
 
-def test_records_come_home_and_reach_every_gpu_before_the_next_repeat(tmp_path):
+def test_what_one_gpu_learns_comes_home_and_reaches_the_others(tmp_path):
     record = imaginary(device="A")
     tuner, other = Scripted(tunes=[record]), Scripted()
     run([tuner, other], tmp_path, repeats=2)
     assert saved_records() == [record]
-    assert other.asked("begin_repeat") == [[0, []], [1, [record]]]
+    for link in (tuner, other):
+        assert link.asked("brief") == [[(0, [], PRUNED)], [(1, [record], PRUNED)]]
+
+
+def test_cases_too_large_for_one_kind_still_run_on_another(tmp_path):
+    with pytest.raises(InputError, match="is refused: it is too large"):
+        run([Scripted("small")], tmp_path)
+    runs, _ = run([Scripted("small"), Scripted()], tmp_path)
+    assert [sizes(one) for one in runs] == [SIZES, SIZES]

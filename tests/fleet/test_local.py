@@ -14,7 +14,7 @@ from crossgemm.results.sweep import merge_sweeps
 from crossgemm.specs import Case
 from crossgemm.suite.fleet.local import choose_gpus
 from crossgemm.suite.fleet.run import run_on
-from crossgemm.suite.fleet.station import Station
+from crossgemm.suite.fleet.station import Briefing, Station
 from crossgemm.suite.forecast import CASE_S, TUNED_CASE_S, forecast
 from crossgemm.suite.plugins import load_providers
 from crossgemm.suite.processes.supervisor import Supervisor
@@ -46,7 +46,7 @@ def test_a_station_uses_and_returns_the_records_that_it_is_given(backend):
     record, station = live(backend), Station(Settings(("triton",)))
     with station._supervisor:
         station.start()
-        station.begin_repeat(0, [record])
+        station.brief(Briefing(0, [record], {}))
         measurement, records = station.measure(PlannedCase(record.case, ("triton",)))
     assert (measurement.rows[0].config, records) == (record.config.to_dict(), [record])
 

@@ -1,6 +1,7 @@
 """A real Ray cluster that keeps to the loopback interface."""
 
 import os
+import socket
 import subprocess
 import sys
 import tempfile
@@ -13,6 +14,7 @@ from tests.fleet.killer import CASES, assert_every_case_passed_once, write_kille
 
 pytestmark = pytest.mark.skipif(find_spec("ray") is None, reason="needs the ray extra")
 
+# Started in any other way, a head reports to Ray's server that usage reporting is off.
 # Naming the accelerators stops Ray from looking for them, which for a TPU asks a metadata server.
 HEAD = """
 import sys, ray
@@ -75,6 +77,14 @@ def cluster(tmp_path, monkeypatch):
         assert address.startswith("127.0.0.1:")
         yield address
     assert not (home / "refused").exists(), (home / "refused").read_text()
+
+
+def test_an_address_where_nothing_listens_is_refused_before_ray_starts(tmp_path):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        result = crossgemm("run", "--ray", f"127.0.0.1:{closed.getsockname()[1]}", cwd=tmp_path)
+    assert (result.returncode, result.stderr.count("\n")) == (2, 1)
+    assert "no Ray cluster answers" in result.stderr
 
 
 def test_two_workers_lose_one_and_end_with_every_case_once(tmp_path, cluster):

@@ -8,9 +8,10 @@ from typing import Any, Self
 
 from crossgemm.errors import InputError
 from crossgemm.results.schema import Measurement, Row
-from crossgemm.suite.fleet.station import Link, StationLost
+from crossgemm.specs import Case
+from crossgemm.suite.fleet.station import Briefing, Link, StationLost
 from crossgemm.suite.progress import Progress
-from crossgemm.suite.settings import Environment, PlannedCase
+from crossgemm.suite.settings import Environment, Losses, PlannedCase
 from crossgemm.tuned.record import TuningRecord
 from crossgemm.tuned.store import adopt_records, saved_records
 
@@ -26,11 +27,11 @@ class Member:
     losses_in_a_row: int = 0
 
     def measure(
-        self, planned: PlannedCase, repeat: int, records: list[TuningRecord]
+        self, planned: PlannedCase, briefing: Briefing
     ) -> tuple[Measurement, list[TuningRecord]]:
-        if self.repeat != repeat:
-            self.link.call("begin_repeat", repeat, records)
-            self.repeat = repeat
+        if self.repeat != briefing.repeat:
+            self.link.call("brief", briefing)
+            self.repeat = briefing.repeat
         return self.link.call("measure", planned)
 
     def go_down(self) -> None:
@@ -45,6 +46,7 @@ class Crew:
 
     environment: Environment
     members: list[Member] = field(default_factory=list)
+    losses: dict[Case, Losses] = field(default_factory=dict)
 
     def ask(self, method: str, *arguments: Any) -> Any:
         """As Supervisor.ask, of the first member that answers."""
@@ -111,11 +113,11 @@ class Fleet:
         for crew, cases in work.items():
             arguments = ("compile_ahead", cases, crew.records())
             for member in {one.link.machine: one for one in crew.members if one.is_up}.values():
-                futures[self._pool.submit(member.link.call, *arguments)] = member
+                futures[self._pool.submit(member.link.call, *arguments)] = crew, member
         self._wait_for_all(futures)
-        for future, member in futures.items():
+        for future, (crew, member) in futures.items():
             try:
-                future.result()
+                crew.losses |= future.result()
             except (InputError, StationLost) as cause:  # the others compile as they go
                 self._lose(member, "while compiling", cause)
 
@@ -124,13 +126,13 @@ class Fleet:
     ) -> Iterator[tuple[Crew, PlannedCase, Measurement]]:
         """Each case once, as it finishes. Some are missing only if a crew has no member left."""
         queues = {crew: deque(cases) for crew, cases in work.items()}
-        records = {crew: crew.records() for crew in work}
+        briefings = {crew: Briefing(repeat, crew.records(), crew.losses) for crew in work}
         attempts: Counter[tuple[Crew, PlannedCase, str]] = Counter()
         while any(queue and crew.members for crew, queue in queues.items()) or any(
             planned for *_, planned in self._running.values()
         ):
             for crew, queue in queues.items():
-                self._assign(crew, queue, repeat, records[crew])
+                self._assign(crew, queue, briefings[crew])
             for future in self._wait(self._running):
                 crew, member, planned = self._running.pop(future)
                 if planned is None:
@@ -152,9 +154,7 @@ class Fleet:
                     adopt_records(tuned)
                     yield crew, planned, measurement
 
-    def _assign(
-        self, crew: Crew, queue: deque[PlannedCase], repeat: int, records: list[TuningRecord]
-    ) -> None:
+    def _assign(self, crew: Crew, queue: deque[PlannedCase], briefing: Briefing) -> None:
         """A member that is down restarts only if there is work that no other is free to take."""
         busy = {member for _, member, _ in self._running.values()}
         for member in sorted(crew.members, key=lambda one: not one.is_up):
@@ -162,7 +162,7 @@ class Fleet:
                 continue
             if member.is_up:
                 planned = queue.popleft()
-                future = self._pool.submit(member.measure, planned, repeat, records)
+                future = self._pool.submit(member.measure, planned, briefing)
                 self._running[future] = crew, member, planned
             else:
                 self._running[self._launch(member.link)] = crew, member, None

@@ -1,6 +1,7 @@
 """A run on a fleet: every kind of GPU gets the whole suite, and one file."""
 
 import re
+import socket
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from importlib.util import find_spec
@@ -27,7 +28,8 @@ from crossgemm.suite.runner import (
 )
 from crossgemm.suite.settings import Environment, PlannedCase
 
-_RAY_ADDRESS = re.compile(r"auto|(ray://)?[^\s/]+:[0-9]{1,5}")
+_RAY_ADDRESS = re.compile(r"auto|(ray://)?(?P<host>[^\s/]+):(?P<port>[0-9]{1,5})")
+KNOCK_TIMEOUT_S = 10.0
 
 
 class Outcome(NamedTuple):
@@ -58,10 +60,14 @@ def run_fleet(
     with Fleet(links, progress) as fleet, ExitStack() as stack:
         crews = fleet.start()
         plans = [make_plan(request, crew) for crew in crews]
+        if all(plan.refusal for plan in plans):
+            raise InputError(plans[0].refusal)
         paths = _paths([crew.environment for crew in crews], folder, resume)
+        # Begun files open first, so that none is added to a run that cannot be resumed.
+        parts = sorted(zip(crews, plans, paths, strict=True), key=lambda one: not one[2].exists())
         files = {
             crew: stack.enter_context(open_run(request, plan, path, resume))
-            for crew, plan, path in zip(crews, plans, paths, strict=True)
+            for crew, plan, path in parts
         }
         _prepare(fleet, files, progress)
         left = sum(len(file.work) for file in files.values())
@@ -79,10 +85,17 @@ def _connect(
         return nullcontext(local_links(devices or "", request.settings, progress))
     if devices is not None:
         raise InputError("--ray takes every GPU of the cluster; leave out --devices")
-    if not _RAY_ADDRESS.fullmatch(address):  # Ray would start a cluster for "local" or ""
+    match = _RAY_ADDRESS.fullmatch(address)  # Ray would start a cluster for "local" or ""
+    if not match or int(match["port"] or 0) > 65535:
         raise InputError(f"malformed --ray {address!r}: write HOST:PORT, ray://HOST:PORT or auto")
     if find_spec("ray") is None:
         raise InputError("--ray needs Ray; run: pip install 'crossgemm[ray]'")
+    if match["host"]:  # where nothing listens, Ray keeps trying for many minutes
+        try:
+            peer = match["host"].strip("[]"), int(match["port"])
+            socket.create_connection(peer, KNOCK_TIMEOUT_S).close()
+        except (OSError, UnicodeError) as error:
+            raise InputError(f"no Ray cluster answers at {address}: {error}") from None
     from crossgemm.suite.fleet.ray_cluster import ray_links
 
     return ray_links(address, request.settings)

@@ -2,15 +2,24 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from crossgemm.errors import DeviceLost
 from crossgemm.results.schema import Measurement
+from crossgemm.specs import Case
 from crossgemm.suite.processes.supervisor import Supervisor
 from crossgemm.suite.progress import Progress
-from crossgemm.suite.settings import Environment, PlannedCase, Settings
+from crossgemm.suite.settings import Environment, Losses, PlannedCase, Settings
 from crossgemm.tuned.record import TuningRecord
 from crossgemm.tuned.store import adopt_records
+
+
+class Briefing(NamedTuple):
+    """What a station must know to treat a case as any other of its kind would."""
+
+    repeat: int
+    records: list[TuningRecord]
+    losses: dict[Case, Losses]  # configs that were ruled out as they compiled
 
 
 class Station:
@@ -26,13 +35,18 @@ class Station:
     def ask(self, method: str, *arguments: Any) -> Any:
         return self._supervisor.ask(method, *arguments)
 
-    def compile_ahead(self, planned: Sequence[PlannedCase], records: list[TuningRecord]) -> None:
+    def compile_ahead(
+        self, planned: Sequence[PlannedCase], records: list[TuningRecord]
+    ) -> dict[Case, Losses]:
         adopt_records(records)
         self._supervisor.compile_ahead(self._environment.device, planned)
+        return dict(self._supervisor.losses)
 
-    def begin_repeat(self, repeat: int, records: list[TuningRecord]) -> None:
-        adopt_records(records)
-        self._supervisor.begin_repeat(repeat)
+    def brief(self, briefing: Briefing) -> None:
+        adopt_records(briefing.records)
+        for case, losses in briefing.losses.items():
+            self._supervisor.losses[case].update(losses)
+        self._supervisor.begin_repeat(briefing.repeat)
 
     def measure(self, planned: PlannedCase) -> tuple[Measurement, list[TuningRecord]]:
         """With the case's tuning records, since the parent may have another cache."""

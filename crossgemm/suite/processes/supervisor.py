@@ -26,7 +26,7 @@ class Supervisor:
         # Inductor's pool of compile processes would outlive its use, and ours is parallel already.
         self._environment = {"TORCHINDUCTOR_COMPILE_THREADS": "1", **(environment or {})}
         self._worker: Worker | None = None
-        self._losses: defaultdict[Case, Losses] = defaultdict(dict)
+        self.losses: defaultdict[Case, Losses] = defaultdict(dict)
         self._needs_events: set[str] = set()  # workloads
         self._repeat = 0
 
@@ -57,13 +57,13 @@ class Supervisor:
                 failure = Failure("unsupported", result)  # pruned
             else:
                 continue
-            self._losses[case][Suspect(provider, config.label)] = failure
+            self.losses[case][Suspect(provider, config.label)] = failure
 
     def measure(self, planned: PlannedCase) -> Measurement:
         case, providers, refusal, _ = planned
         if refusal:
             return Measurement(case, [Row(name, "unsupported", refusal) for name in providers])
-        losses = self._losses[case]
+        losses = self.losses[case]
         try:
             return self._measure_around_losses(case, providers)
         except WorkerLost:
@@ -100,7 +100,7 @@ class Supervisor:
 
     def _measure_around_losses(self, case: Case, providers: Sequence[str]) -> Measurement:
         """Try until no worker dies. Raises WorkerLost for a death that is nobody's alone."""
-        losses, limit_s = self._losses[case], self.settings.timeout_s
+        losses, limit_s = self.losses[case], self.settings.timeout_s
         killed_before = False
         while True:
             settings = self.settings
