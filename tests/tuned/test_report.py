@@ -5,7 +5,14 @@ import io
 import json
 from dataclasses import replace
 
-from crossgemm.suite.tuning_report import never_winning, render_tuning_report, tile_orders
+from crossgemm.backends.chips import find_chip
+from crossgemm.results.schema import Header, Measurement, Row, Run
+from crossgemm.suite.tuning_report import (
+    never_winning,
+    render_tuning_report,
+    render_winners,
+    tile_orders,
+)
 from tests.tuned.records import CONFIG as ROW
 from tests.tuned.records import imaginary
 
@@ -52,3 +59,15 @@ def test_a_win_on_another_chip_does_not_count():
 
 def test_records_without_candidates_say_so():
     assert "No config was tried in both orders" in render_tuning_report([imaginary()], "table")
+
+
+def test_winners_are_shown_with_their_times_and_refusals_with_their_reasons(tmp_path):
+    rows = [
+        Row("triton", "ok", implementation=ROW.label, samples_us=[3.0, 1.0, 2.0]),
+        Row("native", "unsupported", "needs sm_90"),
+    ]
+    header = Header("id", "", "", "custom", "measured", find_chip("sm_80"), {})
+    text = render_winners([Run(tmp_path, header, None, [Measurement(imaginary().case, rows)])])
+    ours, native = (" ".join(line.split()) for line in text.splitlines()[-2:])
+    assert ours == f"matmul-fp16 16x64x64 triton ok 2.00 {ROW.label}"
+    assert native == "matmul-fp16 16x64x64 native unsupported needs sm_90"
