@@ -9,20 +9,45 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from crossgemm.errors import InputError, Unsupported
-    from crossgemm.ops.gemm import matmul, scaled_matmul
+    from crossgemm.ops.checkpoints import from_awq, from_gptq
+    from crossgemm.ops.gemm import dequant_matmul, matmul, scaled_matmul
+    from crossgemm.ops.packed import PackedWeight, pack_weight
+    from crossgemm.ops.quantize import quantize, quantize_weight
     from crossgemm.results.frame import load_runs
     from crossgemm.suite.api import run
     from crossgemm.suite.plugins import provider
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "Unsupported", "load_runs", "matmul", "provider", "run", "scaled_matmul"]
+__all__ = [
+    "InputError",
+    "PackedWeight",
+    "Unsupported",
+    "dequant_matmul",
+    "from_awq",
+    "from_gptq",
+    "load_runs",
+    "matmul",
+    "pack_weight",
+    "provider",
+    "quantize",
+    "quantize_weight",
+    "run",
+    "scaled_matmul",
+]
 
 _HOMES = {
     "InputError": "errors",
+    "PackedWeight": "ops.packed",
     "Unsupported": "errors",
+    "dequant_matmul": "ops.gemm",
+    "from_awq": "ops.checkpoints",
+    "from_gptq": "ops.checkpoints",
     "load_runs": "results.frame",
     "matmul": "ops.gemm",
+    "pack_weight": "ops.packed",
     "provider": "suite.plugins",
+    "quantize": "ops.quantize",
+    "quantize_weight": "ops.quantize",
     "run": "suite.api",
     "scaled_matmul": "ops.gemm",
 }

@@ -17,7 +17,15 @@ DTYPE_BYTES = {
 # The contiguous dimension of A, then of B. "kk" is x @ W.T; "kn" is two row-major matrices.
 LAYOUTS = ("kk", "kn", "mk", "mn")
 
-Scaling = Literal["none", "tensor", "row"]
+# What shares a scale. "row": a row of A, or a column of B. "block": 1×128 of A, or 128×128 of B.
+# "mx": 32 along K, with a power of two for a scale. "group": Problem.group_size along K.
+Scaling = Literal["none", "tensor", "row", "block", "mx", "group"]
+SCALE_BLOCK = 128
+MX_BLOCK = 32
+EVERY_STEP = 1  # as promote_every: after each K step, where the matrix instruction cannot be asked
+# Weights that are packed into 32-bit words and unpacked inside the GEMM.
+WEIGHT_BITS = {"int8": 8, "float8_e4m3fn": 8, "uint4": 4, "float4_e2m1": 4}
+
 Addressing = Literal["pointers", "block_pointers", "host_descriptors", "device_descriptors"]
 Schedule = Literal["tiled", "persistent", "split_k"]
 TileOrder = Literal["row", "column"]
@@ -83,10 +91,26 @@ class Problem:
     wide_offsets: bool = False  # some element lies 2^31 or more from its tensor's base
     batch: int = 1
     experts: int = 0
+    group_size: int = 0  # elements along K that share a scale; 0 if scales do not vary along K
+    zero_points: bool = False
 
     @property
     def operand_bytes(self) -> int:
         return DTYPE_BYTES[self.a_dtype]
+
+    @property
+    def is_packed(self) -> bool:
+        """16-bit activations meet narrower weights, and only the weights have scales."""
+        return self.a_dtype != self.b_dtype
+
+    @property
+    def is_plain(self) -> bool:
+        """The main loop only multiplies: it neither unpacks nor scales."""
+        return not self.is_packed and not self.group_size
+
+    @property
+    def weight_bits(self) -> int:
+        return WEIGHT_BITS[self.b_dtype] if self.is_packed else 8 * self.operand_bytes
 
     @property
     def is_fp8(self) -> bool:
@@ -128,6 +152,7 @@ class KernelConfig:
     dependent_launch: bool = False  # overlap this launch's start-up with the previous kernel's tail
     chiplets: int = 1  # dies that are dealt programs in turn, each with its own cache
     compiler_options: tuple[tuple[str, int | str | bool], ...] = ()  # passed to Triton unread
+    native: bool = False  # launch this architecture's own kernel in place of the portable one
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self) | {"compiler_options": dict(self.compiler_options)}

@@ -4,16 +4,23 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import torch
 
+from crossgemm.backends import quantized
 from crossgemm.backends.machine_code import Assembly
 from crossgemm.backends.tiling import by_waves, shared_bytes
 from crossgemm.errors import Unsupported
 from crossgemm.specs import Device, KernelConfig, Problem
 
 Setting = Callable[[], AbstractContextManager[Any]]
+
+
+class Int4Library(NamedTuple):
+    name: str
+    repack: Callable[[torch.Tensor], torch.Tensor]  # from [N,K] codes, one a byte
+    multiply: Callable[..., torch.Tensor]  # as torch._weight_int4pack_mm
 
 
 class Backend(ABC):
@@ -51,9 +58,17 @@ class Backend(ABC):
             raise Unsupported(
                 f"{self.device.name} multiplies {self.fp8_dtype}, not {problem.a_dtype}"
             )
-        proposals = dict.fromkeys(self.propose(problem))
-        fitting = [config for config in proposals if self.fits(problem, config)]
-        return self.rank(problem, fitting)
+        propose = self.propose if problem.is_plain else self.propose_quantized
+        fitting = [one for one in dict.fromkeys(propose(problem)) if self.fits(problem, one)]
+        return self.rank(problem, fitting) if problem.is_plain else fitting
+
+    def propose_quantized(self, problem: Problem) -> Iterable[KernelConfig]:
+        """For packed weights and for scales that vary along K, the likeliest winner first."""
+        return [self.adapt(problem, one) for one in quantized.propose(problem, self.device)]
+
+    def native_candidates(self, problem: Problem) -> list[KernelConfig]:
+        """Like `candidates`, for a kernel that is written for this architecture alone."""
+        raise Unsupported("the native kernels are for Hopper GPUs")
 
     def rank(self, problem: Problem, configs: list[KernelConfig]) -> list[KernelConfig]:
         """The likeliest winner first, and without the hopeless."""
@@ -89,6 +104,13 @@ class Backend(ABC):
     def matmul_modes(self) -> dict[str, Setting]:
         """Settings under which to try a 16-bit torch.matmul, by the suffix that names them."""
         return {"": nullcontext}
+
+    def int4_library(self) -> Int4Library:
+        raise Unsupported(f"torch has no int4 kernel for {self.name}")
+
+    def mx_scale_layout(self) -> Literal["swizzled", "plain"] | None:
+        """How torch._scaled_mm takes MXFP8 scales here, if it does."""
+        return None
 
     # The live device
 

@@ -5,11 +5,11 @@ from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from importlib import metadata
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import torch
 
-from crossgemm.backends import ampere, blackwell, conservative, hopper, nvml
+from crossgemm.backends import ampere, blackwell, conservative, hopper, hopper_quantized, nvml
 from crossgemm.backends.base import Setting
 from crossgemm.backends.chips import KNOWN_ARCHITECTURES
 from crossgemm.backends.machine_code import Assembly, read_ptx
@@ -53,8 +53,7 @@ class CudaBackend(TorchCudaBackend):
         return int(self.device.arch.removeprefix("sm_"))
 
     def propose(self, problem: Problem) -> Iterable[KernelConfig]:
-        if self.capability < 80:
-            raise Unsupported(f"Triton needs sm_80 or later, and this is {self.device.arch}")
+        self._require_ampere()
         propose = (
             ampere.propose if self.device.arch in KNOWN_ARCHITECTURES else conservative.propose
         )
@@ -62,6 +61,28 @@ class CudaBackend(TorchCudaBackend):
         if problem.aligned and (problem.operand_bytes == 2 or problem.layout == "kk"):
             propose = TMA_PROPOSERS.get(self.capability, propose)
         return [self.adapt(problem, config) for config in propose(problem, self.device)]
+
+    def propose_quantized(self, problem: Problem) -> Iterable[KernelConfig]:
+        self._require_ampere()
+        if not self._suits_wgmma(problem):
+            return super().propose_quantized(problem)
+        return [self.adapt(problem, one) for one in hopper_quantized.propose(problem, self.device)]
+
+    def native_candidates(self, problem: Problem) -> list[KernelConfig]:
+        if self.capability != 90:
+            return super().native_candidates(problem)
+        if not self._suits_wgmma(problem):
+            raise Unsupported("the native kernels load by TMA, from aligned K-contiguous operands")
+        proposals = hopper_quantized.propose_native(problem, self.device)
+        adapted = dict.fromkeys(self.adapt(problem, one) for one in proposals)
+        return [one for one in adapted if problem.is_fp8 or self.fits(problem, one)]
+
+    def _suits_wgmma(self, problem: Problem) -> bool:
+        return self.capability == 90 and problem.aligned and problem.layout == "kk"
+
+    def _require_ampere(self) -> None:
+        if self.capability < 80:
+            raise Unsupported(f"Triton needs sm_80 or later, and this is {self.device.arch}")
 
     def adapt(self, problem: Problem, config: KernelConfig) -> KernelConfig:
         if self.capability >= 100:  # Triton promotes for wgmma alone
@@ -101,6 +122,9 @@ class CudaBackend(TorchCudaBackend):
             if self.capability != 90 or toolkit < (12, 9):
                 return {"PyTorch's CUTLASS kernel": nullcontext}
         return {"cuBLASLt": nullcontext}
+
+    def mx_scale_layout(self) -> Literal["swizzled"] | None:
+        return "swizzled" if self.capability >= 100 else None
 
     def software(self) -> dict[str, str]:
         versions = {"cuda": torch.version.cuda, "driver": nvml.driver_version()}

@@ -5,11 +5,14 @@ from contextlib import nullcontext
 from dataclasses import replace
 from typing import Self
 
+import torch
 import triton
 
-from crossgemm.backends.base import Backend, Setting
+from crossgemm.backends.base import Backend, Int4Library, Setting
 from crossgemm.backends.interpreter_repairs import repair_interpreter
 from crossgemm.backends.tiling import covering_block
+from crossgemm.backends.triton_features import interprets_dot_scaled
+from crossgemm.errors import Unsupported
 from crossgemm.specs import Device, KernelConfig, Problem
 
 CORES = 4  # few, so that a persistent loop goes round on small shapes
@@ -30,17 +33,30 @@ class InterpreterBackend(Backend):
 
     def propose(self, problem: Problem) -> list[KernelConfig]:
         # The interpreter's cost is per operation, so tiles are wide.
-        tiled = KernelConfig(covering_block(problem.m, 16, 128), 128, 128)
+        rows = covering_block(problem.m, 16, 128)
+        tiled = KernelConfig(rows, 128, 128, weight_as_a=problem.is_packed)
         configs = [tiled, replace(tiled, schedule="split_k", split_k=2, weight_as_a=True)]
         if problem.aligned:
             configs.append(replace(tiled, addressing="host_descriptors", schedule="persistent"))
         return configs
 
     def candidates(self, problem: Problem) -> list[KernelConfig]:
+        if problem.is_fp8 and problem.scaling == "mx" and not interprets_dot_scaled():
+            raise Unsupported("Triton's interpreter runs tl.dot_scaled from version 3.9 on")
         return self.propose(problem)  # speed means nothing here, so none is ranked out
+
+    def native_candidates(self, problem: Problem) -> list[KernelConfig]:
+        raise Unsupported("the interpreter runs neither Gluon nor inline PTX")
 
     def libraries(self, problem: Problem) -> dict[str, Setting]:
         return {"torch on the CPU": nullcontext}
+
+    def int4_library(self) -> Int4Library:
+        return Int4Library(
+            "torch on the CPU",
+            lambda codes: torch._convert_weight_to_int4pack_for_cpu(codes.int().contiguous(), 2),
+            torch._weight_int4pack_mm_for_cpu,
+        )
 
     def stream_key(self) -> None:
         return None

@@ -27,7 +27,7 @@ def repair_interpreter() -> None:
     builder = interpreter.InterpreterBuilder
     dot, binary_op = builder.create_dot, builder.binary_op
     cast, float_cast = builder.cast_impl, builder.create_fp_to_fp
-    patch_tensor = interpreter._patch_lang_tensor
+    fma, patch_tensor = builder.create_fma, interpreter._patch_lang_tensor
 
     def repaired_dot(self: Any, a: Any, b: Any, *rest: Any) -> Any:
         return dot(self, _widen(a), _widen(b), *rest)
@@ -39,6 +39,13 @@ def repair_interpreter() -> None:
         if result.dtype == bool:
             return interpreter.TensorHandle(result, tl.int1)
         return _narrow(result, lhs.dtype.scalar)
+
+    def repaired_fma(self: Any, *terms: Any) -> Any:
+        dtype = terms[2].dtype.scalar
+        if dtype.primitive_bitwidth > 16:
+            return fma(self, *terms)
+        x, y, z = (_widen(term).data.astype(np.float64) for term in terms)  # rounds only once
+        return repaired_cast(self, interpreter.TensorHandle(x * y + z, tl.float64), dtype)
 
     def repaired_cast(self: Any, source: Any, target: Any) -> Any:
         if _is_packed(target):
@@ -58,6 +65,7 @@ def repair_interpreter() -> None:
 
     builder.create_dot, builder.binary_op = repaired_dot, repaired_binary_op
     builder.cast_impl, builder.create_fp_to_fp = repaired_cast, repaired_float_cast
+    builder.create_fma = repaired_fma
     interpreter._patch_lang_tensor = repaired_patch_tensor
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import torch
 
@@ -110,6 +110,9 @@ class RocmBackend(TorchCudaBackend):
                 "rocBLAS": partial(preferred_blas, "cublas"),
             }
         return libraries | ({"TunableOp": _tunableop} if _tunableop_mode() else {})
+
+    def mx_scale_layout(self) -> Literal["plain"] | None:
+        return "plain" if self.device.arch == "gfx950" else None
 
     def software(self) -> dict[str, str]:
         versions = {"rocm": str(torch.version.hip), "tunableop": _tunableop_mode()}

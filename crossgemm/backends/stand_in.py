@@ -13,7 +13,7 @@ class StandInBackend(InterpreterBackend):
         super().__init__(replace(interpreter.device, name=name, cores=absent.device.cores))
         self._absent = absent
 
-    def candidates(self, problem: Problem) -> list[KernelConfig]:
+    def propose(self, problem: Problem) -> list[KernelConfig]:
         # Dependent launch is inline assembly, and the interpreter runs kernels in turn anyway.
         return [replace(one, dependent_launch=False) for one in self._absent.candidates(problem)]
 

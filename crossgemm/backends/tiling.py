@@ -35,7 +35,12 @@ def vectorises(problem: Problem) -> bool:
 
 def shared_bytes(problem: Problem, config: KernelConfig) -> int:
     """An upper estimate. Triton compiles a kernel that needs too much, and fails at launch."""
-    stage = (config.block_m + config.block_n) * config.block_k * problem.operand_bytes
+    line_bits = config.block_m * 8 * problem.operand_bytes + config.block_n * problem.weight_bits
+    stage = line_bits * config.block_k // 8
+    if problem.group_size:  # four bytes a line hold any scale and zero point
+        stage += (
+            4 * (config.block_m + config.block_n) * ceil_div(config.block_k, problem.group_size)
+        )
     loads = config.num_stages * stage
     store = config.block_m * config.block_n * DTYPE_BYTES[problem.out_dtype] // config.store_slices
     if config.schedule == "persistent":  # the next tile's loads are in flight during the store

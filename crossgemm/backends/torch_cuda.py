@@ -1,13 +1,14 @@
 """What CUDA and ROCm share: torch drives both through torch.cuda."""
 
 import gc
+import math
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 
 import torch
 
-from crossgemm.backends.base import Backend, Setting
+from crossgemm.backends.base import Backend, Int4Library, Setting
 
 
 class TorchCudaBackend(Backend):
@@ -17,6 +18,13 @@ class TorchCudaBackend(Backend):
     def matmul_modes(self) -> dict[str, Setting]:
         # By default torch lets a library add split-K partials in 16 bits, which may fail the gate.
         return {"": nullcontext, ", fp32 reduction": _fp32_reduction}
+
+    def int4_library(self) -> Int4Library:
+        def repack(codes: torch.Tensor) -> torch.Tensor:
+            tiles = math.gcd(8, codes.shape[1] // 16)
+            return torch._convert_weight_to_int4pack(codes[:, ::2] << 4 | codes[:, 1::2], tiles)
+
+        return Int4Library("PyTorch's tinygemm kernel", repack, torch._weight_int4pack_mm)
 
     def stream_key(self) -> object | None:
         return None if torch.cuda.is_current_stream_capturing() else super().stream_key()

@@ -5,6 +5,10 @@ import triton
 from crossgemm.backends.startup import version_pair
 
 
+def interprets_dot_scaled() -> bool:
+    return version_pair(triton.__version__) >= (3, 9)
+
+
 def has_block_pointers() -> bool:
     return version_pair(triton.__version__) < (3, 8)  # deprecated in 3.8, removed in 3.9
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 import torch
 
 from crossgemm.backends import conservative
-from crossgemm.backends.base import Backend, Setting
+from crossgemm.backends.base import Backend, Int4Library, Setting
 from crossgemm.backends.telemetry import Readers, take_readings
 from crossgemm.backends.tiling import covering_block, split_to_fill
 from crossgemm.backends.triton_features import has_block_pointers
@@ -92,6 +92,12 @@ class XpuBackend(Backend):
 
     def libraries(self, problem: Problem) -> dict[str, Setting]:
         return {"oneDNN": nullcontext}
+
+    def int4_library(self) -> Int4Library:
+        def repack(codes: torch.Tensor) -> torch.Tensor:
+            return torch._convert_weight_to_int4pack(codes[:, 1::2] << 4 | codes[:, ::2], 2)
+
+        return Int4Library("PyTorch's SYCL int4 kernel", repack, torch._weight_int4pack_mm)
 
     def free_bytes(self) -> int:
         try:

@@ -93,7 +93,9 @@ def scale_and_store(
     slices = _column_slices(acc, SLICES)
     for index in tl.static_range(SLICES):
         first = column + index * WIDTH
-        if SCALING == "row":
+        if SCALING == "row" and scale_b_ptr is None:
+            result = slices[index] * row_scales[:, None]
+        elif SCALING == "row":
             column_scales = _load_scales(scale_b_ptr, batch, first, c_extent[2], WIDTH)
             result = slices[index].to(tl.float32) * row_scales[:, None] * column_scales[None, :]
         elif SCALING == "tensor":

@@ -1,23 +1,19 @@
-"""The public GEMMs."""
+"""The public GEMMs. Each has a twin that checks its arguments and describes the product."""
 
-from contextlib import nullcontext
-from functools import lru_cache, partial
+from dataclasses import replace
 
 import torch
 
-from crossgemm.backends.base import Backend
-from crossgemm.backends.registry import live_backend
-from crossgemm.kernels.launch import Scales, prepare_gemm
+from crossgemm.kernels.launch import Scales
+from crossgemm.ops.checks import HALF_TYPES, output_for, require_tensor
+from crossgemm.ops.dispatch import Product
+from crossgemm.ops.packed import FORMATS, PackedWeight
 from crossgemm.ops.problem import describe_problem, dtype_name
-from crossgemm.ops.selection import choose_config
-from crossgemm.specs import Scaling
+from crossgemm.ops.scales import E8M0, block_count
+from crossgemm.specs import MX_BLOCK, SCALE_BLOCK, Scaling
 
-HALF_TYPES = (torch.float16, torch.bfloat16)
 SCALED_TYPES = (torch.float8_e4m3fn, torch.float8_e4m3fnuz, torch.int8)
-SHARED_COUNTERS = 4096
-
-_cached_choice = lru_cache(maxsize=4096)(choose_config)
-_counters: dict[object, torch.Tensor] = {}
+GROUP_SIZES = {"block": SCALE_BLOCK, "mx": MX_BLOCK}
 
 
 def matmul(a: torch.Tensor, b: torch.Tensor, *, out: torch.Tensor | None = None) -> torch.Tensor:
@@ -25,9 +21,7 @@ def matmul(a: torch.Tensor, b: torch.Tensor, *, out: torch.Tensor | None = None)
 
     float16 and bfloat16 are summed in float32 and keep their type; int8 gives exact int32.
     """
-    _check_operands(a, b, (*HALF_TYPES, torch.int8))
-    out = _output(a, b, out, torch.int32 if a.dtype == torch.int8 else a.dtype)
-    return _multiply(a, b, out, None, "none", fast_accum=False)
+    return plain_product(a, b, out=out).run()
 
 
 def scaled_matmul(
@@ -42,10 +36,48 @@ def scaled_matmul(
 ) -> torch.Tensor:
     """(a * scale_a) @ (b * scale_b) for FP8 e4m3 or int8 operands with any strides.
 
-    The float32 scales are one element each, or [M,1] and [1,N]. The result is float16 for the
-    first kind and bfloat16 for the second, unless `out_dtype` or `out` says otherwise.
-    `use_fast_accum` lets the matrix unit keep the whole FP8 sum in its own reduced precision.
+    The scales' shapes and type say what shares one. Sizes round up.
+
+    - float32, one element each: a tensor.
+    - float32 [M,1] and [1,N]: a row of a, a column of b.
+    - float32 [M,K/128] and [K/128,N/128]: a block. FP8 only.
+    - float8_e8m0fnu [M,K/32] and [K/32,N], not swizzled: an MX block. FP8 only.
+
+    The result is float16 for the first kind and bfloat16 for the others, unless `out_dtype` or
+    `out` says otherwise. For the first two, `use_fast_accum` lets the matrix unit keep the whole
+    FP8 sum in its own reduced precision.
     """
+    return scaled_product(
+        a, b, scale_a, scale_b, out_dtype=out_dtype, use_fast_accum=use_fast_accum, out=out
+    ).run()
+
+
+def dequant_matmul(
+    a: torch.Tensor, weight: PackedWeight, *, out: torch.Tensor | None = None
+) -> torch.Tensor:
+    """a @ weight.dequantize().T for float16 or bfloat16 [M,K] activations with any strides.
+
+    Each weight is unpacked to the activations' type inside the kernel, and summed in float32.
+    """
+    return packed_product(a, weight, out=out).run()
+
+
+def plain_product(a: torch.Tensor, b: torch.Tensor, *, out: torch.Tensor | None) -> Product:
+    _check_operands(a, b, (*HALF_TYPES, torch.int8))
+    out = output_for(a, b.shape[-1], out, torch.int32 if a.dtype == torch.int8 else a.dtype)
+    return Product(a, b, out, Scales(), describe_problem(a, b, out, "none", fast_accum=False))
+
+
+def scaled_product(
+    a: torch.Tensor,
+    b: torch.Tensor,
+    scale_a: torch.Tensor,
+    scale_b: torch.Tensor,
+    *,
+    out_dtype: torch.dtype | None = None,
+    use_fast_accum: bool = False,
+    out: torch.Tensor | None,
+) -> Product:
     _check_operands(a, b, SCALED_TYPES)
     scaling = _scaling(a, b, scale_a, scale_b)
     if out_dtype is None:
@@ -53,38 +85,31 @@ def scaled_matmul(
         out_dtype = usual if out is None else out.dtype
     if out_dtype not in HALF_TYPES:
         raise TypeError(f"the output must be float16 or bfloat16, not {dtype_name(out_dtype)}")
-    out = _output(a, b, out, out_dtype)
-    scales = scale_a.contiguous(), scale_b.contiguous()
-    return _multiply(a, b, out, scales, scaling, use_fast_accum)
+    out = output_for(a, b.shape[-1], out, out_dtype)
+    group_size = GROUP_SIZES.get(scaling, 0)
+    problem = describe_problem(a, b, out, scaling, use_fast_accum and not group_size, group_size)
+    if scaling == "mx":
+        scale_a, scale_b = scale_a.view(torch.uint8), scale_b.view(torch.uint8)
+    elif not group_size:
+        scale_a, scale_b = scale_a.contiguous(), scale_b.contiguous()
+    return Product(a, b, out, Scales(scale_a, scale_b), problem)
 
 
-def _multiply(
-    a: torch.Tensor,
-    b: torch.Tensor,
-    out: torch.Tensor,
-    scales: Scales | None,
-    scaling: Scaling,
-    fast_accum: bool,
-) -> torch.Tensor:
-    backend = live_backend(a.device)
-    if out.numel() == 0 or a.shape[-1] == 0:
-        return out.zero_()
-    problem = describe_problem(a, b, out, scaling, fast_accum)
-    config = _cached_choice(backend, problem).config
-    # Triton launches on the current device, wherever the tensors are.
-    with nullcontext() if backend.interpreted else backend.runtime.device(a.device):
-        counters = partial(_zeroed_counters, backend, out)
-        return prepare_gemm(a, b, out, scales, problem, config, backend.device.cores, counters)()
-
-
-def _zeroed_counters(backend: Backend, like: torch.Tensor, count: int) -> torch.Tensor:
-    """Launches on one stream run in turn and leave the counters zero, so they can share them."""
-    stream = backend.stream_key()
-    if stream is None or count > SHARED_COUNTERS:
-        return like.new_zeros(count, dtype=torch.int32)
-    if stream not in _counters:
-        _counters[stream] = like.new_zeros(SHARED_COUNTERS, dtype=torch.int32)
-    return _counters[stream]
+def packed_product(a: torch.Tensor, weight: PackedWeight, *, out: torch.Tensor | None) -> Product:
+    if not isinstance(weight, PackedWeight):
+        raise TypeError(f"the weight must be a crossgemm.PackedWeight, not {type(weight).__name__}")
+    kind, (n, k) = FORMATS[weight.format], weight.shape
+    words, scales, zeros = weight._words, weight._scales, weight._zeros
+    require_tensor("a", a, HALF_TYPES, dimensions=2, device=weight.device)
+    if kind.scaling == "group":
+        require_tensor(f"for this {weight.format} weight's scales, a", a, [scales.dtype])
+    if a.shape[1] != k or len(a) >= 2**31:
+        raise ValueError(f"a must be [M,{k}] for a {[n, k]} weight, not {list(a.shape)}")
+    out = output_for(a, n, out, a.dtype)
+    problem = describe_problem(a, words.mT, out, kind.scaling, False, weight.group_size)
+    problem = replace(problem, b_dtype=kind.packed_type, zero_points=zeros is not None)
+    by_group = scales if kind.scaling in ("group", "mx") else scales.mT
+    return Product(a, words.mT, out, Scales(None, by_group, zeros), problem)
 
 
 def _check_operands(a: torch.Tensor, b: torch.Tensor, allowed: tuple[torch.dtype, ...]) -> None:
@@ -109,35 +134,27 @@ def _check_operands(a: torch.Tensor, b: torch.Tensor, allowed: tuple[torch.dtype
 def _scaling(
     a: torch.Tensor, b: torch.Tensor, scale_a: torch.Tensor, scale_b: torch.Tensor
 ) -> Scaling:
-    for name, scale in (("scale_a", scale_a), ("scale_b", scale_b)):
-        if not isinstance(scale, torch.Tensor) or scale.dtype != torch.float32:
-            found = getattr(scale, "dtype", type(scale).__name__)
-            raise TypeError(f"{name} must be a float32 tensor, not {found}")
-        if scale.device != a.device:
-            raise ValueError(f"{name} must be on {a.device} with the operands, not {scale.device}")
-    rows, columns = [*a.shape[:-1], 1], [*b.shape[:-2], 1, b.shape[-1]]
-    if list(scale_a.shape) == rows and list(scale_b.shape) == columns:
-        return "row"
-    if scale_a.numel() == scale_b.numel() == 1:
-        return "tensor"
-    raise ValueError(
-        f"scales must be one element each, or {rows} and {columns}; "
-        f"got {list(scale_a.shape)} and {list(scale_b.shape)}"
+    takes_blocks = a.dim() == 2 and a.dtype.is_floating_point
+    types = (
+        (torch.float32, E8M0) if a.dim() == 2 and a.dtype == SCALED_TYPES[0] else [torch.float32]
     )
-
-
-def _output(
-    a: torch.Tensor, b: torch.Tensor, out: torch.Tensor | None, dtype: torch.dtype
-) -> torch.Tensor:
-    shape = [*a.shape[:-1], b.shape[-1]]
-    if out is None:
-        return a.new_empty(shape, dtype=dtype)
-    if list(out.shape) != shape or out.dtype != dtype or out.device != a.device:
-        raise ValueError(
-            f"out must be {shape} {dtype_name(dtype)} on {a.device}; "
-            f"got {list(out.shape)} {dtype_name(out.dtype)} on {out.device}"
-        )
-    steps = [step for size, step in zip(shape, out.stride(), strict=True) if size > 1]
-    if 0 in steps and out.numel():
-        raise ValueError("out is a broadcast view, whose elements share memory")
-    return out
+    require_tensor("scale_a", scale_a, types, device=a.device)
+    require_tensor("scale_b", scale_b, [scale_a.dtype], device=a.device)
+    shapes: dict[Scaling, tuple[list[int], list[int]]] = {}
+    if scale_a.dtype == E8M0:
+        shapes["mx"] = block_count(a.shape, (1, MX_BLOCK)), block_count(b.shape, (MX_BLOCK, 1))
+    else:
+        shapes["row"] = [*a.shape[:-1], 1], [*b.shape[:-2], 1, b.shape[-1]]
+        if takes_blocks:
+            square = SCALE_BLOCK, SCALE_BLOCK
+            shapes["block"] = block_count(a.shape, (1, SCALE_BLOCK)), block_count(b.shape, square)
+    found = list(scale_a.shape), list(scale_b.shape)
+    is_scalar = scale_a.dtype != E8M0 and scale_a.numel() == scale_b.numel() == 1
+    if is_scalar and found != shapes["row"]:
+        return "tensor"
+    for scaling, wanted in shapes.items():
+        if found == wanted:
+            return scaling
+    choices = ["one element each"] * (scale_a.dtype != E8M0)
+    choices += ["{} and {}".format(*wanted) for wanted in shapes.values()]
+    raise ValueError("scales must be {}; got {} and {}".format(", or ".join(choices), *found))

@@ -10,7 +10,12 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 
 def describe_problem(
-    a: torch.Tensor, b: torch.Tensor, out: torch.Tensor, scaling: Scaling, fast_accum: bool
+    a: torch.Tensor,
+    b: torch.Tensor,
+    out: torch.Tensor,
+    scaling: Scaling,
+    fast_accum: bool,
+    group_size: int = 0,
 ) -> Problem:
     a_by_k, b_by_k = _runs_along_last(a), _runs_along_last(b.mT)
     return Problem(
@@ -28,6 +33,7 @@ def describe_problem(
         out_aligned=_is_aligned(out) and out.shape[-1] * out.element_size() % 16 == 0,
         wide_offsets=any(span(matrix) >= 2**31 for matrix in (a, b, out)),
         batch=a.shape[0] if a.dim() == 3 else 1,
+        group_size=group_size,
     )
 
 

@@ -10,11 +10,14 @@ import triton
 
 from crossgemm import kernels
 from crossgemm.backends.base import Backend
+from crossgemm.errors import Unsupported
 from crossgemm.specs import Device, KernelConfig, Problem
 from crossgemm.tuned.record import TuningKey
 from crossgemm.tuned.store import family_records
 
-GEMM_SOURCES = ("access.py", "epilogue.py", "gemm.py", "launch.py", "tiles.py")
+COMMON_SOURCES = ("access", "epilogue", "form", "gemm", "launch", "tiles")
+FP8_SOURCES = ("block_scaled", "native/launch", "native/promoting")
+PACKED_SOURCES = ("block_scaled", "dequant", "native/packed_pairs")
 
 
 class Choice(NamedTuple):
@@ -23,21 +26,40 @@ class Choice(NamedTuple):
 
 
 @cache
-def kernel_source_digest() -> str:
+def kernel_source_digest(names: tuple[str, ...] = FP8_SOURCES + PACKED_SOURCES) -> str:
     folder = Path(kernels.__file__).parent
-    text = "".join((folder / name).read_text(encoding="utf-8") for name in GEMM_SOURCES)
+    paths = [folder / f"{name}.py" for name in COMMON_SOURCES + names]
+    text = "".join(path.read_text(encoding="utf-8") for path in paths)
     return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
 def tuning_key(device: Device, problem: Problem) -> TuningKey:
-    return TuningKey(
-        device.name, device.arch, device.cores, triton.__version__, kernel_source_digest(), problem
-    )
+    sources = PACKED_SOURCES if problem.is_packed else FP8_SOURCES if problem.is_fp8 else ()
+    digest = kernel_source_digest(sources)
+    return TuningKey(device.name, device.arch, device.cores, triton.__version__, digest, problem)
 
 
-def choose_config(backend: Backend, problem: Problem) -> Choice:
-    candidates = backend.candidates(problem)
-    records = family_records(tuning_key(backend.device, problem))
+def fastest_config(backend: Backend, problem: Problem) -> KernelConfig:
+    """What the public ops launch: the native kernel, unless it measured slower or declines."""
+    portable = choose_config(backend, problem).config
+    try:
+        native = choose_config(backend, problem, "native").config
+    except Unsupported:
+        return portable
+    key = tuning_key(backend.device, problem)
+    records = [family_records(key, provider).get(problem.m) for provider in ("native", "triton")]
+    if all(records):
+        return min(filter(None, records), key=lambda record: record.median_us).config
+    return native
+
+
+def candidates_of(backend: Backend, problem: Problem, provider: str) -> list[KernelConfig]:
+    return (backend.native_candidates if provider == "native" else backend.candidates)(problem)
+
+
+def choose_config(backend: Backend, problem: Problem, provider: str = "triton") -> Choice:
+    candidates = candidates_of(backend, problem, provider)
+    records = family_records(tuning_key(backend.device, problem), provider)
     if problem.m in records:
         return Choice(records[problem.m].config, "tuned")
     # Another M's winner is suitable only if the backend would have tried it here too.

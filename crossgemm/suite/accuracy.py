@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 
 from crossgemm.ops.problem import dtype_name
+from crossgemm.ops.scales import Block
 
 CHUNK_ELEMENTS = 1 << 25  # keeps fp64 temporaries near 256 MB each
 FP32_UNIT = 2.0**-24
@@ -31,11 +32,20 @@ class Factor(NamedTuple):
 
     values: torch.Tensor
     scale: torch.Tensor | None = None
+    block: Block | None = None  # that shares a scale, where the scales do not simply broadcast
 
     def dequantized(self, rows: slice = EVERYTHING, columns: slice = EVERYTHING) -> torch.Tensor:
         values = self.values[..., rows, columns].double()
         if self.scale is None:
             return values
+        if self.block:
+            down, across = (
+                torch.arange(size, device=values.device)[part] // side
+                for size, part, side in zip(
+                    self.values.shape, (rows, columns), self.block, strict=True
+                )
+            )
+            return values * self.scale[down][:, across]
         return values * self.scale.expand(self.values.shape)[..., rows, columns]
 
 
@@ -45,6 +55,11 @@ def summation_error(k: int, *, fp8_chain: int, same_sign: bool) -> float:
     if same_sign:  # every truncation pulls the same way
         return rate + (fp8_chain / 4 + min(fp8_chain, 4)) * FP8_SUM_UNIT
     return rate + 4 * math.sqrt(fp8_chain) * FP8_SUM_UNIT
+
+
+def weight_rounding_error(dtype: torch.dtype, same_sign: bool) -> float:
+    """What it may add that each scaled weight, and its scale or offset, is rounded to `dtype`."""
+    return (2 if same_sign else 8) * torch.finfo(dtype).eps / 2
 
 
 @dataclass

@@ -3,6 +3,7 @@
 from functools import cached_property
 
 import torch
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 from crossgemm.backends.base import Backend
 from crossgemm.specs import Case
@@ -16,8 +17,7 @@ DATASETS = 3
 
 
 def bytes_moved(workload: Workload, case: Case, backend: Backend) -> int:
-    operands, out = workload.templates(case, backend)
-    return sum(tensor.nbytes for tensor in (*operands, out))
+    return sum(tensor.nbytes for tensor in tree_leaves(workload.templates(case, backend)))
 
 
 def copies_needed(workload: Workload, case: Case, backend: Backend) -> int:
@@ -30,11 +30,13 @@ def footprint_bytes(
     workload: Workload, case: Case, backend: Backend, copies: int, outputs: int
 ) -> int:
     """An upper estimate for a Bench with `outputs` providers on it, made without allocating."""
-    operands, out = workload.templates(case, backend)
-    elements = sum(operand.numel() for operand in operands)
+    *operands, out = tree_leaves(workload.templates(case, backend))
+    elements = case.batch * case.k * (case.m + case.n)  # drawn in fp32, however they are packed
     inputs = (copies + DATASETS) * sum(map(slab_bytes, operands))
     results = outputs * (copies + 1) * slab_bytes(out) + (DATASETS + 1) * 4 * out.numel()
-    scratch = 4 * elements + 5 * 8 * min(CHUNK_ELEMENTS, elements + out.numel())
+    scratch = workload.scratch_bytes_per_element * elements + 5 * 8 * min(
+        CHUNK_ELEMENTS, elements + out.numel()
+    )
     return inputs + results + scratch
 
 
@@ -42,9 +44,13 @@ class Bench:
     def __init__(self, workload: Workload, case: Case, backend: Backend, copies: int) -> None:
         self.workload, self.case, self.backend = workload, case, backend
         templates, self.out_template = workload.templates(case, backend)
-        self._slabs = [Slab(like, copies, backend.torch_device) for like in templates]
-        self.copies: list[Operands] = list(zip(*(slab.copies for slab in self._slabs), strict=True))
-        self._datasets: dict[Dataset, tuple[Operands, Expectation]] = {}
+        tensors, structure = tree_flatten(templates)
+        self._slabs = [Slab(like, copies, backend.torch_device) for like in tensors]
+        self.copies: list[Operands] = [
+            tree_unflatten([slab.copies[index] for slab in self._slabs], structure)
+            for index in range(copies)
+        ]
+        self._datasets: dict[Dataset, tuple[list[torch.Tensor], Expectation]] = {}
 
     @cached_property
     def outputs(self) -> Slab:
@@ -69,10 +75,10 @@ class Bench:
             if changed := slab.changed_elements(values):
                 raise Incorrect(f"changed {changed} of {values.numel()} elements of input {index}")
 
-    def _data(self, dataset: Dataset) -> tuple[Operands, Expectation]:
+    def _data(self, dataset: Dataset) -> tuple[list[torch.Tensor], Expectation]:
         if dataset not in self._datasets:
             with torch.no_grad():
                 operands = self.workload.draw(self.case, self.backend, dataset)
                 expected = self.workload.expect(self.case, self.backend, operands, dataset)
-            self._datasets[dataset] = operands, expected
+            self._datasets[dataset] = tree_leaves(operands), expected
         return self._datasets[dataset]

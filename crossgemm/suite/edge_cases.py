@@ -13,9 +13,13 @@ def _edge(
     return Case("", m, n, k, variant, batch, layout, name=name)
 
 
-EVERYWHERE = (
+IN_EVERY_VARIANT = (
     _edge("ragged sizes", 130, 99, 133),
     _edge("ragged tiles of aligned rows", 130, 144, 208),
+    _edge("K that no group divides", 9, 144, 2880),
+)
+EVERYWHERE = (
+    *IN_EVERY_VARIANT,
     _edge("M of 1", 1, 144, 208),
     _edge("N of 1", 70, 1, 208),
     _edge("K of 1", 70, 80, 1),
@@ -53,8 +57,8 @@ def edge_cases(workloads: Sequence[str], *, interpreted: bool) -> list[Case]:
     return [
         replace(edge, workload=workload.name, variant=_joined(edge, variant))
         for workload in find_workloads(workloads)
-        for variant in workload.variants
-        for edge in edges
+        for variant in workload.variants + workload.other_variants
+        for edge in (edges if variant in workload.variants else IN_EVERY_VARIANT)
     ]
 
 

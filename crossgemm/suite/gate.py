@@ -8,6 +8,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from crossgemm.errors import Unsupported
+from crossgemm.kernels.launch import Launch
 from crossgemm.suite.accuracy import Accuracy, Incorrect
 from crossgemm.suite.bench import Bench, bytes_moved
 from crossgemm.suite.slab import POISON_BYTE, bits, poison
@@ -44,6 +45,12 @@ class Contender:
         setting = self.implementation.setting
         self.recording = Recording(backend, self._calls, count, self._timer, setting)
         self.error = self._check(TIMED, self._replay).error
+
+    @property
+    def label(self) -> str:
+        call, name = self._calls[0], self.implementation.name
+        remark = isinstance(call, Launch) and self.bench.workload.remark(call, self.bench.backend)
+        return f"{name} ({remark})" if remark else name
 
     def recheck(self) -> None:
         self._check(FRESH, self._replay)

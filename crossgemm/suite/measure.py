@@ -202,7 +202,7 @@ class _CaseRun:
         return Row(
             name,
             "ok",
-            implementation=implementation.name,
+            implementation=contender.label,
             samples_us=[float(f"{sample:.6g}") for sample in entry.samples_us],
             config=implementation.config.to_dict() if implementation.config else None,
             config_source=implementation.config_source,

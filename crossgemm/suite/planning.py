@@ -48,8 +48,8 @@ def choose_providers(available: Mapping[str, Provider], settings: Settings) -> l
             raise InputError(f"unknown provider {name!r}; choose from {', '.join(available)}")
     if settings.providers:
         return [available[name] for name in dict.fromkeys(settings.providers)]
-    skipped = () if settings.timed else ("torch", "vendor")
-    return [one for one in available.values() if one.usual and one.name not in skipped]
+    skipped = () if settings.timed else ("torch", "vendor", "inductor")
+    return [one for one in available.values() if one.name not in skipped]
 
 
 def plan_case(
@@ -60,7 +60,7 @@ def plan_case(
     refusal: str = "",
 ) -> PlannedCase:
     """Allocates nothing."""
-    covering = [provider for provider in providers if provider.covers(case.workload)]
+    covering = [provider for provider in providers if provider.enters(case, settings)]
     names = tuple(provider.name for provider in covering)
     if refusal:
         return PlannedCase(case, names, refusal)
@@ -109,7 +109,7 @@ def _too_big(
 
 def _parse_variant(text: str, workloads: Sequence[Workload]) -> dict[str, str]:
     known = {f"view={view}" for view in VIEWS if view}
-    known |= {pair for one in workloads for variant in one.variants for pair in variant.split()}
+    known |= {pair for one in workloads for pair in _all_options(one)}
     options: dict[str, str] = {}
     for pair in text.replace(",", " ").split():
         key, _, value = pair.partition("=")
@@ -123,11 +123,14 @@ def _parse_variant(text: str, workloads: Sequence[Workload]) -> dict[str, str]:
 
 
 def _variants(workload: Workload | None, wanted: dict[str, str]) -> list[str]:
-    """The workload's variants that agree with `wanted`, plus the options common to all."""
-    common = {key: value for key, value in wanted.items() if key in ("view", "pad")}
+    """The workload's variants, with whichever wanted options it has and those common to all."""
     texts = []
     for text in workload.variants if workload else ("",):
         options = dict(pair.split("=") for pair in text.split())
-        if all(wanted.get(key, value) == value for key, value in options.items()):
-            texts.append(variant_text(options | common))
-    return texts
+        chosen = {key: value for key, value in wanted.items() if key in (*options, "view", "pad")}
+        texts.append(variant_text(options | chosen))
+    return list(dict.fromkeys(texts))
+
+
+def _all_options(workload: Workload) -> list[str]:
+    return " ".join(workload.variants + workload.other_variants).split()

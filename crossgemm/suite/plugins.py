@@ -23,7 +23,7 @@ from crossgemm.suite.workloads.gemm import calling
 from crossgemm.suite.workloads.registry import find_workloads
 
 ENTRY_POINT_GROUP = "crossgemm.providers"
-RESERVED_NAMES = (*(built_in.name for built_in in BUILT_IN), "native")
+RESERVED_NAMES = tuple(built_in.name for built_in in BUILT_IN)
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

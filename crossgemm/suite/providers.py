@@ -7,7 +7,8 @@ from typing import Any
 import torch
 
 from crossgemm.backends.base import Backend
-from crossgemm.ops.selection import Choice, choose_config
+from crossgemm.errors import Unsupported
+from crossgemm.ops.selection import Choice, candidates_of, choose_config, fastest_config
 from crossgemm.specs import Case
 from crossgemm.suite.settings import Settings
 from crossgemm.suite.workloads.base import Call, Implementation, Workload
@@ -18,10 +19,16 @@ from crossgemm.suite.workloads.registry import WORKLOADS
 class Provider(ABC):
     name: str
     description: str
-    usual = True  # runs unless --provider says otherwise
 
     def covers(self, workload: str) -> bool:
         return True
+
+    def is_usual(self, case: Case) -> bool:
+        """Whether it runs without being named."""
+        return True
+
+    def enters(self, case: Case, settings: Settings) -> bool:
+        return self.covers(case.workload) and (bool(settings.providers) or self.is_usual(case))
 
     def workload(self, case: Case) -> Workload:
         """Whose operands and reference it gets."""
@@ -46,12 +53,12 @@ class TritonProvider(Provider):
         if 0 in (case.m, case.n, case.k):
             return []
         problem = self.workload(case).problem(case, backend)
-        candidates = backend.candidates(problem)
+        candidates = candidates_of(backend, problem, self.name)
         if settings.every_config:
             return [Choice(config, "candidate") for config in candidates]
         if settings.tuning == "defaults":
             return [Choice(candidates[0], "default")]
-        chosen = choose_config(backend, problem)
+        chosen = choose_config(backend, problem, self.name)
         wanted = settings.tuning == "all" or (
             settings.tuning == "missing" and chosen.source != "tuned"
         )
@@ -64,14 +71,15 @@ class TritonProvider(Provider):
     ) -> list[Implementation]:
         workload = self.workload(case)
         choices = self.choices(case, backend, settings)
-        if not choices or not (settings.timed or settings.every_config):
+        problem = workload.problem(case, backend)
+        is_check = not (settings.timed or settings.every_config)
+        if not choices or (is_check and choices[0].config == fastest_config(backend, problem)):
             # A check goes in by the door that users take.
             def through_op(operands: tuple[Any, ...], out: torch.Tensor) -> Call:
                 return partial(workload.op, *operands, out=out, **workload.keywords(case))
 
             name = choices[0].config.label if choices else "no kernel"
             return [Implementation(name, through_op, writes_out=True)]
-        problem = workload.problem(case, backend)
         return [
             Implementation(
                 config.label,
@@ -86,12 +94,23 @@ class TritonProvider(Provider):
         ]
 
 
+class NativeProvider(TritonProvider):
+    name = "native"
+    description = "crossgemm's kernels for Hopper alone, in Gluon and inline PTX"
+
+    def covers(self, workload: str) -> bool:
+        return workload in WORKLOADS and WORKLOADS[workload].has_native
+
+    def is_usual(self, case: Case) -> bool:
+        return case.options.get("accum") != "fast" and 0 not in (case.m, case.n, case.k)
+
+
 class TorchProvider(Provider):
     name = "torch"
     description = "torch.matmul in 16 bits on the same logical shape"
 
     def workload(self, case: Case) -> Workload:
-        return WORKLOADS[super().workload(case).baseline]
+        return WORKLOADS[super().workload(case).baseline(case)]
 
     def implementations(
         self, case: Case, backend: Backend, settings: Settings
@@ -115,16 +134,37 @@ class VendorProvider(Provider):
 
 class InductorProvider(Provider):
     name = "inductor"
-    description = "torch.compile of the plain formula, with max-autotune"
-    usual = False  # its autotuning takes many seconds a case
+    description = "torch.compile of the plain formula"
+
+    def is_usual(self, case: Case) -> bool:
+        return case.workload in WORKLOADS and not self.workload(case).has_library
 
     def implementations(
         self, case: Case, backend: Backend, settings: Settings
     ) -> list[Implementation]:
-        mode = "default" if backend.interpreted else "max-autotune-no-cudagraphs"
-        formula = self.workload(case).formula(case, backend)
-        compiled = torch.compile(lambda *operands: formula(*operands), mode=mode, dynamic=False)
-        return [Implementation(f"torch.compile, {mode}", calling(compiled), may_refuse=True)]
+        if backend.interpreted and not settings.providers:
+            raise Unsupported("it compiles C++ for the CPU only when --provider names it")
+        workload = self.workload(case)
+        formula = workload.formula(case, backend)
+        # A quantized format ends in a 16-bit library GEMM, but at M=1 one fused reduction wins.
+        search = "max_autotune" if workload.has_library else "coordinate_descent_tuning"
+        searches = not backend.interpreted and (workload.has_library or case.m == 1)
+        compiled = torch.compile(
+            lambda *operands: formula(*operands), dynamic=False, options={search: searches}
+        )
+        return [
+            Implementation(
+                "torch.compile" + (f", {search}" if searches else ""),
+                lambda operands, _: partial(compiled, *workload.plain_arguments(operands)),
+                may_refuse=True,
+            )
+        ]
 
 
-BUILT_IN = (TritonProvider(), TorchProvider(), VendorProvider(), InductorProvider())
+BUILT_IN = (
+    TritonProvider(),
+    NativeProvider(),
+    TorchProvider(),
+    VendorProvider(),
+    InductorProvider(),
+)

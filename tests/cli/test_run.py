@@ -18,7 +18,7 @@ def test_the_main_job_without_a_gpu(tmp_path, backend):
     result = crossgemm("run", cwd=tmp_path)
     assert result.returncode == 0, result.stderr
     assert "not performance" in result.stderr
-    assert "not performance" in " ".join(result.stdout.split())
+    assert "not a performance measurement" in " ".join(result.stdout.split())
     (folder,) = (tmp_path / "runs").iterdir()
     assert (folder / "index.html").stat().st_size > 0
     rows = report_rows(folder)

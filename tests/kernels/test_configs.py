@@ -19,7 +19,7 @@ BASE = KernelConfig(64, 64, 64, group=2)
 ADDRESSING = ["pointers", "block_pointers", "host_descriptors", "device_descriptors"]
 # Each addressing mode meets each of these, on the case beside it.
 SCHEDULES = {
-    "tiled": ({"tile_order": "column"}, Case("matmul-fp16", 130, 72, 80, layout="mn")),
+    "tiled": ({"tile_order": "column"}, Case("matmul-fp16", 136, 72, 80, layout="mn")),
     "persistent": (
         {"schedule": "persistent", "store_slices": 2, "chiplets": 3},
         Case("int8-scaled", 70, 80, 80, batch=2),

@@ -13,7 +13,7 @@ from crossgemm.kernels.launch import Launch
 from crossgemm.specs import Case, KernelConfig, Problem
 from crossgemm.suite.accuracy import Accuracy
 
-Operands = tuple[torch.Tensor, ...]  # the arguments of the workload's public op
+Operands = tuple[Any, ...]  # the arguments of the public op: tensors, or pytrees of them
 Call = Callable[[], Any]
 
 
@@ -54,7 +54,14 @@ class Workload(ABC):
     name: str
     description: str
     variants: tuple[str, ...] = ("",)  # those that a suite runs
-    baseline: str  # the 16-bit workload that the torch provider runs in its place
+    other_variants: tuple[str, ...] = ()  # checked too; --variant may combine their values freely
+    has_library = True  # where none does, inductor is a usual rival
+    has_native = False
+    scratch_bytes_per_element = 4  # while the operands are drawn
+
+    @abstractmethod
+    def baseline(self, case: Case) -> str:
+        """The 16-bit workload that the torch provider runs in its place."""
 
     @abstractmethod
     def templates(self, case: Case, backend: Backend) -> tuple[Operands, torch.Tensor]:
@@ -81,7 +88,7 @@ class Workload(ABC):
         config: KernelConfig,
         cores: int,
     ) -> Launch:
-        """Our portable kernel."""
+        """Our kernel: the portable one, unless the config says native."""
 
     @property
     @abstractmethod
@@ -99,6 +106,14 @@ class Workload(ABC):
     def keywords(self, case: Case) -> dict[str, Any]:
         """The keyword arguments that make the public op compute this variant."""
         return {}
+
+    def plain_arguments(self, operands: Operands) -> Operands:
+        """The operands as `formula` takes them."""
+        return operands
+
+    def remark(self, launch: Launch, backend: Backend) -> str:
+        """What a reader should know about the machine code of our kernel."""
+        return ""
 
     def flops(self, case: Case) -> int:
         return 2 * case.batch * case.m * case.n * case.k

@@ -8,9 +8,9 @@ from functools import partial
 import torch
 
 from crossgemm.backends.base import Backend
-from crossgemm.kernels.launch import Launch, prepare_gemm
-from crossgemm.ops.gemm import matmul, scaled_matmul
-from crossgemm.ops.problem import describe_problem
+from crossgemm.kernels.launch import Launch
+from crossgemm.ops.dispatch import Product
+from crossgemm.ops.gemm import matmul, plain_product, scaled_matmul, scaled_product
 from crossgemm.specs import Case, KernelConfig, Problem, Scaling
 from crossgemm.suite.accuracy import Expected, Factor, summation_error
 from crossgemm.suite.workloads.base import (
@@ -31,13 +31,20 @@ class GemmWorkload(Workload):
     out_dtype: torch.dtype
     scaling: Scaling = "none"
 
-    @property
-    def baseline(self) -> str:  # type: ignore[override]
-        return "matmul-bf16" if self.out_dtype == torch.bfloat16 else "matmul-fp16"
+    def baseline(self, case: Case) -> str:
+        return "matmul-bf16" if self.result_dtype(case) == torch.bfloat16 else "matmul-fp16"
 
     @property
     def op(self) -> Callable[..., torch.Tensor]:
         return matmul if self.scaling == "none" else scaled_matmul
+
+    def product(self, operands: Operands, out: torch.Tensor, fast_accum: bool) -> Product:
+        if self.scaling == "none":
+            return plain_product(*operands, out=out)
+        return scaled_product(*operands, use_fast_accum=fast_accum, out=out)
+
+    def result_dtype(self, case: Case) -> torch.dtype:
+        return self.out_dtype
 
     def operand_dtype(self, backend: Backend) -> torch.dtype:
         return self.out_dtype
@@ -53,10 +60,12 @@ class GemmWorkload(Workload):
         a = operand(case, case.m, case.k, column_major=case.layout[0] == "m")
         b = operand(case, case.k, case.n, column_major=case.layout[1] == "k")
         out = matrix_template(case, case.m, case.n, self.out_dtype, column_major=False)
-        batch = a.shape[:-2]
+        return (a, b, *self.scale_templates(case)), out
+
+    def scale_templates(self, case: Case) -> list[torch.Tensor]:
+        batch = (case.batch,) if case.batch > 1 else ()
         shapes = {"none": [], "tensor": [(), ()], "row": [(*batch, case.m, 1), (*batch, 1, case.n)]}
-        scales = [torch.empty(shape, device="meta") for shape in shapes[self.scaling]]
-        return (a, b, *scales), out
+        return [torch.empty(shape, device="meta") for shape in shapes[self.scaling]]
 
     def draw(self, case: Case, backend: Backend, dataset: Dataset) -> Operands:
         a, weight = random_matrices(case, backend, dataset)
@@ -79,7 +88,7 @@ class GemmWorkload(Workload):
         summation = summation_error(
             rounded_terms, fp8_chain=self.fp8_chain(case), same_sign=dataset.same_sign
         )
-        return Expected.product(a, b, self.out_dtype, summation, dataset.same_sign)
+        return Expected.product(a, b, self.result_dtype(case), summation, dataset.same_sign)
 
     def quantization_loss(self, case: Case, backend: Backend, timed: Expectation) -> float | None:
         if self.scaling == "none" or not isinstance(timed, Expected):
@@ -89,8 +98,8 @@ class GemmWorkload(Workload):
         return exact.distance(timed.reference)
 
     def problem(self, case: Case, backend: Backend) -> Problem:
-        (a, b, *_), out = self.templates(case, backend)
-        return describe_problem(a, b, out, self.scaling, case.options.get("accum") == "fast")
+        fast_accum = case.options.get("accum") == "fast"
+        return self.product(*self.templates(case, backend), fast_accum).problem
 
     def launch(
         self,
@@ -100,9 +109,7 @@ class GemmWorkload(Workload):
         config: KernelConfig,
         cores: int,
     ) -> Launch:
-        a, b, *scales = operands
-        pair = (scales[0], scales[1]) if scales else None
-        return prepare_gemm(a, b, out, pair, problem, config, cores)
+        return self.product(operands, out, problem.fast_accum).prepare(config, cores)
 
     def vendor(self, case: Case, backend: Backend) -> list[Implementation]:
         formula = self.formula(case, backend)

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 
 from crossgemm.errors import InputError
-from crossgemm.suite.workloads import dense, fp8, int8
+from crossgemm.suite.workloads import dense, dequant, fp8, fp8_blocks, int8
 from crossgemm.suite.workloads.base import Workload
 
 WORKLOADS: dict[str, Workload] = {
-    workload.name: workload for module in (dense, int8, fp8) for workload in module.WORKLOADS
+    workload.name: workload
+    for module in (dense, int8, fp8, fp8_blocks, dequant)
+    for workload in module.WORKLOADS
 }
 
 

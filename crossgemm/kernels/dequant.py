@@ -1,0 +1,201 @@
+"""The K step for packed weights, which become the matrix unit's A operand in registers.
+
+Four 32-bit words hold a run of 32 four-bit or 16 eight-bit codes. Field i of their 16-bit half j
+is the run's code 8i + j. One shift and mask of a word then yields two neighbouring codes, and
+NVIDIA's matrix instructions want just those pairs in one thread, so no code changes thread.
+
+No code is converted either. Its bits are read as a 16-bit float, which is the right value times a
+tiny power of two, and the multiplication by its scale makes up for that.
+"""
+
+import triton
+import triton.language as tl
+
+from crossgemm.kernels.access import load_tile
+from crossgemm.kernels.block_scaled import line_scales
+
+BOTH_HALVES = tl.constexpr(0x10001)
+
+
+def deferred_bits(packed_type: str, dtype: str) -> int:
+    """How much of that power of two is left to the fp32 sum, since a scale could not hold it."""
+    if dtype == "bfloat16":
+        return 32
+    return 9 if packed_type == "int8" else 0
+
+
+@triton.jit
+def _two_to(EXPONENT: tl.constexpr, dtype: tl.constexpr, SIGN: tl.constexpr = 1) -> tl.tensor:
+    return tl.full((1, 1), SIGN * 2.0**EXPONENT, tl.float32).to(dtype)
+
+
+@triton.jit
+def _fields(words: tl.tensor, BITS: tl.constexpr) -> tl.tensor:
+    """Each word once for each field, shifted to put that field lowest, in the order of K."""
+    # Shifting by a tl.arange would be shorter, but Triton then moves the tile between threads.
+    word = words.to(tl.uint32, bitcast=True)
+    fields = tl.join(word, word >> 8)
+    if BITS == 4:
+        fields = tl.join(fields, fields >> 4)
+    return fields.reshape(words.shape[0], words.shape[1] // 4, 4, 16 // BITS).permute(0, 1, 3, 2)
+
+
+@triton.jit
+def _subnormals(words: tl.tensor, BITS: tl.constexpr, SHIFT: tl.constexpr) -> tl.tensor:
+    """code × 2^SHIFT × the type's smallest value, which is 2^−133 in bf16 and 2^−24 in fp16."""
+    return (_fields(words, BITS) & (((1 << BITS) - 1) * BOTH_HALVES)) << SHIFT
+
+
+@triton.jit
+def _minifloats(
+    words: tl.tensor, BITS: tl.constexpr, MANTISSA: tl.constexpr, dtype: tl.constexpr
+) -> tl.tensor:
+    """The sign, exponent and mantissa bits in their places, under the wider type's bias."""
+    fields = _fields(words, BITS)
+    magnitudes = fields & (((1 << (BITS - 1)) - 1) * BOTH_HALVES)
+    signs = (fields << (16 - BITS)) & (0x8000 * BOTH_HALVES)
+    return (magnitudes << (dtype.fp_mantissa_width - MANTISSA)) | signs
+
+
+@triton.jit
+def _group_tile(
+    source: tl.tensor, extent: tl.tuple, position: tl.tuple, FORM: tl.constexpr
+) -> tl.tensor:
+    return load_tile(
+        source, extent, 0, position[0], position[2] // FORM.group_size, FORM.block_m, FORM.groups,
+        FORM.scale_mode, True, False, True, FORM.ragged_k,
+    )  # fmt: skip
+
+
+@triton.jit
+def _int8_weights(
+    words: tl.tensor, FORM: tl.constexpr, RESCALE: tl.constexpr, dtype: tl.constexpr
+) -> tl.tensor:
+    """Stored with 128 added. Their scales wait for the epilogue."""
+    SMALLEST: tl.constexpr = dtype.exponent_bias + dtype.fp_mantissa_width - 1
+    gain = _two_to(SMALLEST - FORM.deferred_bits, dtype)
+    return RESCALE(_subnormals(words, 8, 0), gain, _two_to(7 - FORM.deferred_bits, dtype, -1), None)
+
+
+@triton.jit
+def _int4_weights(
+    words: tl.tensor,
+    scales: tl.tuple,
+    position: tl.tuple,
+    FORM: tl.constexpr,
+    RESCALE: tl.constexpr,
+    dtype: tl.constexpr,
+) -> tl.tensor:
+    scale = _group_tile(scales[0], scales[1], position, FORM)
+    if scales[4] is None:
+        zero = _two_to(3, dtype)
+    else:
+        zero = _group_tile(scales[4], scales[1], position, FORM)
+    if dtype == tl.float16:  # no fp16 gain brings the codes past an eighth of their values
+        offset, scale = zero * _two_to(-3, dtype, -1), scale * _two_to(3, dtype)
+        weights = RESCALE(_subnormals(words, 4, 6), _two_to(15, dtype), offset, scale)
+    else:
+        gain = _two_to(133 - FORM.deferred_bits, dtype)
+        offset = zero * _two_to(-FORM.deferred_bits, dtype, -1)
+        if scales[4] is None:  # 8 × scale is exact, so one multiply-add does it all
+            weights = RESCALE(_subnormals(words, 4, 0), gain * scale, offset * scale, None)
+        else:
+            weights = RESCALE(_subnormals(words, 4, 0), gain, offset, scale)
+    return weights
+
+
+@triton.jit
+def _fp8_weights(
+    words: tl.tensor,
+    scales: tl.tuple,
+    position: tl.tuple,
+    FORM: tl.constexpr,
+    RESCALE: tl.constexpr,
+    dtype: tl.constexpr,
+) -> tl.tensor:
+    tl.static_assert(FORM.block_m <= FORM.a_rows_per_scale, "a tile must lie in one row of blocks")
+    groups = position[2] // FORM.group_size + tl.arange(0, FORM.groups)
+    scale = line_scales(scales[0], scales[1], position[0], groups, 1, FORM.a_rows_per_scale)
+    gain = scale[None, :] * _two_to(dtype.exponent_bias - 7 - FORM.deferred_bits, tl.float32)
+    return RESCALE(_minifloats(words, 8, 3, dtype), gain.to(dtype), None, None)
+
+
+@triton.jit
+def _mxfp4_weights(
+    words: tl.tensor,
+    scales: tl.tuple,
+    position: tl.tuple,
+    FORM: tl.constexpr,
+    RESCALE: tl.constexpr,
+    dtype: tl.constexpr,
+) -> tl.tensor:
+    pairs = _minifloats(words, 4, 1, dtype)
+    exponents = _group_tile(scales[0], scales[1], position, FORM).to(tl.uint16)
+    if dtype == tl.float16:
+        scale = (exponents << 7).to(tl.bfloat16, bitcast=True).to(tl.float32).to(dtype)
+        weights = RESCALE(pairs, _two_to(14, dtype), None, scale)
+    else:
+        gain = ((exponents + (126 - FORM.deferred_bits)) << 7).to(dtype, bitcast=True)
+        weights = RESCALE(pairs, gain, None, None)
+    return weights
+
+
+@triton.jit
+def unpack_weights(
+    words: tl.tensor,
+    scales: tl.tuple,
+    position: tl.tuple,
+    FORM: tl.constexpr,
+    RESCALE: tl.constexpr,
+    dtype: tl.constexpr,
+) -> tl.tensor:
+    if FORM.packed_type == "int8":
+        weights = _int8_weights(words, FORM, RESCALE, dtype)
+    elif FORM.packed_type == "uint4":
+        weights = _int4_weights(words, scales, position, FORM, RESCALE, dtype)
+    elif FORM.packed_type == "float8_e4m3fn":
+        weights = _fp8_weights(words, scales, position, FORM, RESCALE, dtype)
+    else:
+        weights = _mxfp4_weights(words, scales, position, FORM, RESCALE, dtype)
+    return weights
+
+
+@triton.jit
+def as_floats(pairs: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
+    """Reads each word as two 16-bit floats, giving [rows, K]."""
+    halves = tl.join(pairs.to(tl.uint16), (pairs >> 16).to(tl.uint16))
+    return halves.reshape(pairs.shape[0], halves.numel // pairs.shape[0]).to(dtype, bitcast=True)
+
+
+@triton.jit
+def spread(tile: tl.tensor, COLUMNS: tl.constexpr) -> tl.tensor:
+    """Repeats each group's value of a [rows, groups] tile."""
+    groups = tile[:, :, None].broadcast_to(tile.shape[0], tile.shape[1], COLUMNS // tile.shape[1])
+    return groups.reshape(tile.shape[0], COLUMNS)
+
+
+@triton.jit
+def _rescale(pairs: tl.tensor, gain: tl.tensor, offset: tl.tensor, scale: tl.tensor) -> tl.tensor:
+    """(value × gain + offset) × scale, where the last two may be None."""
+    values = as_floats(pairs, gain.dtype)
+    K: tl.constexpr = values.shape[1]
+    if offset is None:
+        values *= spread(gain, K)
+    else:
+        values = tl.fma(values, spread(gain, K), spread(offset, K))
+    if scale is not None:
+        values *= spread(scale, K)
+    return values
+
+
+@triton.jit
+def multiply_packed(
+    words: tl.tensor,
+    activations: tl.tensor,
+    acc: tl.tensor,
+    scales: tl.tuple,
+    position: tl.tuple,
+    FORM: tl.constexpr,
+) -> tl.tensor:
+    weights = unpack_weights(words, scales, position, FORM, _rescale, activations.dtype)
+    return tl.dot(weights, activations, acc)

@@ -1,0 +1,111 @@
+"""Converts the tensors of GPTQ and AWQ checkpoints."""
+
+from typing import Literal
+
+import torch
+
+from crossgemm.ops.checks import HALF_TYPES, require_tensor
+from crossgemm.ops.packed import FORMATS, PackedWeight, pack_weight
+
+IN_ORDER = (0, 1, 2, 3, 4, 5, 6, 7)
+AWQ_NIBBLES = (0, 4, 1, 5, 2, 6, 3, 7)  # which nibble holds each of eight columns
+GROUP_SIZES = FORMATS["w4a16"].group_sizes
+
+
+def from_gptq(
+    qweight: torch.Tensor,
+    qzeros: torch.Tensor,
+    scales: torch.Tensor,
+    g_idx: torch.Tensor | None = None,
+    *,
+    checkpoint_format: Literal["gptq", "gptq_v2"] = "gptq",
+    group_size: int | None = None,
+) -> PackedWeight:
+    """A 4-bit GPTQ layer as a w4a16 weight. For bf16 activations, pass scales.bfloat16().
+
+    `checkpoint_format` is the quantization config's: "gptq" stores each zero point less one.
+    """
+    if checkpoint_format not in ("gptq", "gptq_v2"):
+        raise ValueError(
+            f'cannot convert the {checkpoint_format!r} format, only "gptq" and "gptq_v2"'
+        )
+    zeros = _zeros("GPTQ", qzeros, scales, IN_ORDER)
+    if checkpoint_format == "gptq":
+        zeros = (zeros + 1) & 15  # a zero point of 0 is stored as 15
+    words = require_tensor("qweight", qweight, [torch.int32], dimensions=2, device=scales.device)
+    if words.shape[1] != scales.shape[1]:
+        raise ValueError(
+            f"GPTQ's qweight must be [K/8, {scales.shape[1]}], not {list(words.shape)}; "
+            "is this an AWQ or a Marlin layer?"
+        )
+    codes = _nibbles(words.mT, IN_ORDER)
+    k = codes.shape[1]
+    if g_idx is not None:
+        require_tensor("g_idx", g_idx, [torch.int32, torch.int64], shape=[k])
+        if (g_idx.diff() < 0).any():
+            raise ValueError(
+                "cannot convert activation order (desc_act): g_idx must run in contiguous groups"
+            )
+        group_size = group_size or int((g_idx == 0).sum())
+        if not torch.equal(g_idx.long(), torch.arange(k, device=g_idx.device) // (group_size or 1)):
+            raise ValueError(f"g_idx must number groups of {group_size} from 0")
+    return _w4a16(codes, scales, zeros, group_size)
+
+
+def from_awq(
+    qweight: torch.Tensor,
+    qzeros: torch.Tensor,
+    scales: torch.Tensor,
+    *,
+    group_size: int | None = None,
+) -> PackedWeight:
+    """A 4-bit AWQ layer of the "gemm" version as a w4a16 weight."""
+    zeros = _zeros("AWQ", qzeros, scales, AWQ_NIBBLES)
+    words = require_tensor("qweight", qweight, [torch.int32], dimensions=2, device=scales.device)
+    if words.shape[1] != qzeros.shape[1]:
+        raise ValueError(
+            f"AWQ's qweight must be [K, {qzeros.shape[1]}], not {list(words.shape)}; "
+            "is this a GPTQ layer, or AWQ's gemv version?"
+        )
+    return _w4a16(_nibbles(words, AWQ_NIBBLES).mT, scales, zeros, group_size)
+
+
+def _zeros(
+    source: str, qzeros: torch.Tensor, scales: torch.Tensor, order: tuple[int, ...]
+) -> torch.Tensor:
+    groups, n = require_tensor("scales", scales, HALF_TYPES, dimensions=2).shape
+    require_tensor("qzeros", qzeros, [torch.int32], dimensions=2, device=scales.device)
+    if len(qzeros) == groups and n and (bits := 32 * qzeros.shape[1] / n) in (2, 3, 8):
+        raise ValueError(f"cannot convert {bits:g}-bit {source}, only 4-bit")
+    if [len(qzeros), 8 * qzeros.shape[1]] != [groups, n]:
+        raise ValueError(
+            f"{source}'s scales must be [groups, N] and its qzeros [groups, N/8], not "
+            f"{list(scales.shape)} and {list(qzeros.shape)}; gemv and Marlin do not convert"
+        )
+    return _nibbles(qzeros, order)
+
+
+def _nibbles(words: torch.Tensor, order: tuple[int, ...]) -> torch.Tensor:
+    return torch.stack([(words >> 4 * at).to(torch.uint8) & 15 for at in order], -1).flatten(1)
+
+
+def _w4a16(
+    codes: torch.Tensor, scales: torch.Tensor, zeros: torch.Tensor, group_size: int | None
+) -> PackedWeight:
+    k, groups = codes.shape[1], len(scales)
+    if group_size is None:  # a checkpoint's groups divide K, or have a usual size and a short tail
+        usual = [size for size in GROUP_SIZES if -(-k // size) == groups]
+        group_size = k // groups if groups and k % groups == 0 else next(iter(usual), 0)
+    if groups == 1 and (group_size == -1 or group_size >= k):  # one scale a channel
+        group_size = k + -k % max(GROUP_SIZES)
+    if group_size <= 0 or -(-k // group_size) != groups:
+        raise ValueError(f"{groups} groups do not fit K={k}; pass the checkpoint's group_size")
+    ours = next((size for size in GROUP_SIZES if group_size % size == 0), None)
+    if ours is None:
+        raise ValueError(f"cannot convert the group size {group_size}, only multiples of 32")
+    # A wide group is several of ours with one scale.
+    scales, zeros = (
+        one.repeat_interleave(group_size // ours, 0)[: -(-k // ours)].mT for one in (scales, zeros)
+    )
+    symmetric = bool((zeros == 8).all())
+    return pack_weight("w4a16", codes, scales, None if symmetric else zeros, group_size=ours)

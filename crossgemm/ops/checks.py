@@ -1,0 +1,49 @@
+"""Argument checks whose messages say what was expected."""
+
+from collections.abc import Sequence
+
+import torch
+
+from crossgemm.ops.problem import dtype_name
+
+HALF_TYPES = (torch.float16, torch.bfloat16)
+
+
+def require_tensor(
+    name: str,
+    tensor: object,
+    dtypes: Sequence[torch.dtype],
+    *,
+    dimensions: int | None = None,
+    shape: Sequence[int] | None = None,
+    device: torch.device | None = None,
+) -> torch.Tensor:
+    if not isinstance(tensor, torch.Tensor) or tensor.dtype not in dtypes:
+        found = dtype_name(tensor.dtype) if torch.is_tensor(tensor) else type(tensor).__name__
+        raise TypeError(
+            f"{name} must be a {' or '.join(map(dtype_name, dtypes))} tensor, not {found}"
+        )
+    if dimensions is not None and tensor.dim() != dimensions:
+        raise ValueError(f"{name} must have {dimensions} dimensions, not {list(tensor.shape)}")
+    if shape is not None and list(tensor.shape) != list(shape):
+        raise ValueError(f"{name} must have the shape {list(shape)}, not {list(tensor.shape)}")
+    if device is not None and tensor.device != device:
+        raise ValueError(f"{name} must be on {device} with the operands, not {tensor.device}")
+    return tensor
+
+
+def output_for(
+    a: torch.Tensor, n: int, out: torch.Tensor | None, dtype: torch.dtype
+) -> torch.Tensor:
+    shape = [*a.shape[:-1], n]
+    if out is None:
+        return a.new_empty(shape, dtype=dtype)
+    if list(out.shape) != shape or out.dtype != dtype or out.device != a.device:
+        raise ValueError(
+            f"out must be {shape} {dtype_name(dtype)} on {a.device}; "
+            f"got {list(out.shape)} {dtype_name(out.dtype)} on {out.device}"
+        )
+    steps = [step for size, step in zip(shape, out.stride(), strict=True) if size > 1]
+    if 0 in steps and out.numel():
+        raise ValueError("out is a broadcast view, whose elements share memory")
+    return out

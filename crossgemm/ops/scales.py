@@ -1,0 +1,53 @@
+"""Block arithmetic that the quantizers share."""
+
+import torch
+from torch.nn.functional import pad
+
+E8M0 = torch.float8_e8m0fnu
+Block = tuple[int, int]  # the rows and columns that share a scale
+
+
+def block_count(shape: tuple[int, ...], block: Block) -> list[int]:
+    return [-(-size // side) for size, side in zip(shape, block, strict=True)]
+
+
+def in_blocks(matrix: torch.Tensor, block: Block) -> torch.Tensor:
+    """[block rows, rows, block columns, columns], with zeros past the edges."""
+    rows, columns = matrix.shape
+    if rows % block[0] or columns % block[1]:
+        matrix = pad(matrix, (0, -columns % block[1], 0, -rows % block[0]))
+    down, across = block_count((rows, columns), block)
+    return matrix.reshape(down, block[0], across, block[1])
+
+
+def block_peaks(matrix: torch.Tensor, block: Block) -> torch.Tensor:
+    return in_blocks(matrix, block).abs().amax(dim=(1, 3)).float()
+
+
+def spread_scales(scales: torch.Tensor, block: Block, shape: tuple[int, ...]) -> torch.Tensor:
+    """Each element's scale."""
+    down, across = scales.shape
+    spread = scales[:, None, :, None].expand(down, block[0], across, block[1])
+    return spread.reshape(down * block[0], across * block[1])[: shape[0], : shape[1]]
+
+
+def divided(matrix: torch.Tensor, scales: torch.Tensor, block: Block) -> torch.Tensor:
+    """The values in units of their scales, as they are stored. A block of zeros stays zeros."""
+    divisors = scale_values(scales)
+    return matrix / spread_scales(divisors.where(divisors != 0, 1.0), block, matrix.shape)
+
+
+def rounded_up_to_e8m0(scales: torch.Tensor) -> torch.Tensor:
+    """The next power of two, so that no element is clipped. Infinity gives 2^127, and NaN, NaN."""
+    exponents = ((scales.view(torch.int32) + 0x7FFFFF) >> 23).clamp_(max=254)
+    exponents = exponents.where(scales > 2.0**-127, 0).where(~scales.isnan(), 255)
+    return exponents.to(torch.uint8).view(E8M0)
+
+
+def scale_values(scales: torch.Tensor) -> torch.Tensor:
+    """In fp32. E8M0 is decoded here because not every compiler that torch drives knows it."""
+    if scales.dtype not in (E8M0, torch.uint8):
+        return scales.float()
+    exponents = scales.view(torch.uint8).int()
+    powers = (exponents << 23).clamp(min=1 << 22).view(torch.float32)
+    return powers.where(exponents != 255, torch.nan)

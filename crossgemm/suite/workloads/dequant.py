@@ -1,0 +1,119 @@
+"""16-bit activations on 8-bit and 4-bit weights that the kernel unpacks."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+
+from crossgemm.backends.base import Backend
+from crossgemm.errors import Unsupported
+from crossgemm.ops.dispatch import Product
+from crossgemm.ops.gemm import dequant_matmul, packed_product
+from crossgemm.ops.packed import FORMATS, PackedWeight, decode
+from crossgemm.ops.quantize import quantize_weight
+from crossgemm.specs import Case
+from crossgemm.suite.accuracy import Expected, Factor, weight_rounding_error
+from crossgemm.suite.workloads.base import Dataset, Implementation, Operands
+from crossgemm.suite.workloads.gemm import GemmWorkload, calling, random_matrices
+from crossgemm.suite.workloads.placement import matrix_template
+
+ACTIVATIONS = {"bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+@dataclass(frozen=True)
+class Dequant(GemmWorkload):
+    variants = ("dtype=bf16",)
+    other_variants = ("dtype=fp16",)
+    has_library = False
+    has_native = True
+    scratch_bytes_per_element = 24
+
+    @property
+    def op(self) -> Callable[..., torch.Tensor]:
+        return dequant_matmul
+
+    def product(self, operands: Operands, out: torch.Tensor, fast_accum: bool) -> Product:
+        return packed_product(*operands, out=out)
+
+    def result_dtype(self, case: Case) -> torch.dtype:
+        return ACTIVATIONS[case.options.get("dtype", "bf16")]
+
+    def templates(self, case: Case, backend: Backend) -> tuple[Operands, torch.Tensor]:
+        if case.batch > 1 or case.layout[1] != "k":
+            raise Unsupported("a packed weight is one matrix in a layout of its own")
+        if not case.n or not case.k:
+            raise Unsupported("a packed weight cannot be empty")
+        kind, dtype, n, k = FORMATS[self.name], self.result_dtype(case), case.n, case.k
+        group_size = int(case.options.get("group", kind.group_sizes[0]))
+        pad = int(case.options.get("pad", 0))
+        a = matrix_template(case, case.m, k, dtype, column_major=case.layout[0] == "m", pad=pad)
+        words = torch.empty(kind.words_shape(n, k), dtype=torch.int32, device="meta")
+        scale_type = dtype if kind.scaling == "group" else kind.scale_types[0]
+        scales = words.new_empty(kind.scales_shape(n, k, group_size), dtype=scale_type)
+        zeros = scales if case.options.get("zeros") == "yes" else None
+        weight = PackedWeight(self.name, (n, k), group_size, words, scales, zeros)
+        return (a, weight), matrix_template(case, case.m, n, dtype, column_major=False)
+
+    def draw(self, case: Case, backend: Backend, dataset: Dataset) -> Operands:
+        a, weight = (
+            one.to(self.result_dtype(case)) for one in random_matrices(case, backend, dataset)
+        )
+        group_size = int(case.options["group"]) if "group" in case.options else None
+        zero_points = case.options.get("zeros") == "yes"
+        return a, quantize_weight(weight, self.name, group_size=group_size, zero_points=zero_points)
+
+    def factors(self, case: Case, operands: Operands) -> tuple[Factor, Factor]:
+        values, scales, block = decode(operands[1])
+        return Factor(operands[0]), Factor(values.mT, scales.mT, block[::-1])
+
+    def expect(
+        self, case: Case, backend: Backend, operands: Operands, dataset: Dataset
+    ) -> Expected:
+        expected = super().expect(case, backend, operands, dataset)
+        if self.scaling != "mx":  # a power of two scales exactly
+            expected.summation += weight_rounding_error(expected.dtype, dataset.same_sign)
+        return expected
+
+    def formula(self, case: Case, backend: Backend) -> Callable[..., torch.Tensor]:
+        return lambda a, weight: a @ weight.dequantize(a.dtype).mT
+
+    def vendor(self, case: Case, backend: Backend) -> list[Implementation]:
+        raise Unsupported(f"no library call takes {self.name} weights; see the inductor row")
+
+
+@dataclass(frozen=True)
+class Int4(Dequant):
+    variants = ("dtype=bf16 group=128 zeros=no",)
+    other_variants = (
+        "dtype=bf16 group=32 zeros=yes",
+        "dtype=fp16 group=64 zeros=no",
+        "dtype=fp16 group=128 zeros=yes",
+    )
+    has_library = True
+
+    def vendor(self, case: Case, backend: Backend) -> list[Implementation]:
+        name, repack, multiply = backend.int4_library()
+        group_size = int(case.options.get("group", 128))
+        if case.k % group_size or case.n % 16:
+            raise Unsupported("torch's int4 kernel needs whole groups, and N a multiple of 16")
+
+        def prepare(a: torch.Tensor, weight: PackedWeight) -> tuple[object, ...]:
+            codes, scales, zeros = weight.unpack()
+            # It computes (code − 8) × scale + offset.
+            offsets = (
+                torch.zeros_like(scales) if zeros is None else (8 - zeros.to(a.dtype)) * scales
+            )
+            pairs = torch.stack([scales.mT, offsets.mT], dim=-1).contiguous()
+            return a, repack(codes), group_size, pairs
+
+        return [Implementation(name, calling(multiply), prepare=prepare, may_refuse=True)]
+
+
+WORKLOADS = (
+    Dequant("w8a16", "int8 weights, a scale a channel", torch.bfloat16, "row"),
+    Dequant("wfp8a16", "e4m3 weights, a scale a 128×128 block", torch.bfloat16, "block"),
+    Int4(
+        "w4a16", "int4 weights, a scale and perhaps a zero point a group", torch.bfloat16, "group"
+    ),
+    Dequant("wmxfp4a16", "e2m1 weights, a power of two for each 32", torch.bfloat16, "mx"),
+)

@@ -1,0 +1,122 @@
+"""FP8 GEMMs whose scales vary along K."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import torch
+from torch.nn.functional import pad
+
+from crossgemm.backends.base import Backend
+from crossgemm.errors import Unsupported
+from crossgemm.kernels.launch import Launch
+from crossgemm.ops.quantize import quantize
+from crossgemm.ops.scales import E8M0, Block, block_count, scale_values, spread_scales
+from crossgemm.specs import MX_BLOCK, SCALE_BLOCK, Case
+from crossgemm.suite.accuracy import PRECISE_CHAIN, Factor
+from crossgemm.suite.workloads.base import Dataset, Implementation, Operands
+from crossgemm.suite.workloads.gemm import GemmWorkload, calling, random_matrices
+
+
+class Fp8Block(GemmWorkload):
+    blocks: tuple[Block, Block] = (1, SCALE_BLOCK), (SCALE_BLOCK, SCALE_BLOCK)
+    has_native = True
+    scratch_bytes_per_element = 16
+
+    def operand_dtype(self, backend: Backend) -> torch.dtype:
+        return getattr(torch, backend.fp8_dtype)
+
+    def fp8_chain(self, case: Case) -> int:
+        return min(case.k, PRECISE_CHAIN)
+
+    def scale_templates(self, case: Case) -> list[torch.Tensor]:
+        """Both column-major, as cuBLASLt takes them."""
+        return [torch.empty(shape[::-1], device="meta").mT for shape in self._scale_shapes(case)]
+
+    def draw(self, case: Case, backend: Backend, dataset: Dataset) -> Operands:
+        a, weight = random_matrices(case, backend, dataset)
+        a, scale_a = quantize(a, self.name, fp8_dtype=self.operand_dtype(backend))
+        b, scale_b = quantize(weight.mT, self.name, operand="b", fp8_dtype=a.dtype)
+        return a, b, scale_a, scale_b
+
+    def factors(self, case: Case, operands: Operands) -> tuple[Factor, Factor]:
+        a, b, scale_a, scale_b = operands
+        of_a, of_b = self.blocks
+        return Factor(a, scale_values(scale_a), of_a), Factor(b, scale_values(scale_b), of_b)
+
+    def formula(self, case: Case, backend: Backend) -> Callable[..., torch.Tensor]:
+        return partial(torch._scaled_mm, out_dtype=self.out_dtype)
+
+    def vendor(self, case: Case, backend: Backend) -> list[Implementation]:
+        if self._scale_shapes(case)[1][0] % 4:  # torch lets some through, and reads wrong scales
+            raise Unsupported("the library's block scaling needs K/128 to be a multiple of 4")
+        return super().vendor(case, backend)
+
+    def _scale_shapes(self, case: Case) -> list[list[int]]:
+        if case.batch > 1:
+            raise Unsupported(f"{self.name} has no batched form")
+        of_a, of_b = self.blocks
+        return [block_count((case.m, case.k), of_a), block_count((case.k, case.n), of_b)]
+
+
+class Mxfp8(Fp8Block):
+    blocks = (1, MX_BLOCK), (MX_BLOCK, 1)
+    has_library = False  # before Blackwell and gfx950
+    has_native = False
+
+    def operand_dtype(self, backend: Backend) -> torch.dtype:
+        if backend.fp8_dtype != "float8_e4m3fn":
+            raise Unsupported(f"MXFP8 is e4m3fn, and this chip multiplies {backend.fp8_dtype}")
+        return torch.float8_e4m3fn
+
+    def scale_templates(self, case: Case) -> list[torch.Tensor]:
+        of_a, of_b = self._scale_shapes(case)
+        empty = partial(torch.empty, dtype=E8M0, device="meta")
+        return [empty(of_a), empty(of_b[::-1]).mT]
+
+    def formula(self, case: Case, backend: Backend) -> Callable[..., torch.Tensor]:
+        return lambda a, b, scale_a, scale_b: _widened(a, scale_a) @ _widened(b.mT, scale_b.mT).mT
+
+    def plain_arguments(self, operands: Operands) -> Operands:
+        a, b, scale_a, scale_b = operands
+        return a, b, scale_a.view(torch.uint8), scale_b.view(torch.uint8)
+
+    def remark(self, launch: Launch, backend: Backend) -> str:
+        if backend.compile_target is None:
+            return ""
+        assembly = backend.read_assembly(launch.compile())
+        return f"{'native' if assembly.scaled else 'emulated'} MX scaling, on {assembly.family}"
+
+    def vendor(self, case: Case, backend: Backend) -> list[Implementation]:
+        layout = backend.mx_scale_layout()
+        if layout is None:
+            raise Unsupported("no library call takes MXFP8 on this chip; see the inductor row")
+        arrange = swizzled_scales if layout == "swizzled" else torch.Tensor.contiguous
+        bind = calling(super().formula(case, backend))
+        libraries = backend.libraries(self.problem(case, backend))
+        template = Implementation(
+            "",
+            bind,
+            prepare=lambda a, b, scale_a, scale_b: (a, b, arrange(scale_a), arrange(scale_b.mT)),
+            may_refuse=True,
+        )
+        return [replace(template, name=name, setting=one) for name, one in libraries.items()]
+
+
+def swizzled_scales(scales: torch.Tensor) -> torch.Tensor:
+    """[lines, groups] in cuBLASLt's order: 128×4 tiles, each as 32 rows of 4 lines' 4 groups."""
+    lines, groups = scales.shape
+    padded = pad(scales.view(torch.uint8), (0, -groups % 4, 0, -lines % 128))
+    tiles = padded.reshape(len(padded) // 128, 4, 32, -1, 4)
+    return tiles.permute(0, 3, 2, 1, 4).flatten().view(E8M0)
+
+
+def _widened(values: torch.Tensor, scales: torch.Tensor) -> torch.Tensor:
+    spread = spread_scales(scale_values(scales), (1, MX_BLOCK), values.shape)
+    return (values.float() * spread).bfloat16()
+
+
+WORKLOADS = (
+    Fp8Block("fp8-block", "e4m3 in, 1×128 and 128×128 scales, bf16 out", torch.bfloat16, "block"),
+    Mxfp8("mxfp8", "e4m3 in, a power of two for each 32, bf16 out", torch.bfloat16, "mx"),
+)
