@@ -18,7 +18,10 @@ def imaginary(m=16, config=CONFIG, provider="triton", candidates_us=None, **key)
 
 
 def live(backend, m=16, config=CONFIG):
-    case = Case("matmul-fp16", m, 64, 64)
+    return live_for(backend, Case("matmul-fp16", m, 64, 64), config)
+
+
+def live_for(backend, case, config):
     key = tuning_key(backend.device, WORKLOADS[case.workload].problem(case, backend))
     return TuningRecord(key, case, "triton", config, 2.5)
 

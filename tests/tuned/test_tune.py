@@ -4,13 +4,15 @@ from dataclasses import replace
 
 import pytest
 
-from crossgemm.specs import KernelConfig
+from crossgemm.errors import Unsupported
+from crossgemm.specs import Case, KernelConfig
 from crossgemm.suite.replay import replay
 from crossgemm.suite.workloads.registry import WORKLOADS
 from crossgemm.tuned.files import read_records
+from crossgemm.tuned.record import TuningRecord
 from crossgemm.tuned.store import save_records, saved_records
 from tests.commands import crossgemm
-from tests.tuned.records import CONFIG, imaginary, live, write
+from tests.tuned.records import CONFIG, imaginary, live, live_for, write
 
 
 def test_only_records_that_pass_the_gate_are_imported(tmp_path, backend):
@@ -47,6 +49,18 @@ def test_records_for_an_absent_device_travel_unchecked(tmp_path):
     assert imaginary() in [one.record for one in read_records(path)]
     result = crossgemm("tune", "validate", write(path, imaginary()))
     assert (result.returncode, "no record applies here" in result.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_every_workload_has_records_that_open_and_replay(backend, name):
+    case = Case(name, 16, 128, 256, WORKLOADS[name].variants[-1])
+    try:
+        config = backend.candidates(WORKLOADS[name].problem(case, backend))[0]
+    except Unsupported as reason:
+        pytest.skip(str(reason))
+    record = TuningRecord.from_line(live_for(backend, case, config).to_line())
+    row = replay(record, backend, lambda suspect: None)
+    assert (row.status, row.reason) == ("ok", "")
 
 
 def test_replay_launches_the_recorded_config_and_judges_its_output(backend, monkeypatch):
