@@ -50,6 +50,14 @@ def propose_data_centre(problem: Problem, device: Device) -> list[KernelConfig]:
     return configs
 
 
+def propose_microscaled(problem: Problem, device: Device) -> list[KernelConfig]:
+    """Triton emulates the scaled instruction unless its M side is 128, so weights may take it."""
+    rows = covering_block(problem.m, 16, 128)
+    tile = KernelConfig(rows, 128, 128, 8 if rows == 128 else 4, 4, weight_as_a=rows < 128)
+    wider = [replace(tile, block_n=256, num_stages=3)] if rows == 128 else []
+    return [split_to_fill(problem, tile, device.cores, most=4), tile, *wider]
+
+
 def propose_geforce(problem: Problem, device: Device) -> list[KernelConfig]:
     configs = _in_registers(problem, device)
     if _can_specialise(problem) and tile_count(problem, configs[0]) > device.cores:
@@ -60,7 +68,9 @@ def propose_geforce(problem: Problem, device: Device) -> list[KernelConfig]:
 def _in_registers(problem: Problem, device: Device) -> list[KernelConfig]:
     if problem.m <= 32:
         return _few_tokens(problem, device, ((64, 256), (128, 128)))
-    tiles = [deepest_that_fits(problem, _tile(problem, *one), device) for one in REGISTER_TILES]
+    # Triton 3.6 passes a whole int32 tile through shared memory to slice it.
+    shapes = REGISTER_TILES[1:] if problem.out_dtype == "int32" else REGISTER_TILES
+    tiles = [deepest_that_fits(problem, _tile(problem, *one), device) for one in shapes]
     return [*tiles, split_to_fill(problem, tiles[-1], device.cores)]
 
 

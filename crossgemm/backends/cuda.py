@@ -13,10 +13,10 @@ from crossgemm.backends import ampere, blackwell, conservative, hopper, hopper_q
 from crossgemm.backends.base import Setting
 from crossgemm.backends.chips import KNOWN_ARCHITECTURES
 from crossgemm.backends.machine_code import Assembly, read_ptx
-from crossgemm.backends.tiling import by_load
+from crossgemm.backends.tiling import by_load, vectorises
 from crossgemm.backends.torch_cuda import TorchCudaBackend, preferred_blas
 from crossgemm.errors import Unsupported
-from crossgemm.specs import Device, KernelConfig, Problem
+from crossgemm.specs import EVERY_STEP, Device, KernelConfig, Problem
 
 DATA_CENTRE_BLACKWELL = (100, 103)
 TMA_PROPOSERS = {
@@ -64,9 +64,14 @@ class CudaBackend(TorchCudaBackend):
 
     def propose_quantized(self, problem: Problem) -> Iterable[KernelConfig]:
         self._require_ampere()
-        if not self._suits_wgmma(problem):
+        microscaled = problem.is_fp8 and problem.scaling == "mx" and vectorises(problem)
+        if microscaled and self.capability in DATA_CENTRE_BLACKWELL:
+            configs = blackwell.propose_microscaled(problem, self.device)
+        elif self._suits_wgmma(problem):
+            configs = hopper_quantized.propose(problem, self.device)
+        else:
             return super().propose_quantized(problem)
-        return [self.adapt(problem, one) for one in hopper_quantized.propose(problem, self.device)]
+        return [self.adapt(problem, one) for one in configs]
 
     def native_candidates(self, problem: Problem) -> list[KernelConfig]:
         if self.capability != 90:
@@ -85,8 +90,18 @@ class CudaBackend(TorchCudaBackend):
             raise Unsupported(f"Triton needs sm_80 or later, and this is {self.device.arch}")
 
     def adapt(self, problem: Problem, config: KernelConfig) -> KernelConfig:
-        if self.capability >= 100:  # Triton promotes for wgmma alone
-            config = replace(config, promote_every=0)
+        if self.device.arch not in KNOWN_ARCHITECTURES:
+            config = replace(config, num_stages=2)
+        # Triton promotes for wgmma alone. Ada needs an add of our own, and Blackwell none.
+        if config.promote_every and self.capability != 90:
+            config = replace(config, promote_every=EVERY_STEP if self.capability < 90 else 0)
+        if (
+            self.capability == 90
+            and not config.native
+            and (problem.is_packed or problem.scaling == "mx")
+        ):
+            # Else Triton unpacks the next step into registers that a wgmma is still reading.
+            config = replace(config, wait_each_step=True)
         return replace(config, dependent_launch=self.has_dependent_launch)
 
     def rank(self, problem: Problem, configs: list[KernelConfig]) -> list[KernelConfig]:

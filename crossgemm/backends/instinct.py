@@ -38,9 +38,7 @@ def propose(problem: Problem, device: Device) -> list[KernelConfig]:
         rows = covering_block(problem.m, 16, 32)
         tiles = [Tile(rows, 64, 256, 4, 2), Tile(rows, 32, 512, 2), Tile(rows, 128, 256, 4, 2)]
     else:
-        # Other layouts are transposed on their way through the LDS, which takes more registers.
-        largest = _largest(problem, device) if problem.layout == "kk" else []
-        tiles = [tile for tile in (*largest, *WIDE) if tile.m < 2 * problem.m]
+        tiles = [tile for tile in (*_largest(problem, device), *WIDE) if tile.m < 2 * problem.m]
     configs = []
     for tile in tiles:
         config = _config(problem, tile, device)
@@ -56,6 +54,9 @@ def propose(problem: Problem, device: Device) -> list[KernelConfig]:
 
 def _largest(problem: Problem, device: Device) -> list[Tile]:
     """256×256 takes half of a wave's registers, and spills with most choices of the rest."""
+    whole_vectors = problem.out_aligned and problem.n % 16 == 0 and problem.k % 128 == 0
+    if problem.layout != "kk" or problem.wide_offsets or not whole_vectors:
+        return []  # transposes, long addresses and masks each need registers too
     deep, shallow = Tile(256, 256, 128, 8, kpack=1), Tile(256, 256, 64, 8, kpack=1)
     if device.arch == "gfx942":
         return [deep._replace(mfma=32), shallow]

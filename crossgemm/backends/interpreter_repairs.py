@@ -28,6 +28,7 @@ def repair_interpreter() -> None:
     dot, binary_op = builder.create_dot, builder.binary_op
     cast, float_cast = builder.cast_impl, builder.create_fp_to_fp
     fma, patch_tensor = builder.create_fma, interpreter._patch_lang_tensor
+    patch_core = interpreter._patch_lang_core
 
     def repaired_dot(self: Any, a: Any, b: Any, *rest: Any) -> Any:
         return dot(self, _widen(a), _widen(b), *rest)
@@ -63,10 +64,18 @@ def repair_interpreter() -> None:
         # Triton 3.6 calls int() on a one-element array for loop bounds, which NumPy 2.4 refuses.
         scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
 
+    def repaired_patch_core(lang: Any, scope: Any) -> None:
+        patch_core(lang, scope)
+        to_ir = lang.dtype.to_ir  # Triton 3.6 leaves gfx942's FP8 out of it
+        scope.set_attr(
+            lang.dtype, "to_ir", lambda self, ir: self if self.is_fp8e4b8() else to_ir(self, ir)
+        )
+
     builder.create_dot, builder.binary_op = repaired_dot, repaired_binary_op
     builder.cast_impl, builder.create_fp_to_fp = repaired_cast, repaired_float_cast
     builder.create_fma = repaired_fma
     interpreter._patch_lang_tensor = repaired_patch_tensor
+    interpreter._patch_lang_core = repaired_patch_core
 
 
 def _is_packed(dtype: Any) -> bool:

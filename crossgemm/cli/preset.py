@@ -21,6 +21,7 @@ def command(
     """Measure a published comparison again, beside its figures and the roofline's limit."""
     from crossgemm.results.schema import FAILURES
     from crossgemm.suite.presets import find_preset, render_preset
+    from crossgemm.suite.processes.supervisor import Supervisor
     from crossgemm.suite.progress import Progress
     from crossgemm.suite.runner import RUN_FILE, new_run_folder, run_suite
     from crossgemm.suite.settings import Settings
@@ -32,6 +33,9 @@ def command(
         ("triton", "torch", "vendor"), timeout_s=seconds(timeout), tunableop=tunableop
     )
     folder, progress = out or new_run_folder(), Progress()
+    with Supervisor(settings, progress) as supervisor:
+        if supervisor.ask("environment").timer == "none":
+            raise InputError(f"{name} measures speed, so it needs a GPU; see crossgemm doctor")
     runs = [
         run_suite(request, folder / part / RUN_FILE, progress, resume=resume)
         for part, request in preset.requests(settings).items()

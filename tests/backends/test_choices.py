@@ -11,7 +11,7 @@ from crossgemm.backends.registry import backend_for
 from crossgemm.backends.tiling import tile_count
 from crossgemm.backends.triton_features import has_block_pointers, has_launch_control
 from crossgemm.errors import Unsupported
-from crossgemm.specs import LAYOUTS, Case, KernelConfig
+from crossgemm.specs import EVERY_STEP, LAYOUTS, Case, KernelConfig
 from crossgemm.suite.shapes.suites import HEADLINE
 from crossgemm.suite.workloads.registry import WORKLOADS
 
@@ -45,12 +45,12 @@ def options(config):
 def test_any_problem_gets_configs_that_its_chip_accepts(device):
     rng, sizes = random.Random(0), [1, 16, 17, 33, 65, 128, 777, 1000, 4096, 28672]
     for _ in range(150):
-        workload = rng.choice(["matmul-fp16", "int8", "int8-scaled", "fp8-tensor", "fp8-row"])
-        fields = {"layout": rng.choice(LAYOUTS), "variant": rng.choice(["", "", "view=offset"])}
+        workload, view = rng.choice(list(WORKLOADS)), rng.choice(["", "", " view=offset"])
+        fields = {"layout": rng.choice(LAYOUTS), "variant": WORKLOADS[workload].variants[0] + view}
         try:
             problem, configs = choose(device, workload, rng.choices(sizes, k=3), **fields)
         except Unsupported:
-            assert workload.startswith("fp8") and device.arch in ("sm_80", "gfx1100")
+            assert workload not in ("matmul-fp16", "matmul-bf16", "int8", "int8-scaled")
             continue
         assert configs, problem
         for config in configs:
@@ -87,6 +87,12 @@ def test_launch_control_is_a_candidate_on_sm_100_alone():
         if any("clc" in options(one) for one in choose(chip, "matmul-fp16", PREFILL)[1])
     }
     assert offered == ({"sm_100"} if has_launch_control() else set())
+
+
+def test_each_nvidia_chip_promotes_fp8_sums_in_its_own_way():
+    every = {"sm_89": EVERY_STEP, "sm_90": 128, "sm_100": 0, "sm_120": 0}
+    for chip, expected in every.items():
+        assert {one.promote_every for one in choose(chip, "fp8-row", PREFILL)[1]} == {expected}
 
 
 def test_geforce_blackwell_has_configs_of_its_own():

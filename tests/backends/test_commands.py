@@ -50,6 +50,14 @@ def test_unknown_names_are_refused():
         find_preset("mi300")
 
 
+def test_the_preset_needs_a_gpu(backend, tmp_path):
+    if not backend.interpreted:
+        pytest.skip("a GPU is in use")
+    done = crossgemm("preset", "mi300x-int8", cwd=tmp_path)
+    assert (done.returncode, list(tmp_path.iterdir())) == (2, [])
+    assert "needs a GPU" in done.stderr
+
+
 def test_the_presets_padding_takes_every_stride_off_512_bytes():
     backend = backend_for(CHIPS["gfx942"])
     for part, request in PRESET.requests(Settings()).items():

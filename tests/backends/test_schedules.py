@@ -101,7 +101,13 @@ def test_intel_descriptors_on_any_triton(backend, monkeypatch, schedule):
 
 
 @pytest.mark.parametrize(
-    ("chip", "workload"), [("sm_100", "fp8-tensor"), ("sm_100", "fp8-row"), ("gfx942", "fp8-row")]
+    ("chip", "workload"),
+    [
+        ("sm_89", "fp8-tensor"),
+        ("sm_100", "fp8-tensor"),
+        ("sm_100", "fp8-row"),
+        ("gfx942", "fp8-row"),
+    ],
 )
 def test_the_default_fp8_kernel(backend, chip, workload):
     config = for_this_device(backend, chip, candidates(chip, workload, SHAPES[0])[0])
@@ -109,5 +115,20 @@ def test_the_default_fp8_kernel(backend, chip, workload):
         backend = StandInBackend(backend, backend_for(CHIPS[chip]))
     try:
         assert bound_used(backend, ragged_case(workload, config), config) <= 1
+    except Unsupported as reason:
+        pytest.skip(str(reason))
+
+
+@pytest.mark.parametrize(
+    ("chip", "workload"), [("gfx942", "fp8-block"), ("xe-hpc", "w4a16"), ("sm_100", "mxfp8")]
+)
+def test_quantized_formats_with_another_backends_options(backend, chip, workload):
+    absent = backend_for(CHIPS[chip])
+    case = Case(workload, 19, 256, 1024, WORKLOADS[workload].variants[0])
+    chooser = StandInBackend(backend, absent) if backend.interpreted else absent
+    try:
+        config = chooser.candidates(WORKLOADS[workload].problem(case, chooser))[0]
+        config = for_this_device(backend, chip, config)
+        assert bound_used(chooser if backend.interpreted else backend, case, config) <= 1
     except Unsupported as reason:
         pytest.skip(str(reason))

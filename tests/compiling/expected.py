@@ -7,6 +7,7 @@ from crossgemm.backends.startup import version_pair
 TRITON = version_pair(triton.__version__)
 EMULATED, NO_MATRIX_WORK = "emulated", "no matrix work"
 NO_FP8 = "unsupported: FP8 needs sm_89 or later, and this is sm_80"
+NO_MX = "unsupported: MXFP8 is e4m3fn, and this chip multiplies float8_e4m3fnuz"
 
 NATIVE = {
     "sm_80": "mma.sync",
@@ -21,6 +22,9 @@ EXPECTED = {
     "16-bit": NATIVE,
     "int8": NATIVE | {"sm_100": "tcgen05" if TRITON >= (3, 9) else "mma.sync"},
     "fp8": NATIVE | {"sm_80": NO_FP8},
+    "fp8, block": NATIVE | {"sm_80": NO_FP8},
+    "fp8, mx": NATIVE | {"sm_80": NO_FP8, "sm_89": EMULATED, "sm_90": EMULATED, "gfx942": NO_MX},
+    "16-bit × packed weights": NATIVE,  # the kernel itself unpacks them to 16 bits
 }
 MUST_NOT_SPILL = ("sm_90", "sm_100", "gfx942")
 

@@ -27,14 +27,15 @@ def compiler():
 
 @pytest.fixture(scope="module")
 def jobs(compiler):
-    """Every workload and variant at the prefill shape, and one of each kind at the decode shape."""
+    """Every workload and variant. To save time, those of one kind take the two shapes in turn."""
     planned = compiler.call("plan")
-    first_of_kind = {kind_of(job.case): job.case for job in reversed(planned) if is_decode(job)}
-    return [job for job in planned if not is_decode(job) or job.case in first_of_kind.values()]
+    kinds = {job.case.workload: kind_of(job.case) for job in planned}
 
+    def is_wanted(case):
+        peers = [name for name, kind in kinds.items() if kind == kinds[case.workload]]
+        return len(peers) == 1 or case.m == (PREFILL, DECODE)[peers.index(case.workload) % 2].m
 
-def is_decode(job):
-    return job.case.m == DECODE.m
+    return [job for job in planned if is_wanted(job.case)]
 
 
 def kind_of(case):
@@ -73,6 +74,12 @@ def test_blackwell_fp8_is_specialised_in_tensor_memory(compiler):
     code = compile_one(compiler, Job("sm_100", FP8, "triton", candidates("sm_100", FP8)[0])).code
     assert code.warp_specialized and code.tma and code.opcode.endswith("kind::f8f6f4")
     assert code.blocks_per_core == 1
+
+
+def test_mi300x_leaves_registers_for_a_ragged_store(compiler):
+    case = Case("int8-scaled", 4096, 4104, 4096)
+    row = compile_one(compiler, Job("gfx942", case, "triton", candidates("gfx942", case)[0]))
+    assert row.code.spills == 0
 
 
 def test_launch_control_takes_effect_and_hopper_refuses_it(compiler):
