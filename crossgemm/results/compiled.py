@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from crossgemm.errors import InputError
-from crossgemm.results.decode import DecodeError, decode
+from crossgemm.results.decode import DecodeError, decode, format_version
 from crossgemm.results.schema import Status
 from crossgemm.specs import Case
 
@@ -111,14 +111,7 @@ def read_compiled(path: Path) -> Compilation:
         data = None
     if not isinstance(data, dict) or data.get("format") != FORMAT:
         raise InputError(f"{path} is not a result of crossgemm compile --save")
-    version = data.get("version")
-    if type(version) is not int or version < 1:
-        raise InputError(f"{path}: {version!a:.40} is not a format version")
-    if version > VERSION:
-        raise InputError(
-            f"{path} has format version {version}, newer than the {VERSION} that this crossgemm "
-            "reads; upgrade crossgemm"
-        )
+    format_version(data, VERSION, path)
     try:
         return decode(Compilation, data)
     except DecodeError as error:

@@ -4,8 +4,11 @@ import math
 from collections.abc import Callable
 from dataclasses import MISSING, fields, is_dataclass
 from functools import cache
+from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+
+from crossgemm.errors import InputError
 
 T = TypeVar("T")
 Decoder = Callable[[Any], Any]
@@ -20,6 +23,18 @@ class DecodeError(ValueError):
     def __init__(self, problem: str, path: str = "") -> None:
         super().__init__(f"{path.lstrip('.') or 'the record'} {problem}")
         self.problem, self.path = problem, path
+
+
+def format_version(data: dict[str, Any], newest: int, path: Path) -> int:
+    version = data.get("version")
+    if type(version) is not int or version < 1:
+        raise InputError(f"{path}: {version!a:.40} is not a format version")
+    if version > newest:
+        raise InputError(
+            f"{path} has format version {version}, newer than the {newest} that this crossgemm "
+            "reads; upgrade crossgemm"
+        )
+    return version
 
 
 def decode(kind: type[T], data: Any) -> T:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from crossgemm.errors import InputError
-from crossgemm.results.decode import DecodeError, decode
+from crossgemm.results.decode import DecodeError, decode, format_version
 from crossgemm.results.schema import FORMAT, VERSION, Ceilings, Header, Measurement, Run
 
 # When VERSION rises, add the function that rewrites one line of version N as version N + 1.
@@ -73,14 +73,7 @@ def _read_header(path: Path, line: bytes) -> tuple[Header, int]:
     if data is None or data.get("format") != FORMAT:
         cause = "it is binary" if b"\0" in line else "its first line is not a run's header"
         raise NotARun(f"{path} is not a crossgemm run file: {cause}")
-    version = data.get("version")
-    if type(version) is not int or version < 1:
-        raise InputError(f"{path}, line 1: {version!a:.40} is not a format version")
-    if version > VERSION:
-        raise InputError(
-            f"{path} has format version {version}, newer than the {VERSION} that this crossgemm "
-            "reads; upgrade crossgemm"
-        )
+    version = format_version(data, VERSION, path)
     try:
         return decode(Header, _migrate(data, version)), version
     except DecodeError as error:
