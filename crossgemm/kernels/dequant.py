@@ -26,7 +26,7 @@ def deferred_bits(packed_type: str, dtype: str) -> int:
 
 @triton.jit
 def _two_to(EXPONENT: tl.constexpr, dtype: tl.constexpr, SIGN: tl.constexpr = 1) -> tl.tensor:
-    return tl.full((1, 1), SIGN * 2.0**EXPONENT, tl.float32).to(dtype)
+    return tl.cast(SIGN * 2.0**EXPONENT, dtype)
 
 
 @triton.jit
@@ -58,105 +58,55 @@ def _minifloats(
 
 
 @triton.jit
-def _group_tile(
-    source: tl.tensor, extent: tl.tuple, position: tl.tuple, FORM: tl.constexpr
-) -> tl.tensor:
-    return load_tile(
-        source, extent, 0, position[0], position[2] // FORM.group_size, FORM.block_m, FORM.groups,
-        FORM.scale_mode, True, False, True, FORM.ragged_k,
-    )  # fmt: skip
-
-
-@triton.jit
-def _int8_weights(
-    words: tl.tensor, FORM: tl.constexpr, RESCALE: tl.constexpr, dtype: tl.constexpr
-) -> tl.tensor:
-    """Stored with 128 added. Their scales wait for the epilogue."""
-    SMALLEST: tl.constexpr = dtype.exponent_bias + dtype.fp_mantissa_width - 1
-    gain = _two_to(SMALLEST - FORM.deferred_bits, dtype)
-    return RESCALE(_subnormals(words, 8, 0), gain, _two_to(7 - FORM.deferred_bits, dtype, -1), None)
-
-
-@triton.jit
 def _int4_weights(
     words: tl.tensor,
-    scales: tl.tuple,
-    position: tl.tuple,
-    FORM: tl.constexpr,
+    scale: tl.tensor,
+    given_zero: tl.tensor,
+    DEFERRED: tl.constexpr,
     RESCALE: tl.constexpr,
-    dtype: tl.constexpr,
 ) -> tl.tensor:
-    scale = _group_tile(scales[0], scales[1], position, FORM)
-    if scales[4] is None:
-        zero = _two_to(3, dtype)
-    else:
-        zero = _group_tile(scales[4], scales[1], position, FORM)
+    dtype: tl.constexpr = scale.dtype
+    zero = _two_to(3, dtype) if given_zero is None else given_zero
     if dtype == tl.float16:  # no fp16 gain brings the codes past an eighth of their values
         offset, scale = zero * _two_to(-3, dtype, -1), scale * _two_to(3, dtype)
         weights = RESCALE(_subnormals(words, 4, 6), _two_to(15, dtype), offset, scale)
     else:
-        gain = _two_to(133 - FORM.deferred_bits, dtype)
-        offset = zero * _two_to(-FORM.deferred_bits, dtype, -1)
-        if scales[4] is None:  # 8 × scale is exact, so one multiply-add does it all
-            weights = RESCALE(_subnormals(words, 4, 0), gain * scale, offset * scale, None)
+        gain, offset = _two_to(133 - DEFERRED, dtype), zero * _two_to(-DEFERRED, dtype, -1)
+        if given_zero is None:  # 8 × scale is exact, so one multiply-add does it all
+            weights = RESCALE(_subnormals(words, 4, 0), scale * gain, scale * offset, None)
         else:
             weights = RESCALE(_subnormals(words, 4, 0), gain, offset, scale)
     return weights
 
 
 @triton.jit
-def _fp8_weights(
-    words: tl.tensor,
-    scales: tl.tuple,
-    position: tl.tuple,
-    FORM: tl.constexpr,
-    RESCALE: tl.constexpr,
-    dtype: tl.constexpr,
-) -> tl.tensor:
-    tl.static_assert(FORM.block_m <= FORM.a_rows_per_scale, "a tile must lie in one row of blocks")
-    groups = position[2] // FORM.group_size + tl.arange(0, FORM.groups)
-    scale = line_scales(scales[0], scales[1], position[0], groups, 1, FORM.a_rows_per_scale)
-    gain = scale[None, :] * _two_to(dtype.exponent_bias - 7 - FORM.deferred_bits, tl.float32)
-    return RESCALE(_minifloats(words, 8, 3, dtype), gain.to(dtype), None, None)
-
-
-@triton.jit
-def _mxfp4_weights(
-    words: tl.tensor,
-    scales: tl.tuple,
-    position: tl.tuple,
-    FORM: tl.constexpr,
-    RESCALE: tl.constexpr,
-    dtype: tl.constexpr,
-) -> tl.tensor:
-    pairs = _minifloats(words, 4, 1, dtype)
-    exponents = _group_tile(scales[0], scales[1], position, FORM).to(tl.uint16)
-    if dtype == tl.float16:
-        scale = (exponents << 7).to(tl.bfloat16, bitcast=True).to(tl.float32).to(dtype)
-        weights = RESCALE(pairs, _two_to(14, dtype), None, scale)
-    else:
-        gain = ((exponents + (126 - FORM.deferred_bits)) << 7).to(dtype, bitcast=True)
-        weights = RESCALE(pairs, gain, None, None)
-    return weights
-
-
-@triton.jit
 def unpack_weights(
     words: tl.tensor,
-    scales: tl.tuple,
-    position: tl.tuple,
+    scale: tl.tensor,
+    zero: tl.tensor,
     FORM: tl.constexpr,
     RESCALE: tl.constexpr,
     dtype: tl.constexpr,
 ) -> tl.tensor:
-    if FORM.packed_type == "int8":
-        weights = _int8_weights(words, FORM, RESCALE, dtype)
+    """[rows, K] weights, too small by FORM.deferred_bits. `scale` and `zero` are [rows, groups].
+
+    RESCALE(pairs, gain, offset, scale) is (value × gain + offset) × scale, or less where given None.
+    """
+    DEFERRED: tl.constexpr = FORM.deferred_bits
+    if FORM.packed_type == "int8":  # stored with 128 added; the epilogue has the scales
+        gain = _two_to(dtype.exponent_bias + dtype.fp_mantissa_width - 1 - DEFERRED, dtype)
+        weights = RESCALE(_subnormals(words, 8, 0), gain, _two_to(7 - DEFERRED, dtype, -1), None)
     elif FORM.packed_type == "uint4":
-        weights = _int4_weights(words, scales, position, FORM, RESCALE, dtype)
+        weights = _int4_weights(words, scale, zero, DEFERRED, RESCALE)
     elif FORM.packed_type == "float8_e4m3fn":
-        weights = _fp8_weights(words, scales, position, FORM, RESCALE, dtype)
+        gain = scale * _two_to(dtype.exponent_bias - 7 - DEFERRED, tl.float32)
+        weights = RESCALE(_minifloats(words, 8, 3, dtype), gain.to(dtype), None, None)
+    elif dtype == tl.float16:
+        power = (scale.to(tl.uint32) << 23).to(tl.float32, bitcast=True).to(dtype)
+        weights = RESCALE(_minifloats(words, 4, 1, dtype), _two_to(14, dtype), None, power)
     else:
-        weights = _mxfp4_weights(words, scales, position, FORM, RESCALE, dtype)
+        gain = ((scale.to(tl.uint16) + (126 - DEFERRED)) << 7).to(dtype, bitcast=True)
+        weights = RESCALE(_minifloats(words, 4, 1, dtype), gain, None, None)
     return weights
 
 
@@ -169,14 +119,17 @@ def as_floats(pairs: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
 
 @triton.jit
 def spread(tile: tl.tensor, COLUMNS: tl.constexpr) -> tl.tensor:
-    """Repeats each group's value of a [rows, groups] tile."""
-    groups = tile[:, :, None].broadcast_to(tile.shape[0], tile.shape[1], COLUMNS // tile.shape[1])
-    return groups.reshape(tile.shape[0], COLUMNS)
+    """Repeats each group's value of a [rows, groups] tile. A scalar stays as it is."""
+    if len(tile.shape) == 2:
+        ROWS: tl.constexpr = tile.shape[0]
+        GROUPS: tl.constexpr = tile.shape[1]
+        tile = tile.reshape(ROWS, GROUPS, 1).broadcast_to(ROWS, GROUPS, COLUMNS // GROUPS)
+        tile = tile.reshape(ROWS, COLUMNS)
+    return tile
 
 
 @triton.jit
 def _rescale(pairs: tl.tensor, gain: tl.tensor, offset: tl.tensor, scale: tl.tensor) -> tl.tensor:
-    """(value × gain + offset) × scale, where the last two may be None."""
     values = as_floats(pairs, gain.dtype)
     K: tl.constexpr = values.shape[1]
     if offset is None:
@@ -189,6 +142,22 @@ def _rescale(pairs: tl.tensor, gain: tl.tensor, offset: tl.tensor, scale: tl.ten
 
 
 @triton.jit
+def _group_tile(
+    source: tl.tensor, extent: tl.tuple, row: tl.tensor, k: tl.tensor, FORM: tl.constexpr
+) -> tl.tensor:
+    if FORM.a_rows_per_scale > 1:
+        tl.static_assert(FORM.block_m <= FORM.a_rows_per_scale, "a tile spans two rows of blocks")
+        groups = k // FORM.group_size + tl.arange(0, FORM.groups)
+        tile = line_scales(source, extent, row, groups, 1, FORM.a_rows_per_scale)[None, :]
+    else:
+        tile = load_tile(
+            source, extent, 0, row, k // FORM.group_size, FORM.block_m, FORM.groups,
+            FORM.scale_mode, True, False, True, FORM.ragged_k,
+        )  # fmt: skip
+    return tile
+
+
+@triton.jit
 def multiply_packed(
     words: tl.tensor,
     activations: tl.tensor,
@@ -197,5 +166,8 @@ def multiply_packed(
     position: tl.tuple,
     FORM: tl.constexpr,
 ) -> tl.tensor:
-    weights = unpack_weights(words, scales, position, FORM, _rescale, activations.dtype)
+    row, _, k = position
+    scale = _group_tile(scales[0], scales[1], row, k, FORM) if FORM.group_size > 0 else None
+    zero = _group_tile(scales[4], scales[1], row, k, FORM) if scales[4] is not None else None
+    weights = unpack_weights(words, scale, zero, FORM, _rescale, activations.dtype)
     return tl.dot(weights, activations, acc)

@@ -45,6 +45,9 @@ def accumulate(
 ) -> tl.tensor:
     """One tile's sum over a range of K steps."""
     acc = tl.zeros((FORM.block_m, FORM.block_n), ACC_TYPE)
+    # Triton overlaps steps only if the loop carries the very accumulator, and not its bits.
+    CARRIED: tl.constexpr = tl.int32 if FORM.waits else ACC_TYPE
+    acc = acc.to(CARRIED, bitcast=True)
     for step in tl.range(first_step, last_step, num_stages=FORM.scale_stages):
         k = step * FORM.block_k
         a_tile = load_tile(
@@ -55,7 +58,10 @@ def accumulate(
             operands[2], operands[3], batch, k, column, FORM.block_k, FORM.block_n,
             FORM.mode, FORM.b_column_major, FORM.batched, FORM.ragged_k, True,
         )  # fmt: skip
-        acc = MULTIPLY(a_tile, b_tile, acc, scales, (row, column, k), FORM)
+        sums = acc.to(ACC_TYPE, bitcast=True)
+        sums = MULTIPLY(a_tile, b_tile, sums, scales, (row, column, k), FORM)
+        acc = sums.to(CARRIED, bitcast=True)
+    acc = acc.to(ACC_TYPE, bitcast=True)
     if FORM.deferred_bits > 0:
         acc *= 2.0**FORM.deferred_bits
     return acc

@@ -14,7 +14,6 @@ from crossgemm.kernels.block_scaled import multiply_blocks, multiply_mx
 from crossgemm.kernels.dequant import deferred_bits, multiply_packed
 from crossgemm.kernels.form import Form
 from crossgemm.kernels.gemm import gemm_kernel, multiply_plain
-from crossgemm.kernels.native.packed_pairs import multiply_packed_pairs
 from crossgemm.specs import SCALE_BLOCK, KernelConfig, Problem
 
 
@@ -104,7 +103,7 @@ def prepare_gemm(
         *(tiles_m, tiles_n, -(-problem.k // form.block_k)),
     )
     options = {
-        "MULTIPLY": _multiply(problem, config),
+        "MULTIPLY": _multiply(problem),
         "FORM": Form(*map(tl.constexpr, form)),
         "ACC_TYPE": tl.int32 if integer else tl.float32,
         "SCALING": problem.scaling,
@@ -117,6 +116,7 @@ def prepare_gemm(
         "GROUP": config.group,
         "ROW_BANDS": (config.tile_order == "row") != config.weight_as_a,
         "CHIPLETS": config.chiplets,
+        "DEPENDENT_LAUNCH": config.dependent_launch,
         "num_stages": config.num_stages,
         **launch_options(config),
     }
@@ -126,7 +126,6 @@ def prepare_gemm(
 
 def launch_options(config: KernelConfig) -> dict[str, Any]:
     return {
-        "DEPENDENT_LAUNCH": config.dependent_launch,
         "num_warps": config.num_warps,
         "enable_fp_fusion": True,  # Triton 3.9 warns that its default will change
         **({"launch_pdl": True} if config.dependent_launch else {}),
@@ -134,9 +133,9 @@ def launch_options(config: KernelConfig) -> dict[str, Any]:
     }
 
 
-def _multiply(problem: Problem, config: KernelConfig) -> Any:
+def _multiply(problem: Problem) -> Any:
     if problem.is_packed:
-        return multiply_packed_pairs if config.native else multiply_packed
+        return multiply_packed
     return {"block": multiply_blocks, "mx": multiply_mx}.get(problem.scaling, multiply_plain)
 
 
@@ -172,12 +171,13 @@ def _form(problem: Problem, config: KernelConfig, batched: bool) -> tuple[Form, 
         batched=batched,
         ragged_k=("pointers" in mode or problem.group_size > 0) and problem.k % config.block_k != 0,
         promote_every=config.promote_every,
+        waits=config.wait_each_step,
         group_size=problem.group_size,
         groups=-(-config.block_k // (problem.group_size or config.block_k)),
         a_rows_per_scale=a_side[2],
         b_columns_per_scale=b_side[2],
         scale_mode=mode if scales_by_descriptor else pointers,
-        scale_stages=config.num_stages if problem.scaling == "block" and config.flatten else None,
+        scale_stages=config.num_stages if problem.scaling == "block" else None,
         packed_type=problem.b_dtype if problem.is_packed else "",
         deferred_bits=deferred_bits(problem.b_dtype, problem.a_dtype) if problem.is_packed else 0,
     )

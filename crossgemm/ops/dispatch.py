@@ -34,11 +34,11 @@ class Product(NamedTuple):
         cores: int,
         zeroed_counters: Callable[[int], torch.Tensor] | None = None,
     ) -> Launch:
-        if config.native and self.problem.is_fp8:
+        if config.native:
             # Not every vendor's Triton has Gluon.
-            from crossgemm.kernels.native.launch import prepare_promoting
+            from crossgemm.kernels.native.launch import prepare_native
 
-            return prepare_promoting(*self, config, cores)
+            return prepare_native(*self, config, cores)
         return prepare_gemm(*self, config, cores, zeroed_counters)
 
     def run(self) -> torch.Tensor:

@@ -16,8 +16,8 @@ from crossgemm.tuned.record import TuningKey
 from crossgemm.tuned.store import family_records
 
 COMMON_SOURCES = ("access", "epilogue", "form", "gemm", "launch", "tiles")
-FP8_SOURCES = ("block_scaled", "native/launch", "native/promoting")
-PACKED_SOURCES = ("block_scaled", "dequant", "native/packed_pairs")
+FP8_SOURCES = ("block_scaled", "native/launch", "native/promoting", "native/ring")
+PACKED_SOURCES = ("block_scaled", "dequant", "native/launch", "native/ring", "native/unpacking")
 
 
 class Choice(NamedTuple):

@@ -1,37 +1,43 @@
-"""Binds the Gluon FP8 kernel."""
+"""Binds the Gluon kernels."""
 
+import math
 from typing import Any, NamedTuple
 
 import torch
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 
+from crossgemm.kernels.dequant import deferred_bits
 from crossgemm.kernels.launch import Launch, Scales, launch_options
-from crossgemm.kernels.native.promoting import BLOCK_K, CONSUMERS, PART_M, promoting_kernel
+from crossgemm.kernels.native.promoting import PART_M, promoting_kernel
+from crossgemm.kernels.native.ring import Tiling
+from crossgemm.kernels.native.unpacking import FEATURES, unpacking_kernel
 from crossgemm.specs import KernelConfig, Problem
 
 WIDEST_PART = 128  # with the partial sum beside two of these, the registers are full
+PROMOTING_TILES = ((128, 64), (128, 128), (128, 256), (256, 128))
+LOADER_REGISTERS = 24
+REGISTERS_PER_LANE = 512  # shared by the warpgroups of a core
 GLUON_TYPES = {
     torch.float8_e4m3fn: gl.float8e4nv,
     torch.float16: gl.float16,
     torch.bfloat16: gl.bfloat16,
+    torch.int32: gl.int32,
+    torch.uint8: gl.uint8,
 }
 
 
-class Tiling(NamedTuple):
-    block_m: int
-    block_n: int
-    stages: int
-    group: int
-    row_bands: bool
-    # Each consumer's parts, and how far one lies from the next.
-    parts: int
-    part_down: int
-    part_across: int
-    a_in_registers: bool
+class Packing(NamedTuple):
+    packed_type: str
+    deferred_bits: int
+    group_size: int
+    groups: int  # that a step touches
+    last_group: int
+    splits: int  # warpgroups that take turns along K
+    stage_bytes: int
 
 
-def prepare_promoting(
+def prepare_native(
     a: torch.Tensor,
     b: torch.Tensor,
     out: torch.Tensor,
@@ -40,37 +46,93 @@ def prepare_promoting(
     config: KernelConfig,
     cores: int,
 ) -> Launch:
-    part_m, part_n = PART_M.value, min(config.block_n, WIDEST_PART)
-    down, across = config.block_m // (CONSUMERS.value * part_m), config.block_n // part_n
-    if down * across not in (1, 2):
-        raise ValueError(f"the native kernel has no {config.block_m}x{config.block_n} tile")
-    tiling = Tiling(
-        config.block_m,
-        config.block_n,
-        config.num_stages,
-        config.group,
-        row_bands=config.tile_order == "row",
-        parts=down * across,
-        part_down=part_m * (down - 1),
-        part_across=part_n * (across - 1),
-        a_in_registers=across > 1 and config.flatten,
-    )
-    tiles_m, tiles_n = -(-problem.m // config.block_m), -(-problem.n // config.block_n)
-    assert scales.a is not None and scales.b is not None
+    bind = _unpacking if problem.is_packed else _promoting
+    kernel, arguments, options = bind(a, b, out, scales, problem, config)
+    blocks = config.block_m, config.block_n, config.block_k
+    grid = [-(-size // block) for size, block in zip((*out.shape, problem.k), blocks, strict=True)]
+    row_bands = config.tile_order == "row"
+    tiling = Tiling(*blocks, config.num_stages, config.group, row_bands, config.dependent_launch)
+    options |= {"TILING": Tiling(*map(gl.constexpr, tiling)), **launch_options(config)}
+    tiles = grid[0] * grid[1]
+    programs = min(tiles, cores) if config.schedule == "persistent" else tiles
+    return Launch(kernel, programs, (*arguments, *grid), options | {"num_warps": 4}, out)
+
+
+def _promoting(
+    a: torch.Tensor,
+    b: torch.Tensor,
+    out: torch.Tensor,
+    scales: Scales,
+    problem: Problem,
+    config: KernelConfig,
+) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
+    if (config.block_m, config.block_n) not in PROMOTING_TILES or config.block_k != 128:
+        raise ValueError(f"the native FP8 kernel cannot run {config.label}")
     arguments = (
-        _descriptor(a, config.block_m, BLOCK_K.value),
-        _descriptor(b.mT, config.block_n, BLOCK_K.value),
-        _descriptor(out, part_m, part_n),
-        _by_line(torch.atleast_2d(scales.a)),
-        _by_line(torch.atleast_2d(scales.b).mT),
-        *(tiles_m, tiles_n, -(-problem.k // BLOCK_K.value)),
+        _descriptor(a, config.block_m, config.block_k),
+        _descriptor(b.mT, config.block_n, config.block_k),
+        _descriptor(out, PART_M.value, min(config.block_n, WIDEST_PART)),
+        _by_line(scales.a, transposed=False),
+        _by_line(scales.b, transposed=True),
+    )
+    return promoting_kernel, arguments, {"SCALING": problem.scaling}
+
+
+def _unpacking(
+    a: torch.Tensor,
+    words: torch.Tensor,
+    out: torch.Tensor,
+    scales: Scales,
+    problem: Problem,
+    config: KernelConfig,
+) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
+    consumers, bands = config.num_warps // 4, config.block_n // FEATURES.value
+    splits = consumers // max(1, bands)
+    takes_turns = bands == 1 and config.schedule == "tiled" and config.num_stages % consumers == 0
+    if consumers not in (1, 2, 4) or not (bands == consumers or takes_turns):
+        raise ValueError(f"the native dequant kernel cannot run {config.label}")
+    groups = -(-config.block_k // (problem.group_size or config.block_k))
+    by_group = problem.scaling in ("group", "mx")
+    activations = _descriptor(a, config.block_m, config.block_k)
+    weights = [
+        _descriptor(words.mT, FEATURES.value, config.block_k * problem.weight_bits // 32),
+        *(
+            _descriptor(one, groups, FEATURES.value) if by_group and one is not None else None
+            for one in (scales.b, scales.zeros)
+        ),
+    ]
+    packing = Packing(
+        problem.b_dtype,
+        deferred_bits(problem.b_dtype, problem.a_dtype),
+        problem.group_size,
+        groups,
+        (problem.k - 1) // 128 if problem.scaling == "block" else 0,
+        splits,
+        _box_bytes(activations) + bands * sum(_box_bytes(one) for one in weights if one),
+    )
+    average, registers = _register_shares(config, consumers)
+    arguments = (
+        *(activations, weights[0], _descriptor(out, config.block_m, FEATURES.value), *weights[1:]),
+        () if by_group else _by_line(scales.b, transposed=True),
     )
     options = {
-        "TILING": Tiling(*map(gl.constexpr, tiling)),
-        "SCALING": problem.scaling,
-        **launch_options(config),
+        "PACKING": Packing(*map(gl.constexpr, packing)),
+        "REGISTERS": registers,
+        "maxnreg": average,
     }
-    return Launch(promoting_kernel, min(tiles_m * tiles_n, cores), arguments, options, out)
+    return unpacking_kernel, arguments, options
+
+
+def _register_shares(config: KernelConfig, consumers: int) -> tuple[int, int]:
+    """Registers a thread at launch, and in a consumer once the loader has given up its own.
+
+    They are no more than the tile needs, so that small tiles can share a core.
+    """
+    for_sums = config.block_m // 2 + 40
+    needed = consumers * (for_sums + config.block_k // 4) + LOADER_REGISTERS
+    average = math.ceil(max(for_sums, needed / (consumers + 1)) / 8) * 8
+    average = min(average, REGISTERS_PER_LANE // (consumers + 1) // 8 * 8)
+    return average, (average * (consumers + 1) - LOADER_REGISTERS) // consumers // 8 * 8
 
 
 def _descriptor(matrix: torch.Tensor, rows: int, columns: int) -> Any:
@@ -78,5 +140,12 @@ def _descriptor(matrix: torch.Tensor, rows: int, columns: int) -> Any:
     return TensorDescriptor.from_tensor(matrix, [rows, columns], layout)
 
 
-def _by_line(scale: torch.Tensor) -> tuple[Any, ...]:
-    return scale, scale.shape[-2], *scale.stride()[-2:]
+def _box_bytes(descriptor: Any) -> int:
+    return math.prod(descriptor.block_shape) * descriptor.base.element_size()
+
+
+def _by_line(scale: torch.Tensor | None, transposed: bool) -> tuple[Any, ...]:
+    """The pointer, the lines, and the strides between lines and between groups."""
+    matrix = torch.atleast_2d(scale)
+    matrix = matrix.mT if transposed else matrix
+    return matrix, matrix.shape[-2], *matrix.stride()[-2:]

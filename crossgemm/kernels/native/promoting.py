@@ -5,46 +5,60 @@ one warp loads, and two warpgroups share the tile's rows and drift apart: one mu
 the other promotes. Each owns one or two parts of 64 rows and up to 128 columns.
 """
 
-import triton.language as tl
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia import hopper
+from triton.experimental.gluon.language.nvidia.ampere import async_copy
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 
-from crossgemm.kernels.tiles import locate_tile
+from crossgemm.kernels.native.ring import (
+    corner,
+    load_box,
+    load_elements,
+    load_scales,
+    open_ring,
+    release,
+    scale_pointers,
+    stage_of,
+    store_box,
+    wait_loaded,
+    wait_released,
+)
 
-BLOCK_K = gl.constexpr(128)
 PART_M = gl.constexpr(64)
 CONSUMERS = gl.constexpr(2)
-
-# Renamed after Triton 3.6, where the new names are absent.
-async_load = getattr(tma, "async_load", None) or tma.async_copy_global_to_shared
-async_store = getattr(tma, "async_store", None) or tma.async_copy_shared_to_global
-
-
-@gluon.jit
-def _corner(tile: gl.tensor, grid: gl.tuple, TILING: gl.constexpr) -> tuple[gl.tensor, gl.tensor]:
-    _, row, column = locate_tile(
-        tile, grid[0], grid[1],
-        TILING.block_m, TILING.block_n, TILING.group, TILING.row_bands, False,
-    )  # fmt: skip
-    return row, column
+LANES = gl.constexpr(32)
 
 
 @gluon.jit
 def _produce(
-    a: gl.tensor, b: gl.tensor, ring: gl.tuple, grid: gl.tuple, TILING: gl.constexpr
+    a: gl.tensor,
+    b: gl.tensor,
+    scale_a: gl.tuple,
+    scale_b: gl.tuple,
+    stages: gl.tuple,
+    ring: gl.tuple,
+    grid: gl.tuple,
+    TILING: gl.constexpr,
+    SCALING: gl.constexpr,
 ) -> None:
-    a_stages, b_stages, loaded, consumed = ring
+    BY_LANE: gl.constexpr = gl.BlockedLayout([1], [LANES], [1], [0])
     turn = 0
     for tile in range(gl.program_id(0), grid[0] * grid[1], gl.num_programs(0)):
-        row, column = _corner(tile, grid, TILING)
+        row, column = corner(tile, grid, TILING)
         for step in range(grid[2]):
-            stage = turn % TILING.stages
-            mbarrier.wait(consumed.index(stage), (turn // TILING.stages & 1) ^ 1)
-            mbarrier.expect(loaded.index(stage), (TILING.block_m + TILING.block_n) * BLOCK_K)
-            async_load(a, [row, step * BLOCK_K], loaded.index(stage), a_stages.index(stage))
-            async_load(b, [column, step * BLOCK_K], loaded.index(stage), b_stages.index(stage))
+            stage, k = stage_of(turn, TILING.stages), step * TILING.block_k
+            loaded = ring[0].index(stage)
+            wait_released(ring, turn, TILING.stages)
+            if SCALING == "block":  # element by element, so that any strides will do
+                rows = row + gl.arange(0, TILING.block_m, BY_LANE)
+                blocks = (column + gl.arange(0, LANES, BY_LANE) * (TILING.block_n // LANES)) // 128
+                load_elements(stages[2].index(stage), scale_pointers(scale_a, rows, step))
+                load_elements(stages[3].index(stage), scale_pointers(scale_b, blocks, step))
+                async_copy.mbarrier_arrive(loaded)
+            mbarrier.expect(loaded, (TILING.block_m + TILING.block_n) * TILING.block_k)
+            load_box(a, [row, k], loaded, stages[0].index(stage))
+            load_box(b, [column, k], loaded, stages[1].index(stage))
             turn += 1
 
 
@@ -58,34 +72,43 @@ def _promote(partial: gl.tensor, scale: gl.tensor, total: gl.tensor) -> gl.tenso
 
 
 @gluon.jit
-def _add(partial: gl.tensor, total: gl.tensor) -> gl.tensor:
-    return gl.inline_asm_elementwise(
-        "add.rn.f32 $0, $1, $2;", "=f,f,f", [partial, total], gl.float32, is_pure=False, pack=1
-    )
-
-
-@gluon.jit
-def _load_scales(scales: gl.tuple, index: gl.tensor, group: gl.tensor) -> gl.tensor:
-    """Lines past the edge repeat the last one's scale. Their results are never stored."""
-    pointer, lines, line_stride, group_stride = scales
-    return gl.load(pointer + gl.minimum(index, lines - 1) * line_stride + group * group_stride)
-
-
-@gluon.jit
-def _block_scales(
-    scale_a: gl.tuple,
-    scale_b: gl.tuple,
-    rows: gl.tensor,
-    column: gl.tensor,
+def _step(
+    totals: gl.tuple,
+    partial: gl.tensor,
+    stages: gl.tuple,
+    ring: gl.tuple,
+    turn: gl.tensor,
     step: gl.tensor,
+    steps: gl.tensor,
     TILING: gl.constexpr,
+    SCALING: gl.constexpr,
+    FIRST_ROW: gl.constexpr,
+    DOWN: gl.constexpr,
+    ACROSS: gl.constexpr,
 ) -> gl.tuple:
-    found = ()
-    for part in gl.static_range(TILING.parts):
-        of_rows = _load_scales(scale_a, rows + part * TILING.part_down, step)
-        of_block = _load_scales(scale_b, (column + part * TILING.part_across) // BLOCK_K, step)
-        found += (of_rows, of_block)
-    return found
+    """All that can be is done while the matrix unit is busy, between the issue and the wait."""
+    ROWS: gl.constexpr = gl.SliceLayout(1, partial.type.layout)
+    stage = stage_of(turn, TILING.stages)
+    promoted = ()
+    for part in gl.static_range(len(totals)):
+        a_part = stages[0].index(stage).slice(FIRST_ROW + part * DOWN, PART_M)
+        b_part = stages[1].index(stage).slice(part * ACROSS, partial.shape[1])
+        pending = hopper.warpgroup_mma(
+            a_part, b_part.permute((1, 0)), partial, use_acc=False, is_async=True
+        )
+        if part == 0:
+            release(ring, turn - 1, TILING.stages, step > 0)
+        if SCALING == "block":
+            of_rows = stages[2].index(stage).slice(FIRST_ROW + part * DOWN, PART_M).load(ROWS)
+            of_block = stages[3].index(stage).slice(part * LANES // 2, 1).load(ROWS)
+            scale = (of_rows * of_block)[:, None]
+        else:
+            scale = 1.0
+        if part == len(totals) - 1:
+            wait_loaded(ring, turn + 1, TILING.stages, step + 1 < steps)
+        partial = hopper.warpgroup_mma_wait(0, deps=(pending,))
+        promoted += (_promote(partial, scale, totals[part]),)
+    return promoted, partial
 
 
 @gluon.jit
@@ -94,6 +117,7 @@ def _consume(
     staging: gl.tensor,
     scale_a: gl.tuple,
     scale_b: gl.tuple,
+    stages: gl.tuple,
     ring: gl.tuple,
     grid: gl.tuple,
     TILING: gl.constexpr,
@@ -102,68 +126,43 @@ def _consume(
 ) -> None:
     PART_N: gl.constexpr = staging.shape[1]
     FIRST_ROW: gl.constexpr = CONSUMER * TILING.block_m // CONSUMERS
+    # How far the second part lies from the first, if there is one.
+    DOWN: gl.constexpr = TILING.block_m // CONSUMERS - PART_M
+    ACROSS: gl.constexpr = TILING.block_n - PART_N
+    PARTS: gl.constexpr = 2 if DOWN + ACROSS > 0 else 1
     SUMS: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [4, 1], [16, PART_N, 32])
-    a_stages, b_stages, loaded, consumed = ring
     if SCALING == "tensor":
         tensor_scale = gl.load(scale_a[0]) * gl.load(scale_b[0])
     partial = gl.zeros((PART_M, PART_N), gl.float32, SUMS)
     turn = 0
     for tile in range(gl.program_id(0), grid[0] * grid[1], gl.num_programs(0)):
-        row, column = _corner(tile, grid, TILING)
+        row, column = corner(tile, grid, TILING)
         row += FIRST_ROW
-        rows = row + gl.arange(0, PART_M, gl.SliceLayout(1, SUMS))
-        totals = (gl.zeros((PART_M, PART_N), gl.float32, SUMS),) * TILING.parts
-        if SCALING == "block":
-            ahead = _block_scales(scale_a, scale_b, rows, column, 0, TILING)
+        totals = (gl.zeros((PART_M, PART_N), gl.float32, SUMS),) * PARTS
+        wait_loaded(ring, turn, TILING.stages)
         for step in range(grid[2]):
-            stage = turn % TILING.stages
-            if SCALING == "block":  # fetched a step early, to hide the latency
-                scales = ()
-                for part in gl.static_range(TILING.parts):
-                    scales += (ahead[2 * part] * ahead[2 * part + 1],)
-                following = gl.minimum(step + 1, grid[2] - 1)
-                ahead = _block_scales(scale_a, scale_b, rows, column, following, TILING)
-            mbarrier.wait(loaded.index(stage), turn // TILING.stages & 1)
-            if TILING.a_in_registers:
-                a_tile = (
-                    a_stages.index(stage)
-                    .slice(FIRST_ROW, PART_M)
-                    .load(gl.DotOperandLayout(0, SUMS, 4))
-                )
-            promoted = ()
-            for part in gl.static_range(TILING.parts):
-                if not TILING.a_in_registers:
-                    a_tile = a_stages.index(stage).slice(
-                        FIRST_ROW + part * TILING.part_down, PART_M
-                    )
-                b_tile = b_stages.index(stage).slice(part * TILING.part_across, PART_N)
-                pending = hopper.warpgroup_mma(
-                    a_tile, b_tile.permute((1, 0)), partial, use_acc=False, is_async=True
-                )
-                partial = hopper.warpgroup_mma_wait(0, deps=(pending,))
-                if part == TILING.parts - 1:
-                    mbarrier.arrive(consumed.index(stage))
-                if SCALING == "block":
-                    promoted += (_promote(partial, scales[part][:, None], totals[part]),)
-                else:
-                    promoted += (_add(partial, totals[part]),)
-            totals = promoted
+            totals, partial = _step(
+                totals, partial, stages, ring, turn, step, grid[2],
+                TILING, SCALING, FIRST_ROW, DOWN, ACROSS,
+            )  # fmt: skip
             turn += 1
+        release(ring, turn - 1, TILING.stages)
 
-        for part in gl.static_range(TILING.parts):
-            down, across = part * TILING.part_down, part * TILING.part_across
+        for part in gl.static_range(PARTS):
+            top, left = row + part * DOWN, column + part * ACROSS
             result = totals[part]
             if SCALING == "tensor":
                 result *= tensor_scale
             elif SCALING == "row":
-                columns = column + across + gl.arange(0, PART_N, gl.SliceLayout(0, SUMS))
-                result *= _load_scales(scale_a, rows + down, 0)[:, None]
-                result *= _load_scales(scale_b, columns, 0)[None, :]
+                rows = top + gl.arange(0, PART_M, gl.SliceLayout(1, SUMS))
+                columns = left + gl.arange(0, PART_N, gl.SliceLayout(0, SUMS))
+                result *= load_scales(scale_a, rows, 0)[:, None]
+                result *= load_scales(scale_b, columns, 0)[None, :]
             rounded = result.to(c.dtype)
             tma.store_wait(0)
             staging.store(rounded)
             hopper.fence_async_shared()
-            async_store(c, [row + down, column + across], staging)
+            store_box(c, [top, left], staging)
     tma.store_wait(0)
 
 
@@ -179,28 +178,26 @@ def promoting_kernel(
     k_steps: gl.tensor,
     TILING: gl.constexpr,
     SCALING: gl.constexpr,
-    DEPENDENT_LAUNCH: gl.constexpr,
 ) -> None:
     STAGES: gl.constexpr = TILING.stages
-    a_stages = gl.allocate_shared_memory(a.dtype, [STAGES, TILING.block_m, BLOCK_K], a.layout)
-    b_stages = gl.allocate_shared_memory(b.dtype, [STAGES, TILING.block_n, BLOCK_K], b.layout)
+    PLAIN: gl.constexpr = gl.SwizzledSharedLayout(1, 1, 1, [0])
+    stages = (
+        gl.allocate_shared_memory(a.dtype, [STAGES, TILING.block_m, TILING.block_k], a.layout),
+        gl.allocate_shared_memory(b.dtype, [STAGES, TILING.block_n, TILING.block_k], b.layout),
+    )
     upper = gl.allocate_shared_memory(c.dtype, c.block_shape, c.layout)
     lower = gl.allocate_shared_memory(c.dtype, c.block_shape, c.layout)
-    loaded = gl.allocate_shared_memory(gl.int64, [STAGES, 1], mbarrier.MBarrierLayout())
-    consumed = gl.allocate_shared_memory(gl.int64, [STAGES, 1], mbarrier.MBarrierLayout())
-    for stage in gl.static_range(STAGES):
-        mbarrier.init(loaded.index(stage), count=1)
-        mbarrier.init(consumed.index(stage), count=CONSUMERS)
-    hopper.fence_async_shared()
-    if DEPENDENT_LAUNCH:
-        tl.extra.cuda.gdc_wait()
-        tl.extra.cuda.gdc_launch_dependents()
-    ring, grid = (a_stages, b_stages, loaded, consumed), (tiles_m, tiles_n, k_steps)
+    if SCALING == "block":
+        stages += (
+            gl.allocate_shared_memory(gl.float32, [STAGES, TILING.block_m], PLAIN),
+            gl.allocate_shared_memory(gl.float32, [STAGES, LANES], PLAIN),
+        )
+    ring, grid = open_ring(TILING, CONSUMERS), (tiles_m, tiles_n, k_steps)
     gl.warp_specialize(
         [
-            (_consume, (c, upper, scale_a, scale_b, ring, grid, TILING, SCALING, 0)),
-            (_consume, (c, lower, scale_a, scale_b, ring, grid, TILING, SCALING, 1)),
-            (_produce, (a, b, ring, grid, TILING)),
+            (_consume, (c, upper, scale_a, scale_b, stages, ring, grid, TILING, SCALING, 0)),
+            (_consume, (c, lower, scale_a, scale_b, stages, ring, grid, TILING, SCALING, 1)),
+            (_produce, (a, b, scale_a, scale_b, stages, ring, grid, TILING, SCALING)),
         ],
         [4, 1],  # warps and registers of all but the first
         [232, 40],

@@ -1,0 +1,90 @@
+"""The ring of shared-memory stages between a loading warp and the warpgroups that multiply."""
+
+from typing import NamedTuple
+
+import triton.language as tl
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+from triton.experimental.gluon.language.nvidia import hopper
+from triton.experimental.gluon.language.nvidia.ampere import async_copy
+from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
+
+from crossgemm.kernels.tiles import locate_tile
+
+# Renamed after Triton 3.6, where the new names are absent.
+load_box = getattr(tma, "async_load", None) or tma.async_copy_global_to_shared
+store_box = getattr(tma, "async_store", None) or tma.async_copy_shared_to_global
+load_elements = getattr(async_copy, "async_load", None) or async_copy.async_copy_global_to_shared
+
+
+class Tiling(NamedTuple):
+    block_m: int
+    block_n: int
+    block_k: int
+    stages: int
+    group: int
+    row_bands: bool
+    dependent_launch: bool
+
+
+@gluon.jit
+def open_ring(TILING: gl.constexpr, READERS: gl.constexpr) -> gl.tuple:
+    """Each stage's two barriers: loaded, and consumed by its READERS warpgroups."""
+    loaded = gl.allocate_shared_memory(gl.int64, [TILING.stages, 1], mbarrier.MBarrierLayout())
+    consumed = gl.allocate_shared_memory(gl.int64, [TILING.stages, 1], mbarrier.MBarrierLayout())
+    for stage in gl.static_range(TILING.stages):
+        mbarrier.init(loaded.index(stage), count=1)
+        mbarrier.init(consumed.index(stage), count=READERS)
+    hopper.fence_async_shared()
+    if TILING.dependent_launch:
+        tl.extra.cuda.gdc_wait()
+        tl.extra.cuda.gdc_launch_dependents()
+    return loaded, consumed
+
+
+@gluon.jit
+def stage_of(turn: gl.tensor, STAGES: gl.constexpr) -> gl.tensor:
+    return (turn.to(gl.uint32) % STAGES).to(gl.int32)  # unsigned division is the cheaper
+
+
+@gluon.jit
+def _lap(turn: gl.tensor, STAGES: gl.constexpr) -> gl.tensor:
+    return (turn.to(gl.uint32) // STAGES).to(gl.int32) & 1
+
+
+@gluon.jit
+def wait_loaded(ring: gl.tuple, turn: gl.tensor, STAGES: gl.constexpr, needed: gl.tensor = True) -> None:
+    mbarrier.wait(ring[0].index(stage_of(turn, STAGES)), _lap(turn, STAGES), needed)
+
+
+@gluon.jit
+def release(ring: gl.tuple, turn: gl.tensor, STAGES: gl.constexpr, needed: gl.tensor = True) -> None:
+    mbarrier.arrive(ring[1].index(stage_of(turn, STAGES)), pred=needed)
+
+
+@gluon.jit
+def wait_released(ring: gl.tuple, turn: gl.tensor, STAGES: gl.constexpr) -> None:
+    """Passes at once on the first lap."""
+    mbarrier.wait(ring[1].index(stage_of(turn, STAGES)), _lap(turn, STAGES) ^ 1)
+
+
+@gluon.jit
+def corner(tile: gl.tensor, grid: gl.tuple, TILING: gl.constexpr) -> tuple[gl.tensor, gl.tensor]:
+    """`grid` is the tiles along M and N, and the steps along K."""
+    _, row, column = locate_tile(
+        tile, grid[0], grid[1],
+        TILING.block_m, TILING.block_n, TILING.group, TILING.row_bands, False,
+    )  # fmt: skip
+    return row, column
+
+
+@gluon.jit
+def load_scales(scales: gl.tuple, line: gl.tensor, group: gl.tensor) -> gl.tensor:
+    return gl.load(scale_pointers(scales, line, group))
+
+
+@gluon.jit
+def scale_pointers(scales: gl.tuple, line: gl.tensor, group: gl.tensor) -> gl.tensor:
+    """Lines past the edge repeat the last one's scale. Their results are never stored."""
+    pointer, lines, line_stride, group_stride = scales
+    return pointer + gl.minimum(line, lines - 1) * line_stride + group * group_stride
