@@ -27,9 +27,10 @@ def propose(problem: Problem, device: Device) -> list[KernelConfig]:
         tiles = list(TILES)
     configs = []
     for block_m, block_n, k_bytes, warps, stages in tiles:
-        if problem.is_fp8 and block_m * block_n > 2048 * warps:
+        crowded = block_m * block_n > 2048 * warps
+        if crowded and problem.is_fp8:
             continue  # no registers for the second accumulator that promotion needs
-        if device.arch.startswith("sm_8") and problem.operand_bytes == 1 and block_n == 256:
+        if crowded and problem.a_dtype == "int8" and device.arch.startswith("sm_8"):
             continue  # Triton 3.9 prefetches operands into registers there, and this tile spills
         block_k = k_bytes // problem.operand_bytes
         promote_every = min(block_k, 128) if problem.is_fp8 else 0

@@ -23,10 +23,9 @@ def diagnose(backend: Backend) -> list[str]:
         "block pointers": has_block_pointers(),
         "Cluster Launch Control": has_launch_control(),
     }
-    has = " and ".join(name if present else f"no {name}" for name, present in features.items())
     return [
         *filter(None, findings),
-        f"This Triton has {has}.",
+        *(f"This Triton {'has' if has else 'lacks'} {name}." for name, has in features.items()),
         f"It compiles without a device for {', '.join(targets) or 'no target'}.",
     ]
 

@@ -19,13 +19,14 @@ def command(backend: Backend = "") -> None:
     from crossgemm.suite.shapes.shape import Shape
     from crossgemm.tuned.store import cache_folder
 
-    settings = Settings(providers=("triton", "vendor"), timed=False, backend=backend)
+    settings = Settings(providers=("triton", "native", "vendor"), timed=False, backend=backend)
     with Supervisor(settings, Progress()) as supervisor:
         device, software, timer = supervisor.ask("environment")
-        facts = asdict(device) | software | supervisor.ask("telemetry")
+        described = {"device": device.name} if timer == "none" else asdict(device)
+        facts = described | software | supervisor.ask("telemetry")
         findings = supervisor.ask("diagnosis")
         trials = [
-            supervisor.measure(one) for one in supervisor.ask("plan", [Shape(32, 128, 128)], (), "")
+            supervisor.measure(one) for one in supervisor.ask("plan", [Shape(32, 128, 512)], (), "")
         ]
     facts |= {"timer": timer, "tuning cache": cache_folder()}
     outcomes = [

@@ -128,7 +128,9 @@ def test_quantized_formats_with_another_backends_options(backend, chip, workload
     chooser = StandInBackend(backend, absent) if backend.interpreted else absent
     try:
         config = chooser.candidates(WORKLOADS[workload].problem(case, chooser))[0]
-        config = for_this_device(backend, chip, config)
-        assert bound_used(chooser if backend.interpreted else backend, case, config) <= 1
+        live = chooser if backend.interpreted else backend
+        problem = WORKLOADS[workload].problem(case, live)
+        config = live.adapt(problem, for_this_device(backend, chip, config))
+        assert bound_used(live, case, config) <= 1
     except Unsupported as reason:
         pytest.skip(str(reason))
