@@ -9,7 +9,15 @@ from typing import Any, Literal, Self
 
 import torch
 
-from crossgemm.backends import ampere, blackwell, conservative, hopper, hopper_quantized, nvml
+from crossgemm.backends import (
+    ampere,
+    blackwell,
+    conservative,
+    hopper,
+    hopper_native,
+    hopper_quantized,
+    nvml,
+)
 from crossgemm.backends.base import Setting
 from crossgemm.backends.chips import KNOWN_ARCHITECTURES
 from crossgemm.backends.machine_code import Assembly, read_ptx
@@ -78,9 +86,7 @@ class CudaBackend(TorchCudaBackend):
             return super().native_candidates(problem)
         if not self._suits_wgmma(problem):
             raise Unsupported("the native kernels load by TMA, from aligned K-contiguous operands")
-        proposals = hopper_quantized.propose_native(problem, self.device)
-        adapted = dict.fromkeys(self.adapt(problem, one) for one in proposals)
-        return [one for one in adapted if problem.is_fp8 or self.fits(problem, one)]
+        return [self.adapt(problem, one) for one in hopper_native.propose(problem, self.device)]
 
     def _suits_wgmma(self, problem: Problem) -> bool:
         return self.capability == 90 and problem.aligned and problem.layout == "kk"

@@ -1,29 +1,53 @@
-"""Configs for sm_90 where scales vary along K or weights are packed, and its native kernels'."""
+"""The portable kernel's configs for sm_90, where weights are packed or scales vary along K."""
 
 from dataclasses import replace
 
-from crossgemm.backends.tiling import by_waves, covering_block, split_to_fill
-from crossgemm.errors import Unsupported
+from crossgemm.backends.tiling import covering_block, split_to_fill, tile_count
 from crossgemm.specs import Device, KernelConfig, Problem
 
 
 def propose(problem: Problem, device: Device) -> list[KernelConfig]:
     """The likeliest winner first."""
-    rows = covering_block(problem.m, 16, 128)
-    config = KernelConfig(rows, 64, 128, 4, 4, "host_descriptors", weight_as_a=True)
-    return [split_to_fill(problem, config, 2 * device.cores), config]
-
-
-def propose_native(problem: Problem, device: Device) -> list[KernelConfig]:
     if problem.is_packed:
-        return [replace(one, native=True) for one in propose(problem, device)]
-    if not problem.is_fp8 or problem.fast_accum or problem.scaling == "mx":
-        raise Unsupported("the native FP8 kernel is for sums that are promoted each 128 of K")
-    if problem.batch > 1 or not problem.out_aligned:
-        raise Unsupported("the native FP8 kernel stores one matrix, whose rows lie on 16 bytes")
-    tiles = ((256, 128, 4), (128, 256, 4), (128, 128, 6), (128, 64, 8))
-    configs = [
-        KernelConfig(m, n, 128, 4, stages, "host_descriptors", "persistent", native=True)
-        for m, n, stages in tiles
-    ]
-    return by_waves(problem, configs, device.cores)
+        return _packed(problem, device.cores)
+    return (_mx if problem.scaling == "mx" else _blocks)(problem, device.cores)
+
+
+def _tile(m: int, n: int, k: int, warps: int, stages: int, swapped: bool = False) -> KernelConfig:
+    return KernelConfig(m, n, k, warps, stages, "host_descriptors", weight_as_a=swapped)
+
+
+def _packed(problem: Problem, cores: int) -> list[KernelConfig]:
+    # A program unpacks, multiplies and waits in turn, so each core needs several.
+    rows = covering_block(problem.m, 16, 128)
+    if rows <= 32:  # each step has a fixed cost, and 256 bytes a row make up for it
+        deep = _tile(rows, 64, 2048 // problem.weight_bits, 4, 3 + problem.weight_bits // 8, True)
+        programs = cores * 8 // problem.weight_bits
+        shallow = replace(deep, block_k=deep.block_k // 2, num_stages=4)
+        return [
+            split_to_fill(problem, deep, programs),
+            deep,
+            split_to_fill(problem, shallow, programs),
+        ]
+    narrow = split_to_fill(problem, _tile(rows, 64, 128, 4, 3, True), (2 + (rows < 128)) * cores)
+    wide = _tile(rows, 128, 64, 4, 4, True)
+    return [wide, narrow] if tile_count(problem, wide) >= cores else [narrow, wide]
+
+
+def _blocks(problem: Problem, cores: int) -> list[KernelConfig]:
+    if problem.m <= 64:
+        deep = _tile(covering_block(problem.m, 16, 64), 64, 128, 4, 8, swapped=True)
+        return [split_to_fill(problem, deep, cores), deep, replace(deep, num_stages=6)]
+    narrow = _tile(128, 64, 128, 4, 8)
+    if tile_count(problem, narrow) <= cores:
+        return [split_to_fill(problem, narrow, cores), _tile(64, 64, 128, 4, 6)]
+    return [_tile(128, 128, 128, 8, 4), _tile(64, 128, 128, 4, 3)]
+
+
+def _mx(problem: Problem, cores: int) -> list[KernelConfig]:
+    """Triton emulates MX here by widening both operands to bf16, which is what takes the time."""
+    if problem.m <= 64:
+        tiles = [_tile(covering_block(problem.m, 16, 64), 128, 128, 4, 3, swapped=True)]
+    else:
+        tiles = [_tile(128, 128, 64, 8, 3), _tile(128, 128, 64, 4, 3)]
+    return [split_to_fill(problem, one, factor * cores) for factor in (2, 4) for one in tiles]

@@ -16,6 +16,7 @@ class Form(NamedTuple):
     batched: bool
     ragged_k: bool
     promote_every: int
+    unroll: int | None
     waits: bool
     # For scales that vary along K.
     group_size: int = 0

@@ -16,8 +16,9 @@ from crossgemm.tuned.record import TuningKey
 from crossgemm.tuned.store import family_records
 
 COMMON_SOURCES = ("access", "epilogue", "form", "gemm", "launch", "tiles")
-FP8_SOURCES = ("block_scaled", "native/launch", "native/promoting", "native/ring")
-PACKED_SOURCES = ("block_scaled", "dequant", "native/launch", "native/ring", "native/unpacking")
+NATIVE_SOURCES = ("native/launch", "native/ring", "native/steps", "native/weights_first")
+FP8_SOURCES = ("block_scaled", "native/promoting", *NATIVE_SOURCES)
+PACKED_SOURCES = ("block_scaled", "dequant", *NATIVE_SOURCES)
 
 
 class Choice(NamedTuple):

@@ -11,12 +11,16 @@ from crossgemm.kernels.dequant import deferred_bits
 from crossgemm.kernels.launch import Launch, Scales, launch_options
 from crossgemm.kernels.native.promoting import PART_M, promoting_kernel
 from crossgemm.kernels.native.ring import Tiling
-from crossgemm.kernels.native.unpacking import FEATURES, unpacking_kernel
+from crossgemm.kernels.native.steps import FEATURES
+from crossgemm.kernels.native.weights_first import (
+    FEW_TOKENS,
+    LOADER_REGISTERS,
+    weights_first_kernel,
+)
 from crossgemm.specs import KernelConfig, Problem
 
 WIDEST_PART = 128  # with the partial sum beside two of these, the registers are full
 PROMOTING_TILES = ((128, 64), (128, 128), (128, 256), (256, 128))
-LOADER_REGISTERS = 24
 REGISTERS_PER_LANE = 512  # shared by the warpgroups of a core
 GLUON_TYPES = {
     torch.float8_e4m3fn: gl.float8e4nv,
@@ -28,7 +32,7 @@ GLUON_TYPES = {
 
 
 class Packing(NamedTuple):
-    packed_type: str
+    packed_type: str  # empty for FP8 operands
     deferred_bits: int
     group_size: int
     groups: int  # that a step touches
@@ -46,7 +50,7 @@ def prepare_native(
     config: KernelConfig,
     cores: int,
 ) -> Launch:
-    bind = _unpacking if problem.is_packed else _promoting
+    bind = _weights_first if config.weight_as_a else _promoting
     kernel, arguments, options = bind(a, b, out, scales, problem, config)
     blocks = config.block_m, config.block_n, config.block_k
     grid = [-(-size // block) for size, block in zip((*out.shape, problem.k), blocks, strict=True)]
@@ -67,7 +71,7 @@ def _promoting(
     config: KernelConfig,
 ) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
     if (config.block_m, config.block_n) not in PROMOTING_TILES or config.block_k != 128:
-        raise ValueError(f"the native FP8 kernel cannot run {config.label}")
+        raise ValueError(f"the native kernel cannot run {config.label}")
     arguments = (
         _descriptor(a, config.block_m, config.block_k),
         _descriptor(b.mT, config.block_n, config.block_k),
@@ -78,9 +82,9 @@ def _promoting(
     return promoting_kernel, arguments, {"SCALING": problem.scaling}
 
 
-def _unpacking(
+def _weights_first(
     a: torch.Tensor,
-    words: torch.Tensor,
+    b: torch.Tensor,
     out: torch.Tensor,
     scales: Scales,
     problem: Problem,
@@ -89,50 +93,56 @@ def _unpacking(
     consumers, bands = config.num_warps // 4, config.block_n // FEATURES.value
     splits = consumers // max(1, bands)
     takes_turns = bands == 1 and config.schedule == "tiled" and config.num_stages % consumers == 0
-    if consumers not in (1, 2, 4) or not (bands == consumers or takes_turns):
-        raise ValueError(f"the native dequant kernel cannot run {config.label}")
+    scalable = problem.is_packed or not problem.group_size
+    if consumers not in (1, 2, 4) or not (bands == consumers or takes_turns) or not scalable:
+        raise ValueError(f"the native kernel cannot run {config.label}")
     groups = -(-config.block_k // (problem.group_size or config.block_k))
     by_group = problem.scaling in ("group", "mx")
     activations = _descriptor(a, config.block_m, config.block_k)
     weights = [
-        _descriptor(words.mT, FEATURES.value, config.block_k * problem.weight_bits // 32),
+        _descriptor(b.mT, FEATURES.value, config.block_k * problem.weight_bits // (8 * b.itemsize)),
         *(
             _descriptor(one, groups, FEATURES.value) if by_group and one is not None else None
             for one in (scales.b, scales.zeros)
         ),
     ]
     packing = Packing(
-        problem.b_dtype,
-        deferred_bits(problem.b_dtype, problem.a_dtype),
+        problem.b_dtype if problem.is_packed else "",
+        deferred_bits(problem.b_dtype, problem.a_dtype) if problem.is_packed else 0,
         problem.group_size,
         groups,
         (problem.k - 1) // 128 if problem.scaling == "block" else 0,
         splits,
         _box_bytes(activations) + bands * sum(_box_bytes(one) for one in weights if one),
     )
-    average, registers = _register_shares(config, consumers)
+    average, registers = _register_shares(config, consumers, problem.is_packed)
     arguments = (
-        *(activations, weights[0], _descriptor(out, config.block_m, FEATURES.value), *weights[1:]),
+        activations,
+        *weights,
+        out if config.block_m <= FEW_TOKENS else _descriptor(out, config.block_m, FEATURES.value),
+        (*out.shape, *out.stride()),
         () if by_group else _by_line(scales.b, transposed=True),
+        () if problem.is_packed else _by_line(scales.a, transposed=False),
     )
     options = {
         "PACKING": Packing(*map(gl.constexpr, packing)),
         "REGISTERS": registers,
         "maxnreg": average,
     }
-    return unpacking_kernel, arguments, options
+    return weights_first_kernel, arguments, options
 
 
-def _register_shares(config: KernelConfig, consumers: int) -> tuple[int, int]:
+def _register_shares(config: KernelConfig, consumers: int, unpacks: bool) -> tuple[int, int]:
     """Registers a thread at launch, and in a consumer once the loader has given up its own.
 
     They are no more than the tile needs, so that small tiles can share a core.
     """
     for_sums = config.block_m // 2 + 40
-    needed = consumers * (for_sums + config.block_k // 4) + LOADER_REGISTERS
+    for_step = config.block_k // 4 if unpacks else config.block_k // 128 * config.block_m // 2
+    needed = consumers * (for_sums + for_step) + LOADER_REGISTERS.value
     average = math.ceil(max(for_sums, needed / (consumers + 1)) / 8) * 8
     average = min(average, REGISTERS_PER_LANE // (consumers + 1) // 8 * 8)
-    return average, (average * (consumers + 1) - LOADER_REGISTERS) // consumers // 8 * 8
+    return average, (average * (consumers + 1) - LOADER_REGISTERS.value) // consumers // 8 * 8
 
 
 def _descriptor(matrix: torch.Tensor, rows: int, columns: int) -> Any:

@@ -65,10 +65,28 @@ def _produce(
 @gluon.jit
 def _promote(partial: gl.tensor, scale: gl.tensor, total: gl.tensor) -> gl.tensor:
     # A pure form sinks below the next multiplication, keeps two partial sums alive, and spills.
-    return gl.inline_asm_elementwise(
-        "fma.rn.f32 $0, $1, $2, $3;",
-        "=f,f,f,f", [partial, scale, total], gl.float32, is_pure=False, pack=1,
-    )  # fmt: skip
+    if scale is None:
+        total = gl.inline_asm_elementwise(
+            "add.rn.f32 $0, $1, $2;", "=f,f,f", [partial, total], gl.float32, is_pure=False, pack=1
+        )
+    else:
+        total = gl.inline_asm_elementwise(
+            "fma.rn.f32 $0, $1, $2, $3;",
+            "=f,f,f,f", [partial, scale, total], gl.float32, is_pure=False, pack=1,
+        )  # fmt: skip
+    return total
+
+
+@gluon.jit
+def _baton(ACTION: gl.constexpr, CONSUMER: gl.constexpr) -> None:
+    """With "sync" a consumer waits for its turn at the matrix unit, which "arrive" gives it.
+
+    Left alone, the two can fall into step. Triton numbers its own barriers from 0.
+    """
+    BARRIER: gl.constexpr = "14" if CONSUMER == 0 else "15"
+    gl.inline_asm_elementwise(
+        "bar." + ACTION + " " + BARRIER + ", 256; // $0", "=r", [], gl.int32, is_pure=False, pack=1
+    )
 
 
 @gluon.jit
@@ -82,32 +100,35 @@ def _step(
     steps: gl.tensor,
     TILING: gl.constexpr,
     SCALING: gl.constexpr,
-    FIRST_ROW: gl.constexpr,
+    CONSUMER: gl.constexpr,
     DOWN: gl.constexpr,
     ACROSS: gl.constexpr,
 ) -> gl.tuple:
     """All that can be is done while the matrix unit is busy, between the issue and the wait."""
+    FIRST_ROW: gl.constexpr = CONSUMER * TILING.block_m // CONSUMERS
     ROWS: gl.constexpr = gl.SliceLayout(1, partial.type.layout)
     stage = stage_of(turn, TILING.stages)
     promoted = ()
     for part in gl.static_range(len(totals)):
         a_part = stages[0].index(stage).slice(FIRST_ROW + part * DOWN, PART_M)
         b_part = stages[1].index(stage).slice(part * ACROSS, partial.shape[1])
+        if len(totals) > 1:
+            _baton("sync", CONSUMER)
         pending = hopper.warpgroup_mma(
             a_part, b_part.permute((1, 0)), partial, use_acc=False, is_async=True
         )
+        if len(totals) > 1:
+            _baton("arrive", 1 - CONSUMER)
         if part == 0:
             release(ring, turn - 1, TILING.stages, step > 0)
         if SCALING == "block":
             of_rows = stages[2].index(stage).slice(FIRST_ROW + part * DOWN, PART_M).load(ROWS)
             of_block = stages[3].index(stage).slice(part * LANES // 2, 1).load(ROWS)
-            scale = (of_rows * of_block)[:, None]
-        else:
-            scale = 1.0
+            scales = (of_rows * of_block)[:, None]
         if part == len(totals) - 1:
             wait_loaded(ring, turn + 1, TILING.stages, step + 1 < steps)
         partial = hopper.warpgroup_mma_wait(0, deps=(pending,))
-        promoted += (_promote(partial, scale, totals[part]),)
+        promoted += (_promote(partial, scales if SCALING == "block" else None, totals[part]),)
     return promoted, partial
 
 
@@ -125,7 +146,6 @@ def _consume(
     CONSUMER: gl.constexpr,
 ) -> None:
     PART_N: gl.constexpr = staging.shape[1]
-    FIRST_ROW: gl.constexpr = CONSUMER * TILING.block_m // CONSUMERS
     # How far the second part lies from the first, if there is one.
     DOWN: gl.constexpr = TILING.block_m // CONSUMERS - PART_M
     ACROSS: gl.constexpr = TILING.block_n - PART_N
@@ -134,16 +154,18 @@ def _consume(
     if SCALING == "tensor":
         tensor_scale = gl.load(scale_a[0]) * gl.load(scale_b[0])
     partial = gl.zeros((PART_M, PART_N), gl.float32, SUMS)
+    if PARTS > 1 and CONSUMER == 1:
+        _baton("arrive", 0)
     turn = 0
     for tile in range(gl.program_id(0), grid[0] * grid[1], gl.num_programs(0)):
         row, column = corner(tile, grid, TILING)
-        row += FIRST_ROW
+        row += CONSUMER * TILING.block_m // CONSUMERS
         totals = (gl.zeros((PART_M, PART_N), gl.float32, SUMS),) * PARTS
         wait_loaded(ring, turn, TILING.stages)
         for step in range(grid[2]):
             totals, partial = _step(
                 totals, partial, stages, ring, turn, step, grid[2],
-                TILING, SCALING, FIRST_ROW, DOWN, ACROSS,
+                TILING, SCALING, CONSUMER, DOWN, ACROSS,
             )  # fmt: skip
             turn += 1
         release(ring, turn - 1, TILING.stages)
@@ -163,6 +185,8 @@ def _consume(
             staging.store(rounded)
             hopper.fence_async_shared()
             store_box(c, [top, left], staging)
+    if PARTS > 1 and CONSUMER == 0:
+        _baton("sync", 0)  # leaves the barrier as it was found
     tma.store_wait(0)
 
 

@@ -53,12 +53,16 @@ def _lap(turn: gl.tensor, STAGES: gl.constexpr) -> gl.tensor:
 
 
 @gluon.jit
-def wait_loaded(ring: gl.tuple, turn: gl.tensor, STAGES: gl.constexpr, needed: gl.tensor = True) -> None:
+def wait_loaded(
+    ring: gl.tuple, turn: gl.tensor, STAGES: gl.constexpr, needed: gl.tensor = True
+) -> None:
     mbarrier.wait(ring[0].index(stage_of(turn, STAGES)), _lap(turn, STAGES), needed)
 
 
 @gluon.jit
-def release(ring: gl.tuple, turn: gl.tensor, STAGES: gl.constexpr, needed: gl.tensor = True) -> None:
+def release(
+    ring: gl.tuple, turn: gl.tensor, STAGES: gl.constexpr, needed: gl.tensor = True
+) -> None:
     mbarrier.arrive(ring[1].index(stage_of(turn, STAGES)), pred=needed)
 
 

@@ -1,0 +1,129 @@
+"""One warpgroup's K step on 64 output features: for packed weights, and for FP8."""
+
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+from triton.experimental.gluon.language.nvidia import hopper
+
+from crossgemm.kernels.dequant import as_floats, spread, unpack_weights
+from crossgemm.kernels.native.ring import load_scales, release, stage_of, wait_loaded
+
+FEATURES = gl.constexpr(64)
+
+
+@gluon.constexpr_function
+def _fragment_layout(
+    columns: int, across_lanes: bool, transposed: bool = False
+) -> gl.DistributedLinearLayout:
+    """[FEATURES, columns], with each row in the threads that hold it for the matrix instruction."""
+    steps = [[0, 1 << bit] for bit in range(columns.bit_length() - 1)]
+    lanes, registers = (steps[:2], steps[2:]) if across_lanes else ([[0, 0], [0, 0]], steps)
+    bases = [[8, 0], *registers], [*lanes, [1, 0], [2, 0], [4, 0]], [[16, 0], [32, 0]], []
+    order = -1 if transposed else 1
+    return gl.DistributedLinearLayout(
+        *([basis[::order] for basis in level] for level in bases),
+        [FEATURES.value, columns][::order],
+    )
+
+
+@gluon.jit
+def _group_tile(stage: gl.tensor) -> gl.tensor:
+    # Transposed in registers: Triton 3.6 misreads an unswizzled buffer that is viewed transposed.
+    return stage.load(_fragment_layout(stage.shape[0], False, True)).permute((1, 0))
+
+
+@gluon.jit
+def _by_pair(factor: gl.tensor, pairs: gl.tensor) -> gl.tensor:
+    if len(factor.shape) == 2:
+        RUNS: gl.constexpr = gl.SliceLayout(2, gl.SliceLayout(3, pairs.type.layout))
+        factor = gl.convert_layout(spread(factor, pairs.shape[1]), RUNS)[:, :, None, None]
+    return factor
+
+
+@gluon.jit
+def _multiply(pairs: gl.tensor, factor: gl.tensor) -> gl.tensor:
+    TYPE: gl.constexpr = "f16x2" if factor.dtype == gl.float16 else "bf16x2"
+    return gl.inline_asm_elementwise(
+        "{.reg .b32 f; mov.b32 f, {$2, $2}; mul.rn." + TYPE + " $0, $1, f;}",
+        "=r,r,h", [pairs, _by_pair(factor, pairs)], gl.uint32, is_pure=True, pack=1,
+    )  # fmt: skip
+
+
+@gluon.jit
+def _multiply_add(pairs: gl.tensor, factor: gl.tensor, term: gl.tensor) -> gl.tensor:
+    TYPE: gl.constexpr = "f16x2" if factor.dtype == gl.float16 else "bf16x2"
+    return gl.inline_asm_elementwise(
+        "{.reg .b32 f, t; mov.b32 f, {$2, $2}; mov.b32 t, {$3, $3};"
+        "fma.rn." + TYPE + " $0, $1, f, t;}",
+        "=r,r,h,h", [pairs, _by_pair(factor, pairs), _by_pair(term, pairs)], gl.uint32,
+        is_pure=True, pack=1,
+    )  # fmt: skip
+
+
+@gluon.jit
+def _rescale(pairs: gl.tensor, gain: gl.tensor, offset: gl.tensor, scale: gl.tensor) -> gl.tensor:
+    """In PTX, because the compiler would take each pair apart and put it together again."""
+    if offset is None:
+        pairs = _multiply(pairs, gain)
+    else:
+        pairs = _multiply_add(pairs, gain, offset)
+    if scale is not None:
+        pairs = _multiply(pairs, scale)
+    return as_floats(pairs, gain.dtype)
+
+
+@gluon.jit
+def unpacking_step(
+    acc: gl.tensor,
+    block_scales: gl.tuple,
+    stages: gl.tuple,
+    ring: gl.tuple,
+    turn: gl.tensor,
+    feature: gl.tensor,
+    step: gl.tensor,
+    TILING: gl.constexpr,
+    PACKING: gl.constexpr,
+    BAND: gl.constexpr,
+) -> gl.tensor:
+    GROUPS: gl.constexpr = _fragment_layout(PACKING.groups, False)
+    stage = stage_of(turn, TILING.stages)
+    slot = stage * (TILING.block_n // FEATURES) + BAND
+    scale: gl.constexpr = None
+    zero: gl.constexpr = None
+    if PACKING.packed_type == "float8_e4m3fn":
+        groups = step * TILING.block_k // 128 + gl.arange(
+            0, PACKING.groups, gl.SliceLayout(0, GROUPS)
+        )
+        found = load_scales(block_scales, feature // 128, gl.minimum(groups, PACKING.last_group))
+        scale = found[None, :].broadcast_to(FEATURES, PACKING.groups)
+    wait_loaded(ring, turn, TILING.stages)
+    words = stages[1].index(slot).load(_fragment_layout(stages[1].shape[2], True))
+    if len(stages) > 2:
+        scale = _group_tile(stages[2].index(slot))
+    if len(stages) > 3:
+        zero = _group_tile(stages[3].index(slot))
+    weights = unpack_weights(words, scale, zero, PACKING, _rescale, stages[0].dtype)
+    operand = gl.convert_layout(weights, gl.DotOperandLayout(0, acc.type.layout, 2))
+    acc = hopper.warpgroup_mma(operand, stages[0].index(stage).permute((1, 0)), acc, is_async=True)
+    acc, _ = hopper.warpgroup_mma_wait(0, deps=(acc, operand))
+    release(ring, turn, TILING.stages)
+    return acc
+
+
+@gluon.jit
+def promoting_step(
+    acc: gl.tensor, stages: gl.tuple, ring: gl.tuple, turn: gl.tensor, TILING: gl.constexpr
+) -> gl.tensor:
+    stage = stage_of(turn, TILING.stages)
+    wait_loaded(ring, turn, TILING.stages)
+    partials = ()
+    for k in gl.static_range(0, TILING.block_k, 128):
+        weights = stages[1].index(stage).slice(k, 128, dim=1)
+        tokens = stages[0].index(stage).slice(k, 128, dim=1).permute((1, 0))
+        partials += (
+            hopper.warpgroup_mma(weights, tokens, gl.zeros_like(acc), use_acc=False, is_async=True),
+        )
+    partials = hopper.warpgroup_mma_wait(0, deps=partials)
+    release(ring, turn, TILING.stages)
+    for chunk in gl.static_range(len(partials)):
+        acc += partials[chunk]
+    return acc
