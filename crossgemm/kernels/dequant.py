@@ -90,7 +90,7 @@ def unpack_weights(
 ) -> tl.tensor:
     """[rows, K] weights, too small by FORM.deferred_bits. `scale` and `zero` are [rows, groups].
 
-    RESCALE(pairs, gain, offset, scale) is (value × gain + offset) × scale, or less where given None.
+    RESCALE(pairs, gain, offset, scale) is (value × gain + offset) × scale, less any None.
     """
     DEFERRED: tl.constexpr = FORM.deferred_bits
     if FORM.packed_type == "int8":  # stored with 128 added; the epilogue has the scales

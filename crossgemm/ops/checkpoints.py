@@ -95,7 +95,12 @@ def _w4a16(
     k, groups = codes.shape[1], len(scales)
     if group_size is None:  # a checkpoint's groups divide K, or have a usual size and a short tail
         usual = [size for size in GROUP_SIZES if -(-k // size) == groups]
-        group_size = k // groups if groups and k % groups == 0 else next(iter(usual), 0)
+        even = k // groups if groups and k % groups == 0 else None
+        if groups > 1 and even and even % 32 == 0 and usual and even not in usual:
+            raise ValueError(
+                f"groups of {even} and of {usual[0]} both fit; pass the checkpoint's group_size"
+            )
+        group_size = usual[0] if usual else even or 0
     if groups == 1 and (group_size == -1 or group_size >= k):  # one scale a channel
         group_size = k + -k % max(GROUP_SIZES)
     if group_size <= 0 or -(-k // group_size) != groups:

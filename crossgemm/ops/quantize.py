@@ -46,7 +46,7 @@ def quantize(
     values, scales = _symmetric(lines, block, dtype, powers_of_two=format == "mxfp8")
     if format == "fp8-tensor":
         scales = scales.sum()  # of the one scale, or of none if the matrix is empty
-    elif block[1] == k and format in ("int8-scaled", "fp8-row") and not lines.shape[1]:
+    elif format in ("int8-scaled", "fp8-row") and not lines.shape[1]:
         scales = scales.new_ones(len(lines), 1)
     elif format == "fp8-block" and operand == "a":
         scales = scales.mT.contiguous().mT  # as cuBLASLt wants them, and as tiles read them best
@@ -67,6 +67,8 @@ def quantize_weight(
     group_size = group_size_of(format, group_size)
     if zero_points and kind is not FORMATS["w4a16"]:
         raise ValueError(f"{format} has no zero points")
+    if not weight.numel():
+        raise ValueError(f"a weight cannot be empty; got {list(weight.shape)}")
     if not weight.isfinite().all():
         raise ValueError("the weight holds infinite or NaN values")
     block, zeros = kind.block(weight.shape[1], group_size), None

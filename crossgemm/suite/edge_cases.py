@@ -45,6 +45,8 @@ ON_A_GPU = (
     _edge("row-major B, persistent loop", 3008, 3024, 528, layout="kn"),
     _edge("split-K", 130, 272, 16400),
     _edge("split-K at decode", 5, 528, 16400),
+    _edge("few tokens, many tiles", 9, 28680, 1040),
+    _edge("some tokens, a tile a core", 40, 4112, 4240),
     _edge("output offsets over 2^31", 32769, 65536, 16),
     _edge("operand offsets over 2^31", 16, 32769, 65536),
     _edge("over 65,535 tiles on one axis", 17_000_000, 16, 16),

@@ -82,10 +82,15 @@ class Kernels:
         operands[0].view(torch.int8)[3, 3].add_(1)
         return out
 
-    def swapped_scales(self, a, b, scale_a, scale_b, *rest):
-        if scale_a.dim() == 0:  # swapping two factors changes nothing, but using one twice does
-            return self.honest(a, b, scale_a, scale_a)
-        return self.honest(a, b, scale_b.T, scale_a.T)
+    def swapped_scales(self, *operands):
+        a, b = self.workload.factors(self.case, operands)
+        if b.block:  # among the groups along K, or else among the columns
+            b = b._replace(scale=b.scale.flip(0 if len(b.scale) > 1 else 1))
+        elif a.scale.dim():
+            a, b = a._replace(scale=b.scale.T), b._replace(scale=a.scale.T)
+        else:  # swapping two factors changes nothing, but using one twice does
+            b = b._replace(scale=a.scale)
+        return (a.dequantized() @ b.dequantized()).to(self.dtype)
 
     def row(self, kernel, prepare=None):
         case = self.case
@@ -139,7 +144,7 @@ def test_changed_inputs(kernels):
 
 
 @pytest.mark.parametrize(
-    ("name", "variant"), [one for one in VARIANTS if WORKLOADS[one[0]].scaling in ("tensor", "row")]
+    ("name", "variant"), [one for one in VARIANTS if WORKLOADS[one[0]].scaling != "none"]
 )
 def test_swapped_scales(kernels):
     row = kernels.row(kernels.swapped_scales)

@@ -1,7 +1,6 @@
 """16-bit activations on 8-bit and 4-bit weights that the kernel unpacks."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import torch
 
@@ -20,10 +19,9 @@ from crossgemm.suite.workloads.placement import matrix_template
 ACTIVATIONS = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
-@dataclass(frozen=True)
 class Dequant(GemmWorkload):
-    variants = ("dtype=bf16",)
-    other_variants = ("dtype=fp16",)
+    variants: tuple[str, ...] = ("dtype=bf16",)
+    other_variants: tuple[str, ...] = ("dtype=fp16",)
     has_library = False
     has_native = True
     scratch_bytes_per_element = 24
@@ -81,7 +79,6 @@ class Dequant(GemmWorkload):
         raise Unsupported(f"no library call takes {self.name} weights; see the inductor row")
 
 
-@dataclass(frozen=True)
 class Int4(Dequant):
     variants = ("dtype=bf16 group=128 zeros=no",)
     other_variants = (
