@@ -9,7 +9,7 @@ from crossgemm.suite.workloads.registry import WORKLOADS
 SHAPES = SUITES["smoke" if live_backend().interpreted else "quick"].shapes
 
 
-@pytest.mark.parametrize("provider", ["triton", "vendor"])
+@pytest.mark.parametrize("provider", ["triton", "native", "vendor"])
 @pytest.mark.parametrize("shape", SHAPES, ids=lambda shape: f"{shape.m}x{shape.n}x{shape.k}")
 @pytest.mark.parametrize(
     ("workload", "variant"),

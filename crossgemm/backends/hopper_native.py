@@ -42,9 +42,12 @@ def _few_tokens(problem: Problem, cores: int) -> list[KernelConfig]:
     bands = ceil_div(problem.n, 64)
     if bands <= cores:  # one program a core, with as many warpgroups as have registers
         if rows > 16:
-            return [_tile(rows, 64, 256, 8, 6), _tile(rows, 64, 128, 16, 8)]
-        four, two = _tile(rows, 64, 256, 16, 12), _tile(rows, 64, 256, 8, 8)
-        configs = [four, replace(four, num_stages=8), two, replace(two, num_stages=4)]
+            second = (
+                _tile(rows, 64, 128, 16, 8) if problem.is_packed else _tile(rows, 64, 256, 4, 4)
+            )
+            return [_tile(rows, 64, 256, 8, 6), second]
+        four, two = _tile(rows, 64, 256, 16, 16), _tile(rows, 64, 256, 8, 8)
+        configs = [four, replace(four, num_stages=8), two]
         return configs if problem.is_packed else [two, four]
     # Small programs share a core, and even out the last wave.
     deep = problem.weight_bits == 4 and rows <= 16

@@ -39,7 +39,9 @@ class TorchCudaBackend(Backend):
         finally:
             if collecting:
                 gc.enable()
-            graph.capture_end()
+            with warnings.catch_warnings():  # an empty product rightly launches nothing
+                warnings.filterwarnings("ignore", "The CUDA Graph is empty")
+                graph.capture_end()
         return graph.replay
 
 

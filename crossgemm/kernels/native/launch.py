@@ -93,8 +93,8 @@ def _weights_first(
     consumers, bands = config.num_warps // 4, config.block_n // FEATURES.value
     splits = consumers // max(1, bands)
     takes_turns = bands == 1 and config.schedule == "tiled" and config.num_stages % consumers == 0
-    scalable = problem.is_packed or not problem.group_size
-    if consumers not in (1, 2, 4) or not (bands == consumers or takes_turns) or not scalable:
+    can_step = problem.is_packed or (not problem.group_size and config.block_k > 128)
+    if consumers not in (1, 2, 4) or not (bands == consumers or takes_turns) or not can_step:
         raise ValueError(f"the native kernel cannot run {config.label}")
     groups = -(-config.block_k // (problem.group_size or config.block_k))
     by_group = problem.scaling in ("group", "mx")
