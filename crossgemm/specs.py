@@ -152,7 +152,6 @@ class KernelConfig:
     dependent_launch: bool = False  # overlap this launch's start-up with the previous kernel's tail
     chiplets: int = 1  # dies that are dealt programs in turn, each with its own cache
     compiler_options: tuple[tuple[str, int | str | bool], ...] = ()  # passed to Triton unread
-    unroll: int = 1  # K steps an iteration, between which warps need not keep in step
     wait_each_step: bool = False  # leave no matrix instruction in flight between K steps
     native: bool = False  # launch this architecture's own kernel in place of the portable one
 

@@ -1,7 +1,7 @@
 """Configs for sm_90: TMA loads into wgmma.
 
 Warp specialisation is left out. Triton 3.6 applies it only without flattening, where it measured
-slower, and with FP8 promotion it gave wrong results.
+slower, and with FP8 promotion or block scales it gave wrong results.
 """
 
 from dataclasses import replace

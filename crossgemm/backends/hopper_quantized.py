@@ -47,7 +47,7 @@ def _blocks(problem: Problem, cores: int) -> list[KernelConfig]:
 def _mx(problem: Problem, cores: int) -> list[KernelConfig]:
     """Triton emulates MX here by widening both operands to bf16, which is what takes the time."""
     if problem.m <= 64:
-        tiles = [_tile(covering_block(problem.m, 16, 64), 128, 128, 4, 3, swapped=True)]
-    else:
-        tiles = [_tile(128, 128, 64, 8, 3), _tile(128, 128, 64, 4, 3)]
-    return [split_to_fill(problem, one, factor * cores) for factor in (2, 4) for one in tiles]
+        narrow = _tile(covering_block(problem.m, 16, 64), 128, 128, 4, 3, swapped=True)
+        return [split_to_fill(problem, narrow, factor * cores) for factor in (4, 2)]
+    wide = _tile(128, 128, 64, 8, 3)
+    return [split_to_fill(problem, wide, factor * cores) for factor in (2, 1)]

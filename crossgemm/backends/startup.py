@@ -40,6 +40,8 @@ def start_triton(*, compiling: bool = False) -> None:
         os.environ["TRITON_INTERPRET"] = "1"
     import triton
 
+    # Else torch.compile moves the cache, and everything compiled ahead is compiled again.
+    os.environ.setdefault("TRITON_CACHE_DIR", triton.knobs.cache.dir)
     if version_pair(triton.__version__) < OLDEST_TRITON:
         raise InputError(f"crossgemm needs Triton 3.6 or later, and found {triton.__version__}")
     if version_pair(triton.__version__) > NEWEST_TRITON:

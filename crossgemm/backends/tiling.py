@@ -41,7 +41,7 @@ def shared_bytes(problem: Problem, config: KernelConfig) -> int:
         stage += (
             4 * (config.block_m + config.block_n) * ceil_div(config.block_k, problem.group_size)
         )
-    loads = config.num_stages * config.unroll * stage
+    loads = config.num_stages * stage
     store = config.block_m * config.block_n * DTYPE_BYTES[problem.out_dtype] // config.store_slices
     if config.schedule == "persistent":  # the next tile's loads are in flight during the store
         return loads + store + BARRIER_BYTES

@@ -16,8 +16,7 @@ class Form(NamedTuple):
     batched: bool
     ragged_k: bool
     promote_every: int
-    unroll: int | None
-    waits: bool
+    waits: bool  # for the matrix unit, at the end of each step
     # For scales that vary along K.
     group_size: int = 0
     groups: int = 1  # that a step touches

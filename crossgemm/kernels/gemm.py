@@ -48,9 +48,7 @@ def accumulate(
     # Triton overlaps steps only if the loop carries the very accumulator, and not its bits.
     CARRIED: tl.constexpr = tl.int32 if FORM.waits else ACC_TYPE
     acc = acc.to(CARRIED, bitcast=True)
-    for step in tl.range(
-        first_step, last_step, num_stages=FORM.scale_stages, loop_unroll_factor=FORM.unroll
-    ):
+    for step in tl.range(first_step, last_step, num_stages=FORM.scale_stages):
         k = step * FORM.block_k
         a_tile = load_tile(
             operands[0], operands[1], batch, row, step * FORM.a_step, FORM.block_m, FORM.a_step,

@@ -148,13 +148,10 @@ def _form(problem: Problem, config: KernelConfig, batched: bool) -> tuple[Form, 
     if "descriptors" in mode and not problem.aligned:
         raise ValueError("tensor descriptors need operands whose base and strides lie on 16 bytes")
     # Each side's block, whether it runs along K, and how many of its lines share a scale.
+    shared_by = SCALE_BLOCK if problem.scaling == "block" else 1
     sides = [
         (config.block_m, problem.layout[0] == "k", 1),
-        (
-            config.block_n,
-            problem.layout[1] == "k",
-            SCALE_BLOCK if problem.scaling == "block" else 1,
-        ),
+        (config.block_n, problem.layout[1] == "k", shared_by),
     ]
     a_side, b_side = reversed(sides) if config.weight_as_a else sides
     scales_by_descriptor = (
@@ -171,7 +168,6 @@ def _form(problem: Problem, config: KernelConfig, batched: bool) -> tuple[Form, 
         batched=batched,
         ragged_k=("pointers" in mode or problem.group_size > 0) and problem.k % config.block_k != 0,
         promote_every=config.promote_every,
-        unroll=config.unroll if config.unroll > 1 else None,
         waits=config.wait_each_step,
         group_size=problem.group_size,
         groups=-(-config.block_k // (problem.group_size or config.block_k)),

@@ -25,7 +25,6 @@ CONFIG_LIMITS = {
     "group": 4096,
     "store_slices": 16,
     "chiplets": 64,
-    "unroll": 8,
 }
 _WORD = re.compile(r"\w{1,40}", re.ASCII)
 _VARIANT = re.compile(r"([^\s=]+=\S+( |$))*")

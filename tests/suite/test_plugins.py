@@ -1,10 +1,13 @@
 import json
+import os
 import subprocess
 import sys
 
 import pytest
+import triton
 
 import crossgemm
+from crossgemm.backends.startup import start_triton
 from crossgemm.suite import plugins
 from crossgemm.suite.in_process import measure_here
 from tests.commands import environment, write_plugin
@@ -139,3 +142,11 @@ def test_the_fixture_hands_our_times_to_pytest_benchmark(tmp_path):
     )
     assert slower.returncode != 0
     assert "Performance has regressed" in slower.stdout + slower.stderr
+
+
+def test_torch_compile_cannot_move_the_cache_that_was_compiled_into(monkeypatch):
+    """It does so wherever the variable is unset."""
+    monkeypatch.delenv("TRITON_CACHE_DIR")
+    usual = triton.knobs.cache.dir
+    start_triton()
+    assert os.environ["TRITON_CACHE_DIR"] == usual

@@ -90,9 +90,8 @@ def unpacking_step(
     scale: gl.constexpr = None
     zero: gl.constexpr = None
     if PACKING.packed_type == "float8_e4m3fn":
-        groups = step * TILING.block_k // 128 + gl.arange(
-            0, PACKING.groups, gl.SliceLayout(0, GROUPS)
-        )
+        groups = gl.arange(0, PACKING.groups, gl.SliceLayout(0, GROUPS))
+        groups += step * TILING.block_k // 128
         found = load_scales(block_scales, feature // 128, gl.minimum(groups, PACKING.last_group))
         scale = found[None, :].broadcast_to(FEATURES, PACKING.groups)
     wait_loaded(ring, turn, TILING.stages)
