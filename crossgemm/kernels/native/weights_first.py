@@ -21,7 +21,7 @@ from crossgemm.kernels.native.ring import (
 )
 from crossgemm.kernels.native.steps import FEATURES, promoting_step, unpacking_step
 
-LOADER_REGISTERS = gl.constexpr(32)
+LOADER_REGISTERS = gl.constexpr(24)
 FEW_TOKENS = gl.constexpr(32)  # stored from registers, sooner than TMA could start
 
 
