@@ -1,0 +1,54 @@
+"""What the repository publishes: its figures, its records and its public names."""
+
+import re
+
+import pytest
+
+import crossgemm
+from crossgemm.backends.registry import backend_for
+from crossgemm.ops.selection import candidates_of
+from crossgemm.results.reader import read_run
+from crossgemm.suite.workloads.registry import WORKLOADS
+from crossgemm.tuned.files import read_records
+from crossgemm.tuned.store import SHIPPED
+from scripts import headline
+from tests.commands import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def test_the_tables_are_those_of_the_reference_run():
+    for path, text in headline.pages().items():
+        assert "`w4a16`" in text
+        assert path.read_text("utf-8") == text, "run python -m scripts.headline"
+
+
+def test_each_shipped_record_is_a_config_of_the_reference_run():
+    run = read_run(headline.RUN / "run.jsonl")
+    backend = backend_for(run.header.device)
+    raced = {(one.case, row.provider): row.config for one in run.measurements for row in one.rows}
+    records = [one.record for one in read_records(SHIPPED / "h100.jsonl")]
+    assert {record.case.workload for record in records} == {case.workload for case, _ in raced}
+    for record in records:
+        problem = WORKLOADS[record.case.workload].problem(record.case, backend)
+        assert record.key.problem == problem
+        assert record.config.to_dict() == raced[record.case, record.provider]
+        assert record.config in candidates_of(backend, problem, record.provider)
+
+
+@pytest.mark.parametrize("name", crossgemm.__all__)
+def test_each_public_name_loads_and_is_documented(name):
+    assert getattr(crossgemm, name).__doc__
+    assert f"`{name}" in (ROOT / "docs" / "api.md").read_text("utf-8")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [
+                re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings
+            ]
