@@ -54,3 +54,22 @@ def test_one_uncapturable_provider_moves_its_rivals_to_events():
 
     measurement = measure(trouble)
     assert (measurement.timer, len(measurement.rows)) == ("events", 3)
+
+
+def test_a_worker_is_replaced_before_its_host_memory_grows_large(monkeypatch):
+    served = []
+
+    class Counting:
+        def __init__(self, *arguments, environment):
+            served.append(0)
+
+        def call(self, *arguments, timeout_s):
+            served[-1] += 1
+
+        new_output = close = str
+
+    monkeypatch.setattr("crossgemm.suite.processes.supervisor.Worker", Counting)
+    supervisor = Supervisor(Settings(), Progress(quiet=True))
+    for _ in range(450):
+        supervisor.measure(PLANNED)
+    assert served == [200, 200, 50]

@@ -15,6 +15,7 @@ from crossgemm.suite.settings import Failure, Losses, PlannedCase, Settings, Sus
 
 DEVICE_SERVICE = f"{__package__}.boot:device_service"
 COMPILE_SERVICE = f"{__package__}.compile_service:CompileService"
+CASES_PER_WORKER = 200  # loaded kernels stay in host memory, some megabytes a case
 FEW_KERNELS = 4  # compiled sooner than a pool starts
 
 
@@ -26,6 +27,7 @@ class Supervisor:
         # Inductor's pool of compile processes would outlive its use, and ours is parallel already.
         self._environment = {"TORCHINDUCTOR_COMPILE_THREADS": "1", **(environment or {})}
         self._worker: Worker | None = None
+        self._worker_cases = 0
         self.losses: defaultdict[Case, Losses] = defaultdict(dict)
         self._needs_events: set[str] = set()  # workloads
         self._repeat = 0
@@ -63,6 +65,9 @@ class Supervisor:
         case, providers, refusal, _ = planned
         if refusal:
             return Measurement(case, [Row(name, "unsupported", refusal) for name in providers])
+        if self._worker_cases >= CASES_PER_WORKER:
+            self.fresh_process()
+        self._worker_cases += 1
         losses = self.losses[case]
         try:
             return self._measure_around_losses(case, providers)
@@ -88,6 +93,7 @@ class Supervisor:
                 self.settings = replace(self.settings, tuning="missing")
 
     def fresh_process(self) -> None:
+        self._worker_cases = 0
         if self._worker:
             self._worker.close()
             self._worker = None
