@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import NamedTuple
 
@@ -10,8 +11,9 @@ import torch
 from crossgemm.backends.base import Backend
 from crossgemm.backends.registry import live_backend
 from crossgemm.kernels.launch import Launch, Scales, prepare_gemm
+from crossgemm.ops.problem import describe_problem
 from crossgemm.ops.selection import fastest_config
-from crossgemm.specs import KernelConfig, Problem
+from crossgemm.specs import KernelConfig, Problem, Scaling
 
 SHARED_COUNTERS = 4096
 
@@ -25,31 +27,65 @@ class Product(NamedTuple):
     a: torch.Tensor
     b: torch.Tensor
     out: torch.Tensor
-    scales: Scales
-    problem: Problem
+    scale_a: torch.Tensor | None = None
+    scale_b: torch.Tensor | None = None
+    zeros: torch.Tensor | None = None
+    scaling: Scaling = "none"
+    fast_accum: bool = False
+    group_size: int = 0
+    packed_type: str = ""  # of the codes, if b holds packed words
+
+    def describe(self) -> Problem:
+        problem = describe_problem(*self[:3], self.scaling, self.fast_accum, self.group_size)
+        if not self.packed_type:
+            return problem
+        return replace(problem, b_dtype=self.packed_type, zero_points=self.zeros is not None)
 
     def prepare(
         self,
+        problem: Problem,
         config: KernelConfig,
         cores: int,
         zeroed_counters: Callable[[int], torch.Tensor] | None = None,
     ) -> Launch:
+        scales = Scales(self.scale_a, self.scale_b, self.zeros)
         if config.native:
             # Not every vendor's Triton has Gluon.
             from crossgemm.kernels.native.launch import prepare_native
 
-            return prepare_native(*self, config, cores)
-        return prepare_gemm(*self, config, cores, zeroed_counters)
+            return prepare_native(*self[:3], scales, problem, config, cores)
+        return prepare_gemm(*self[:3], scales, problem, config, cores, zeroed_counters)
 
     def run(self) -> torch.Tensor:
-        backend = live_backend(self.a.device)
-        if self.out.numel() == 0 or self.problem.k == 0:
-            return self.out.zero_()
-        config = _cached_config(backend, self.problem)
-        # Triton launches on the current device, wherever the tensors are.
-        with nullcontext() if backend.interpreted else backend.runtime.device(self.a.device):
-            counters = partial(_zeroed_counters, backend, self.out)
-            return self.prepare(config, backend.device.cores, counters)()
+        if torch.compiler.is_compiling():
+            torch.ops.crossgemm.gemm(*self)
+        else:
+            _launch(self)
+        return self.out
+
+
+def _launch(product: Product) -> None:
+    a, out = product.a, product.out
+    backend = live_backend(a.device)
+    if out.numel() == 0 or a.shape[-1] == 0:
+        out.zero_()
+        return
+    problem = product.describe()
+    config = _cached_config(backend, problem)
+    # Triton launches on the current device, wherever the tensors are.
+    with nullcontext() if backend.interpreted else backend.runtime.device(a.device):
+        counters = partial(_zeroed_counters, backend, out)
+        product.prepare(problem, config, backend.device.cores, counters)()
+
+
+# torch.compile sees one opaque operator, because a launch depends on addresses that it cannot know.
+torch.library.custom_op(
+    "crossgemm::gemm",
+    lambda *fields: _launch(Product(*fields)),
+    mutates_args=["out"],
+    schema="(Tensor a, Tensor b, Tensor(a!) out, Tensor? scale_a, Tensor? scale_b, Tensor? zeros, "
+    "str scaling, bool fast_accum, int group_size, str packed_type) -> ()",
+)
 
 
 def _zeroed_counters(backend: Backend, like: torch.Tensor, count: int) -> torch.Tensor:

@@ -1,14 +1,11 @@
 """The public GEMMs. Each has a twin that checks its arguments and describes the product."""
 
-from dataclasses import replace
-
 import torch
 
-from crossgemm.kernels.launch import Scales
 from crossgemm.ops.checks import HALF_TYPES, output_for, require_tensor
 from crossgemm.ops.dispatch import Product
 from crossgemm.ops.packed import FORMATS, PackedWeight
-from crossgemm.ops.problem import describe_problem, dtype_name
+from crossgemm.ops.problem import dtype_name
 from crossgemm.ops.scales import E8M0, block_count
 from crossgemm.specs import MX_BLOCK, SCALE_BLOCK, Scaling
 
@@ -65,7 +62,7 @@ def dequant_matmul(
 def plain_product(a: torch.Tensor, b: torch.Tensor, *, out: torch.Tensor | None) -> Product:
     _check_operands(a, b, (*HALF_TYPES, torch.int8))
     out = output_for(a, b.shape[-1], out, torch.int32 if a.dtype == torch.int8 else a.dtype)
-    return Product(a, b, out, Scales(), describe_problem(a, b, out, "none", fast_accum=False))
+    return Product(a, b, out)
 
 
 def scaled_product(
@@ -87,12 +84,12 @@ def scaled_product(
         raise TypeError(f"the output must be float16 or bfloat16, not {dtype_name(out_dtype)}")
     out = output_for(a, b.shape[-1], out, out_dtype)
     group_size = GROUP_SIZES.get(scaling, 0)
-    problem = describe_problem(a, b, out, scaling, use_fast_accum and not group_size, group_size)
     if scaling == "mx":
         scale_a, scale_b = scale_a.view(torch.uint8), scale_b.view(torch.uint8)
     elif not group_size:
         scale_a, scale_b = scale_a.contiguous(), scale_b.contiguous()
-    return Product(a, b, out, Scales(scale_a, scale_b), problem)
+    fast_accum = bool(use_fast_accum) and not group_size
+    return Product(a, b, out, scale_a, scale_b, None, scaling, fast_accum, group_size)
 
 
 def packed_product(a: torch.Tensor, weight: PackedWeight, *, out: torch.Tensor | None) -> Product:
@@ -106,10 +103,19 @@ def packed_product(a: torch.Tensor, weight: PackedWeight, *, out: torch.Tensor |
     if a.shape[1] != k or len(a) >= 2**31:
         raise ValueError(f"a must be [M,{k}] for a {[n, k]} weight, not {list(a.shape)}")
     out = output_for(a, n, out, a.dtype)
-    problem = describe_problem(a, words.mT, out, kind.scaling, False, weight.group_size)
-    problem = replace(problem, b_dtype=kind.packed_type, zero_points=zeros is not None)
     by_group = scales if kind.scaling in ("group", "mx") else scales.mT
-    return Product(a, words.mT, out, Scales(None, by_group, zeros), problem)
+    return Product(
+        a,
+        words.mT,
+        out,
+        None,
+        by_group,
+        zeros,
+        kind.scaling,
+        False,
+        weight.group_size,
+        kind.packed_type,
+    )
 
 
 def _check_operands(a: torch.Tensor, b: torch.Tensor, allowed: tuple[torch.dtype, ...]) -> None:

@@ -99,7 +99,7 @@ class GemmWorkload(Workload):
 
     def problem(self, case: Case, backend: Backend) -> Problem:
         fast_accum = case.options.get("accum") == "fast"
-        return self.product(*self.templates(case, backend), fast_accum).problem
+        return self.product(*self.templates(case, backend), fast_accum).describe()
 
     def launch(
         self,
@@ -109,7 +109,7 @@ class GemmWorkload(Workload):
         config: KernelConfig,
         cores: int,
     ) -> Launch:
-        return self.product(operands, out, problem.fast_accum).prepare(config, cores)
+        return self.product(operands, out, problem.fast_accum).prepare(problem, config, cores)
 
     def vendor(self, case: Case, backend: Backend) -> list[Implementation]:
         formula = self.formula(case, backend)
