@@ -1,10 +1,12 @@
 import itertools
 import random
 import re
+from pathlib import Path
 
 import pytest
 
 from crossgemm.errors import InputError
+from crossgemm.suite.shapes.files.read import read_shapes
 from crossgemm.suite.shapes.shape import Shape
 
 BF16 = {"workload": "matmul-bf16", "dtype": "bfloat16"}
@@ -181,3 +183,17 @@ def test_tunableop_rows(read, row, workload):
 def test_bad_calls_get_their_line_and_cause(read, line, message):
     with pytest.raises(InputError, match=f"line 2: .*{re.escape(message)}"):
         read(LINEAR + line)
+
+
+def test_a_log_that_torch_wrote_on_an_h100():
+    """The program called linear three times, then mm, bmm, four _scaled_mm and _int_mm."""
+    shapes = read_shapes(Path(__file__).with_name("h100_cublaslt.log"))
+    assert [(s.workload, s.m, s.n, s.k, s.batch, s.layout, s.count) for s in shapes] == [
+        ("matmul-bf16", 48, 1024, 4096, 1, "kk", 3),
+        ("matmul-fp16", 96, 2048, 512, 1, "kn", 1),
+        ("matmul-bf16", 128, 320, 64, 6, "kn", 1),
+        ("fp8-tensor", 32, 768, 2048, 1, "kk", 2),
+        ("fp8-row", 64, 512, 1024, 1, "kk", 1),
+        ("fp8-block", 256, 384, 1024, 1, "kk", 1),
+        ("int8", 80, 640, 256, 1, "kk", 1),
+    ]
