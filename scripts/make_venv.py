@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import sysconfig
 import venv
 from importlib.util import find_spec
 from pathlib import Path
@@ -30,9 +31,10 @@ def share_installed_torch() -> None:
     """--system-site-packages would miss a torch that lives in another virtual environment."""
     spec = find_spec("torch")
     if spec and spec.origin and not venv_has("torch"):
-        packages = str(Path(spec.origin).parent.parent)
+        folders = [str(Path(spec.origin).parent.parent), sysconfig.get_path("purelib")]
         ours = Path(in_venv("import sysconfig; print(sysconfig.get_path('purelib'))"))
-        (ours / "installed-torch.pth").write_text(f"import site; site.addsitedir({packages!r})\n")
+        # Plain paths, which pip can hide from a build. Else it would use their old setuptools.
+        (ours / "installed-torch.pth").write_text("\n".join(dict.fromkeys(folders)) + "\n")
 
 
 def main(extras: str) -> None:
