@@ -22,12 +22,11 @@ def command(
     """Say what got faster, slower or stopped passing, and exit with 1 on a regression."""
     from crossgemm.results.compare import compare, read_sweep
     from crossgemm.results.compare_report import render_comparison
-    from crossgemm.results.compiled import is_compiled
     from crossgemm.results.render import check_format
 
     check_format(format)
     threshold = _parse_percentage(fail_on)
-    if is_compiled(old) or is_compiled(new):
+    if _is_compiled_only(old) or _is_compiled_only(new):
         _compare_compiled(old, new, format)
         return
     comparison = compare(read_sweep(old), read_sweep(new), threshold)
@@ -36,11 +35,20 @@ def command(
     _conclude(render_comparison(comparison, format), bool(comparison.regressions))
 
 
+def _is_compiled_only(path: Path) -> bool:
+    """In a folder that holds both kinds, the runs are what is compared."""
+    from crossgemm.results.compiled import find_compiled, is_compiled
+
+    if not path.is_dir():
+        return is_compiled(path)
+    return not any(path.rglob("*.jsonl")) and bool(find_compiled([path]))
+
+
 def _compare_compiled(old: Path, new: Path, format: str) -> None:
-    from crossgemm.results.compiled import read_compiled
+    from crossgemm.results.compiled import one_compiled
     from crossgemm.results.compiled_compare import compare_compiled, render_compiled_comparison
 
-    comparison = compare_compiled(read_compiled(old), read_compiled(new))
+    comparison = compare_compiled(one_compiled(old), one_compiled(new))
     _conclude(render_compiled_comparison(comparison, format), bool(comparison.regressions))
 
 

@@ -15,11 +15,8 @@ def command(
 ) -> None:
     """Merge runs, and results of compile --save, into one page that works offline."""
     from crossgemm.dashboards.site import write_dashboard
-    from crossgemm.results.compiled import find_compiled
-    from crossgemm.results.reader import find_runs
+    from crossgemm.results.reader import find_results
     from crossgemm.results.reference import with_reference
 
-    paths = with_reference(runs or [], reference)
-    with_compilations = [path for path in paths if find_compiled([path])]
-    found = find_runs(paths, optional=with_compilations)
-    print(write_dashboard(found, out, find_compiled(with_compilations)))
+    found, compilations = find_results(with_reference(runs or [], reference))
+    print(write_dashboard(found, out, compilations))

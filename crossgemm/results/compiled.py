@@ -118,6 +118,16 @@ def read_compiled(path: Path) -> Compilation:
         raise InputError(f"{path}: {error}") from error
 
 
+def one_compiled(path: Path) -> Compilation:
+    """The result in this file, or the only one in this folder."""
+    if not path.is_dir():
+        return read_compiled(path)
+    found = find_compiled([path])
+    if len(found) != 1:
+        raise InputError(f"{path} holds {len(found)} results of crossgemm compile; name one file")
+    return found[0]
+
+
 def find_compiled(paths: Iterable[str | Path]) -> list[Compilation]:
     """The saved results among these files and folders, oldest first. Other files are ignored."""
     files = [

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from crossgemm.errors import InputError
+from crossgemm.results.compiled import Compilation, find_compiled
 from crossgemm.results.decode import DecodeError, decode, format_version
 from crossgemm.results.schema import FORMAT, VERSION, Ceilings, Header, Measurement, Run
 
@@ -49,6 +50,12 @@ def find_runs(paths: Iterable[str | Path], optional: Container[Path] = ()) -> li
             if copy is None or len(run.measurements) > len(copy.measurements):
                 found[run.header.id] = run
     return sorted(found.values(), key=lambda run: run.header.started)
+
+
+def find_results(paths: list[Path]) -> tuple[list[Run], list[Compilation]]:
+    """The runs and the saved compilations. Each path must hold one or the other."""
+    with_compilations = [path for path in paths if find_compiled([path])]
+    return find_runs(paths, optional=with_compilations), find_compiled(with_compilations)
 
 
 def _read_folder(folder: Path) -> list[Run]:

@@ -41,6 +41,7 @@ _LATEX = str.maketrans(
         "≥": r"$\ge$",
         "−": "$-$",
         "‖": r"$\|$",
+        "†": r"\dag{}",
     }
 )
 _FIGURE = re.compile(r"[-+]?\d[\d.,]*(e[-+]?\d+)?[%×]?( ±[\d.]+%)?")

@@ -9,6 +9,7 @@ import pandas as pd
 from crossgemm.results import figures
 from crossgemm.results.forward_pass import ForwardPass, forward_passes
 from crossgemm.results.frame import sweeps_frame
+from crossgemm.results.geomean_report import geomean_blocks
 from crossgemm.results.portability import Portability, portability_scores
 from crossgemm.results.render import (
     Block,
@@ -19,9 +20,9 @@ from crossgemm.results.render import (
     render_table,
     text_table,
 )
-from crossgemm.results.result import FLAGS, REGIMES, CaseResults, Result
+from crossgemm.results.result import FLAGS, LEFT_TO_TRITON, CaseResults, Result
 from crossgemm.results.schema import BASELINES, Run
-from crossgemm.results.summary import Geomean, contenders, geomeans, shape_label, workload_label
+from crossgemm.results.summary import contenders, geomeans, shape_label, workload_label
 from crossgemm.results.sweep import Sweep, merge_sweeps
 
 NOT_PERFORMANCE = (
@@ -72,25 +73,36 @@ def _sweep_blocks(sweep: Sweep) -> Iterator[Block]:
         yield _speed_table(cases) if sweep.is_measured else _accuracy_table(cases)
         if notes := _notes(cases):
             yield notes
-    yield from _geomean_blocks(geomeans(sweep))
+    yield from geomean_blocks(geomeans(sweep))
     yield from _forward_pass_blocks(forward_passes(sweep))
-    raised = {flag for result in sweep.results() for flag in result.flags}
+    raised = Counter(flag for result in sweep.results() for flag in result.flags)
     if raised:
-        yield [f"{flag}: {meaning}" for flag, meaning in FLAGS.items() if flag in raised]
-    statuses = Counter(result.row.status for result in sweep.results())
+        yield [f"{flag} ({_rows(raised[flag])}): {FLAGS[flag]}" for flag in FLAGS if raised[flag]]
+    statuses = Counter(entry.outcome(name) for entry in sweep.cases for name in entry.results)
     tally = ", ".join(f"{count} {status}" for status, count in statuses.most_common())
     yield f"Rows: {tally or 'none'}. {sweep.shortfall}"
     if not sweep.is_measured:
         yield NOT_PERFORMANCE
 
 
+def _rows(count: int) -> str:
+    return f"{count} row{'' if count == 1 else 's'}"
+
+
 def _speed_table(cases: list[CaseResults]) -> pd.DataFrame:
+    rivals = [
+        rival
+        for rival in reversed(BASELINES)
+        if any(entry.outcome(rival) != "unsupported" for entry in cases)
+    ]
     lines = []
     for entry in cases:
         for provider in contenders(entry.results):
+            if entry.outcome(provider) == LEFT_TO_TRITON:
+                continue
             result = entry.results[provider]
             line = {"MxNxK": shape_label(entry.case), "provider": provider, "µs": _time(result)}
-            for rival in reversed(BASELINES):
+            for rival in rivals:
                 line[f"{rival} µs"] = _time(entry.results.get(rival)) if rival != provider else ""
                 line[f"vs {rival}"] = figures.speedup(result.speedups.get(rival))
             lines.append(
@@ -134,45 +146,24 @@ def _notes(cases: list[CaseResults]) -> list[str]:
         for provider, result in entry.results.items():
             row = result.row
             if row.status != "ok":
-                remark = f"{provider} {row.status}: {row.reason or 'no reason recorded'}"
+                outcome = entry.outcome(provider)
+                remark = f"{provider} {outcome}: {row.reason or 'no reason recorded'}"
                 reasons.setdefault(remark, []).append(shape_label(entry.case))
             for flag in result.flags:
                 by_shape = flagged.setdefault(flag, {})
                 by_shape.setdefault(shape_label(entry.case), []).append(provider)
-    notes = [f"{remark} ({', '.join(shapes)})" for remark, shapes in reasons.items()]
+    notes = [
+        f"{remark} ({'every case' if len(shapes) == len(cases) > 1 else ', '.join(shapes)})"
+        for remark, shapes in reasons.items()
+    ]
     for flag, by_shape in flagged.items():
-        where = (f"{shape} ({', '.join(providers)})" for shape, providers in by_shape.items())
+        # Drift is the chip's, so it belongs to the case and not to one provider.
+        where = (
+            shape if flag == "drift" else f"{shape} ({', '.join(providers)})"
+            for shape, providers in by_shape.items()
+        )
         notes.append(f"{flag}: {', '.join(where)}")
     return notes
-
-
-def _geomean_blocks(found: list[Geomean]) -> Iterator[Block]:
-    for rival in dict.fromkeys(geomean.rival for geomean in found):
-        against = [geomean for geomean in found if geomean.rival == rival]
-        price = ": the price of portability" if rival == "triton" else ""
-        yield Heading(f"Geomean speed-up over {rival}{price}", level=2)
-        yield text_table([_geomean_line(geomean) for geomean in against])
-        if left_out := [_left_out(geomean) for geomean in against if geomean.left_out]:
-            yield left_out
-
-
-def _geomean_line(geomean: Geomean) -> dict[str, str]:
-    worst = geomean.worst
-    return {
-        "workload": workload_label(geomean.workload, geomean.variant),
-        "provider": geomean.provider,
-        "cases": f"{geomean.cases}/{geomean.cases + sum(geomean.left_out.values())}",
-        "all": figures.ratio(geomean.overall),
-        **{name: figures.ratio(geomean.by_regime.get(name)) for name in REGIMES},
-        "worst": figures.ratio(worst.speedup) if worst else "",
-        "at": worst.case if worst else "",
-    }
-
-
-def _left_out(geomean: Geomean) -> str:
-    causes = ", ".join(f"{count} ({cause})" for cause, count in geomean.left_out.items())
-    workload = workload_label(geomean.workload, geomean.variant)
-    return f"{workload}, {geomean.provider}: left out {causes}"
 
 
 def _forward_pass_blocks(totals: list[ForwardPass]) -> Iterator[Block]:

@@ -19,10 +19,16 @@ from crossgemm.specs import Case, KernelConfig
 # What speed-ups are taken over. The one over the portable kernel is the price of portability.
 RIVALS = (*BASELINES, "triton")
 REGIMES = ("decode", "middle", "prefill")
+LEFT_TO_TRITON = "left to triton"
 NOISY_SPREAD = 0.05
+STEADY_SPREAD = NOISY_SPREAD / 2
 FLAGS = {
     "above-peak": "faster than the hardware's peak, so the figure cannot be true",
-    "noisy": f"the median's interval, or the processes' medians, span over {NOISY_SPREAD:.0%}",
+    "noisy": f"the time is uncertain by over {NOISY_SPREAD:.0%}, and no rival's moved in step",
+    "drift": (
+        f"the time is uncertain by over {NOISY_SPREAD:.0%}, but a rival's moved in step, as when "
+        "a power cap moves the clock; trust the speed-up's interval over the time and rates"
+    ),
     "shared-gpu": "another process was using the GPU",
     "throttled": "the chip slowed down for heat or a hardware alarm",
     "warm-cache": "operands stayed in the cache, as asked",
@@ -66,6 +72,15 @@ class Result:
 class CaseResults:
     case: Case
     results: dict[str, Result]  # by provider
+
+    def outcome(self, provider: str) -> str:
+        """The row's status, except where the native kernel stands aside for the portable one."""
+        if provider not in self.results:
+            return "not run"
+        status = self.results[provider].row.status
+        if (provider, status) == ("native", "unsupported") and self.outcome("triton") == "ok":
+            return LEFT_TO_TRITON
+        return status
 
 
 def regime(case: Case) -> str:
@@ -121,8 +136,9 @@ def _result(
         tflops = row.flops / time_us.value / 1e6 or None
         gbps = row.bytes_moved / time_us.value / 1e3 or None
         flags = flags.union(*map(_condition_flags, measurements))
-        if _is_noisy(process_times_us):
-            flags.add("noisy")
+        if _spread(process_times_us) > NOISY_SPREAD:
+            in_step = any(_is_steady(speedups) for speedups in process_speedups.values())
+            flags.add("drift" if in_step else "noisy")
         if ceilings:
             least_us = roofline_us(ceilings, row)
             share = least_us / time_us.value if least_us else None
@@ -155,11 +171,17 @@ def _exceeds(rate: float | None, peak: float | None) -> bool:
     return rate is not None and peak is not None and rate > peak > 0
 
 
-def _is_noisy(processes: list[Estimate]) -> bool:
+def _spread(processes: list[Estimate]) -> float:
+    """The widest of each process's interval and the range of their medians, as a share."""
     medians = [process.value for process in processes]
     spans = [(p.low, p.high) for p in processes if p.low and p.high]
     spans.append((min(medians), max(medians)))
-    return any(high > low * (1 + NOISY_SPREAD) for low, high in spans)
+    return max(high / low for low, high in spans) - 1
+
+
+def _is_steady(processes: list[Estimate]) -> bool:
+    has_evidence = len(processes) > 1 or processes[0].low is not None
+    return has_evidence and _spread(processes) <= STEADY_SPREAD
 
 
 def _condition_flags(measurement: Measurement) -> set[str]:

@@ -5,13 +5,17 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from statistics import geometric_mean
 
-from crossgemm.results.result import REGIMES, CaseResults, regime
+from crossgemm.results.result import LEFT_TO_TRITON, REGIMES, CaseResults, Result, regime
 from crossgemm.results.schema import BASELINES
 from crossgemm.results.sweep import Sweep
 from crossgemm.specs import Case
 
 # Whichever of our two kernels is faster on each case, as the public ops choose.
 FASTER_KERNEL = "triton/native"
+# It earns a line of its own once native misses a case, or loses one by more than this.
+_TIE = 0.02
+# A library call this many times slower than 16-bit torch is being used outside its purpose.
+_WEAK_BASELINE = 2
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,10 @@ class Geomean:
     worst: Extreme | None
     best: Extreme | None
     left_out: dict[str, int]  # by cause, such as "vendor unsupported"
+    rival_ran: list[str]  # the libraries or kernels behind a baseline, commonest first
+    caveat: str  # why the figure flatters, if it does
+    rival_runs_nothing: bool  # so there is no figure, through no fault of the provider's
+    repeats_native: bool  # the faster kernel's line, where native's says the same
 
 
 def workload_label(workload: str, variant: str) -> str:
@@ -76,6 +84,7 @@ def geomeans(sweep: Sweep) -> list[Geomean]:
 
 def _geomean(cases: list[CaseResults], name: str, members: list[str], rival: str) -> Geomean:
     scored: list[tuple[float, Case]] = []
+    rivals: list[Result] = []
     left_out: Counter[str] = Counter()
     for entry in cases:
         speedups = [
@@ -85,6 +94,7 @@ def _geomean(cases: list[CaseResults], name: str, members: list[str], rival: str
         ]
         if speedups:
             scored.append((max(speedups), entry.case))
+            rivals.append(entry.results[rival])
         else:
             left_out[_cause(entry, members, rival)] += 1
     scored.sort(key=lambda pair: pair[0])
@@ -100,13 +110,41 @@ def _geomean(cases: list[CaseResults], name: str, members: list[str], rival: str
         worst=Extreme(shape_label(scored[0][1]), scored[0][0]) if scored else None,
         best=Extreme(shape_label(scored[-1][1]), scored[-1][0]) if scored else None,
         left_out=dict(left_out),
+        rival_ran=_libraries(rivals) if rival in BASELINES else [],
+        caveat=_caveat(rivals) if rival == "vendor" else "",
+        rival_runs_nothing=all(entry.outcome(rival) == "unsupported" for entry in cases)
+        and left_out.keys() <= {f"{rival} unsupported", LEFT_TO_TRITON},
+        repeats_native=name == FASTER_KERNEL and all(map(_native_keeps_up, cases)),
     )
+
+
+def _libraries(baselines: list[Result]) -> list[str]:
+    """What follows a comma in an implementation is a setting, such as "fp32 reduction"."""
+    names = Counter(result.row.implementation.partition(",")[0] for result in baselines)
+    return [name for name, _ in names.most_common() if name]
+
+
+def _caveat(vendors: list[Result]) -> str:
+    lags = [1 / result.speedups["torch"].value for result in vendors if "torch" in result.speedups]
+    if max(lags, default=0) < _WEAK_BASELINE:
+        return ""
+    return (
+        f"vendor is slower than 16-bit torch on {sum(lag > 1 for lag in lags)} of {len(lags)} "
+        f"cases, by up to {max(lags):.1f}×, so a speed-up over it flatters"
+    )
+
+
+def _native_keeps_up(entry: CaseResults) -> bool:
+    native = entry.results.get("native")
+    lead = native.speedups.get("triton") if native else None
+    return lead is not None and lead.value >= 1 - _TIE
 
 
 def _cause(entry: CaseResults, members: list[str], rival: str) -> str:
     """A provider's own fault comes before its rival's, so that the rival never hides it."""
-    statuses = {provider: result.row.status for provider, result in entry.results.items()}
-    own_passed = any(statuses.get(member) == "ok" for member in members)
+    own_passed = any(entry.outcome(member) == "ok" for member in members)
     provider = rival if own_passed else members[0]
-    status = statuses.get(provider, "not run")
-    return "no paired samples" if status == "ok" else f"{provider} {status}"
+    outcome = entry.outcome(provider)
+    if outcome == LEFT_TO_TRITON:
+        return outcome
+    return "no paired samples" if outcome == "ok" else f"{provider} {outcome}"

@@ -81,6 +81,23 @@ def test_dashboard_picks_up_saved_compilations(crossgemm, tmp_path, paths):
     assert ("Test GPU" in page) == (not paths.startswith("built"))
 
 
+def test_report_and_compare_take_runs_first_and_compilations_alone(crossgemm, tmp_path):
+    write_compiled(compilation(), tmp_path / "runs/old/built/chips.json")
+    for line, is_compiled in {
+        "report runs/old": False,
+        "report runs/new runs/old/built": False,
+        "report runs/old/built": True,
+        "compare runs/old runs/new": False,
+        "compare runs/old/built runs/old/built": True,
+        "compare runs/old runs/old/built/chips.json": True,
+    }.items():
+        status, out, _ = crossgemm(line)
+        assert (status, "Test GPU" in out) == (0, not is_compiled), line
+    assert "runs/new holds 0 results" in crossgemm("compare runs/new runs/old/built")[2]
+    write_compiled(compilation(2), tmp_path / "runs/old/built/later.json")
+    assert "2 compile results; name one" in crossgemm("report runs/old/built")[2]
+
+
 def test_reading_needs_neither_torch_nor_triton(pytestconfig):
     script = f"""
 import sys

@@ -89,6 +89,16 @@ def test_flags(fields, conditions, flags):
     assert rows_of(measurement(row("triton", **fields), **conditions))["flags"]["triton"] == flags
 
 
+@pytest.mark.parametrize(
+    ("vendor_us", "flag"),
+    [([18.0, 22.0] * 10, "drift"), ([20.0] * 20, "noisy"), ([18.0, 22.0], "noisy")],
+    ids=["in step", "alone", "too few pairs to tell"],
+)
+def test_a_time_that_moves_with_its_rivals_is_drift_not_noise(vendor_us, flag):
+    rows = row("triton", samples_us=[9.0, 11.0] * 10), row("vendor", samples_us=vendor_us)
+    assert rows_of(measurement(*rows))["flags"]["triton"] == flag
+
+
 def test_regimes():
     rows = rows_of(*(trio(replace(CASE, m=m)) for m in (16, 17, 1024, 1025)))
     assert list(rows.regime["triton"]) == ["decode", "middle", "middle", "prefill"]

@@ -47,7 +47,7 @@ def test_the_terminal_report_says_it_all_within_its_width():
     text = render_report([run(*MIXED)])
     words = " ".join(text.split())
     assert "16x1024x1024 triton 10.0 5.00 0.500× ±0.0% 20.0 2.000× ±0.0%" in words
-    assert "matmul-bf16 triton 3/5 2.000× 0.500× 4.000× 0.500× 16x1024x1024" in words
+    assert "matmul-bf16 † triton 3/5 2.000× 0.500× 4.000× 0.500× 16x1024x1024" in words
     assert "left out 1 (vendor unsupported), 1 (triton incorrect)" in words
     assert "triton incorrect: triton says no (8192x1024x1024)" in words
     assert max(map(len, text.splitlines())) <= 120
@@ -69,6 +69,45 @@ def test_native_gives_the_price_of_portability_and_the_faster_of_the_two():
     )
     assert found["native", "triton"]["overall"] == pytest.approx((2 * 0.8) ** 0.5)
     assert found["triton/native", "vendor"]["overall"] == pytest.approx(2 ** (1 / 3))
+
+
+def words_of(*measurements):
+    return " ".join(render_report([run(*measurements)]).split())
+
+
+@pytest.mark.parametrize(("native_us", "listed"), [(5, False), (10.1, False), (11, True)])
+def test_the_faster_of_the_two_is_listed_only_where_it_differs_from_native(native_us, listed):
+    words = words_of(measurement(row("triton"), row("native", native_us), row("vendor")))
+    assert ("triton/native" in words) == listed
+
+
+def test_native_stands_aside_only_for_a_triton_row_that_passed():
+    others = Row("native", "unsupported", "no gain"), row("torch")
+    words = words_of(measurement(row("triton"), *others))
+    assert "native left to triton: no gain" in words
+    assert "unsupported" not in words
+    assert "left to triton" not in words_of(measurement(Row("triton", "failed"), *others))
+
+
+@pytest.mark.parametrize(("vendor_us", "is_weak"), [(39, False), (100, True)])
+def test_the_baseline_is_named_and_a_weak_one_is_called_so(vendor_us, is_weak):
+    def case(m, time_us, implementation):
+        vendor = row("vendor", time_us, implementation=implementation)
+        return measurement(row("triton"), vendor, row("torch", 20), case=replace(CASE, m=m))
+
+    words = words_of(case(1, 5, "tinygemm"), case(2, vendor_us, "tinygemm, fp32 reduction"))
+    assert "vendor is tinygemm Geomean" in words
+    assert ("†" in words) == is_weak
+    assert ("slower than 16-bit torch on 1 of 2 cases, by up to 5.0×" in words) == is_weak
+
+
+def test_a_missing_vendor_call_is_said_once_but_hides_no_fault():
+    words = words_of(at(1, vendor="unsupported"), at(2, vendor="unsupported"))
+    assert "vendor says no (every case)" in words
+    assert "vendor supports no case of matmul-bf16" in words
+    assert not any(text in words for text in ("0/2", "left out", "vendor µs"))
+    words = words_of(at(1, triton="failed", vendor="unsupported", torch=None))
+    assert "left out 1 (triton failed)" in words
 
 
 def test_csv_has_the_promised_columns():
