@@ -25,7 +25,12 @@ def build_payload(sweeps: list[Sweep], compilations: Iterable[Compilation]) -> d
         # The report's CSV, with the rest of each row's evidence beside it.
         "columns": COLUMNS,
         "rows": sweeps_frame(sweeps).to_numpy(dtype=object).tolist(),
-        "evidence": [_evidence(result) for result in results],
+        "evidence": [
+            _evidence(result, entry.outcome(provider))
+            for sweep in sweeps
+            for entry in sweep.cases
+            for provider, result in entry.results.items()
+        ],
         "portability": [asdict(score) for score in portability_scores(sweeps)],
         "history": [
             {
@@ -62,10 +67,11 @@ def _run(sweep: Sweep, current: dict[tuple[str, str, str], Sweep]) -> dict[str, 
     }
 
 
-def _evidence(result: Result) -> dict[str, Any]:
+def _evidence(result: Result, outcome: str) -> dict[str, Any]:
     measurement = result.measurement
     return {
         "shape": shape_label(result.case),
+        "outcome": outcome,
         "samples_us": [[float(f"{us:.5g}") for us in process] for process in result.samples_us],
         "calls_per_sample": measurement.calls_per_sample,
         "operand_dtype": result.row.operand_dtype,

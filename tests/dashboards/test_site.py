@@ -8,6 +8,7 @@ import pytest
 from crossgemm.dashboards.site import write_dashboard
 from crossgemm.results import figures
 from crossgemm.results.report import render_report
+from crossgemm.results.result import REGIMES
 from crossgemm.results.schema import Row
 from tests.results.synthetic import (
     CASE,
@@ -110,7 +111,11 @@ def by_value(lines):
 
 def test_the_numbers_equal_the_reports(visit, site):
     page = visit(site, "device=A")
-    geomeans = [g for g in REPORT["runs"][1]["geomeans"] if g["rival"] != "triton"]
+    geomeans = [g for g in REPORT["runs"][1]["geomeans"] if g["provider"] != "triton/native"]
+    geomeans = [g for g in geomeans if g["rival"] != "triton"]
+    expect(page.locator("[data-regime]")).to_have_text(
+        [figures.ratio(g["by_regime"].get(name)) or "–" for g in geomeans for name in REGIMES]
+    )
     expect(page.locator(".score strong")).to_have_text(
         [figures.ratio(g["overall"]) for g in geomeans]
     )
@@ -133,6 +138,32 @@ def test_each_kind_of_gap_looks_different(visit, site):
     statuses = ("incorrect", "failed", "unsupported", "not measured")
     looks = {page.locator(f".score [data-status='{s}']").first.evaluate(style) for s in statuses}
     assert len(looks) == 4
+
+
+def test_the_overview_says_what_each_baseline_was_worth(visit, tmp_path):
+    weak = row("triton"), row("vendor", 200, implementation="tinygemm"), row("torch", 20)
+    alone = row("triton"), Row("native", "unsupported"), Row("vendor", "unsupported", "no kernel")
+    only = run(
+        measurement(*weak, case=replace(CASE, workload="w4a16")),
+        measurement(*alone, row("torch"), case=replace(CASE, workload="w8a16")),
+    )
+    page = visit(write_dashboard([only], tmp_path))
+    first, second = page.get_by_role("rowgroup").all_inner_texts()
+    assert "vendor: tinygemm" in first
+    assert "Weak baseline" in first
+    expect(page.locator(".weak .beyond")).to_have_count(1)
+    assert (second.count("no kernel"), second.count("1 left to triton")) == (1, 1)
+    assert "unsupported" not in second
+
+
+def test_a_crowded_plot_keeps_every_row_in_its_line_and_marks_the_outlier(visit, tmp_path):
+    crowd = (trio(replace(CASE, m=m), triton=40 if m == 600 else 10) for m in range(500, 700))
+    page = visit(write_dashboard([run(*crowd)], tmp_path), "view=workload&hide=vendor&hide=torch")
+    drawn(page)
+    line, marks = page.get_by_role("img", name="over torch").evaluate("plot => plot.data")
+    assert len(set(line["x"]) - {None}) == 200
+    assert len(marks["y"]) < 200
+    assert min(marks["y"]) == pytest.approx(0.5)
 
 
 def test_filters_change_the_plots_and_live_in_the_url(visit, site):
@@ -191,6 +222,14 @@ def test_history_marks_verdicts_and_library_changes(visit, site):
     assert plotted(page, "Time on")["triton"] == pytest.approx([11, 13.2])
     expect(page.locator(".annotation-text")).to_have_text("triton 3.9.0")
     expect(page.locator("td a + .badge")).to_have_text(["▲ +20.0% slower"])
+
+
+def test_history_follows_a_case_whatever_its_name(visit, tmp_path):
+    shared = trio(replace(CASE, name="qkv"), triton=20, telemetry={"other_processes": 1})
+    runs = [run(trio(replace(CASE, m=1)), shared), run(trio(), started="2026-01-01T12:00:30+00:00")]
+    page = visit(write_dashboard(runs, tmp_path), "view=history")
+    assert plotted(page, "Time on 128x")["triton"] == pytest.approx([20, 10])
+    expect(page.locator("td[data-label$='12:00:00']").first).to_contain_text("shared-gpu")
 
 
 def test_the_compile_matrix_is_the_latest_defaults_and_says_that_nothing_ran(visit, tmp_path):

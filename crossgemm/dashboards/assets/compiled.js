@@ -39,16 +39,19 @@ function compiledSection() {
     return section(title, h("p.empty", null, "Pass a file from crossgemm compile --save to crossgemm dashboard to see this."));
   }
   const shown = [...compiledCells].map(([id, cell]) => ({ id, ...cell })).filter((cell) => isShown(cell.provider));
-  const link = (cell) => (cell ? evidenceLink(cell, compiledSummary(cell)) : badge("not measured", "not compiled"));
+  shown.sort((a, b) => providers.indexOf(a.provider) - providers.indexOf(b.provider));
+  // The native kernels are for one architecture, so elsewhere nothing is missing.
+  const gap = (provider) => (provider === "native" ? "" : badge("not measured", "not compiled"));
+  const link = (cell, { provider }) => (cell ? evidenceLink(cell, compiledSummary(cell)) : gap(provider));
   return section(title,
-    note("The matrix instruction in the machine code of each workload’s default configs. It says nothing of speed."),
+    note("The matrix instruction in the machine code of each workload’s default configs. It says nothing of speed. Emulated means that the matrix unit does not take the operands or their scales as they are."),
     [...groupBy(shown, (cell) => cell.triton)].map(([version, cells]) => [
       h("h3", null, `Triton ${version}`),
       table([
         { title: "Workload", cell: ([first]) => first.workload },
         { title: "Provider", cell: ([first]) => providerLabel(first.provider) },
         ...unique(cells.map((cell) => cell.target)).map((target) =>
-          ({ title: target, cell: (line) => link(line.find((cell) => cell.target === target)) })),
+          ({ title: target, cell: (line) => link(line.find((cell) => cell.target === target), line[0]) })),
       ], [...groupBy(cells, (cell) => keyOf(cell.workload, cell.provider)).values()]),
     ]));
 }

@@ -17,6 +17,10 @@ function groupBy(items, key) {
 }
 
 const runs = new Map(data.runs.map((run) => [run.id, run]));
+for (const sameMinute of groupBy(runs.values(), (run) => run.date).values()) {
+  // Only their seconds tell such runs apart.
+  if (sameMinute.length > 1) for (const run of sameMinute) run.date += /T\d\d:\d\d(:\d\d)/.exec(run.started)?.[1] ?? "";
+}
 for (const run of runs.values()) {
   run.current = new Set(run.current.map(([workload, variant]) => formatOf({ workload, variant })));
 }

@@ -3,7 +3,7 @@
 const TELEMETRY = new Map([
   ["clock_mhz", "Clock, MHz"], ["memory_clock_mhz", "Memory clock, MHz"], ["power_w", "Power, W"],
   ["power_limit_w", "Power limit, W"], ["temperature_c", "Temperature, °C"],
-  ["throttling", "Throttling"], ["other_processes", "Other processes"],
+  ["throttling", "Throttling"], ["other_processes", "Other processes"], ["memory_after_bytes", "Bytes held after"],
 ]);
 
 function facts(title, pairs) {
@@ -22,7 +22,7 @@ function against(row, name) {
   const rival = rivalOf(row, name);
   if (!rival || rival === row) return null;
   const time = rival.median_us != null && `${amount(rival.median_us)} µs`;
-  const about = [rival.implementation, time, rival.reason, rival.flags].filter(Boolean).join(", ");
+  const about = [BASELINES.includes(name) && rival.implementation, time, rival.reason, rival.flags].filter(Boolean).join(", ");
   const verdict = rival.status === "ok" ? speedupText(row, name) : badge(rival.status);
   return [verdict, h("div", null, evidenceLink(rival, about || "its evidence"))];
 }
@@ -50,20 +50,21 @@ function rowEvidence(row) {
   const timing = `${plural(row.samples, "sample")} of ${plural(row.calls_per_sample, "call")}`;
   return [
     [providerLabel(row.provider), ` · ${row.format} · ${row.shape}`],
-    h("p", null, badge(row.status), " ", row.reason),
+    h("p", null, badge(row.outcome), " ", row.reason),
     row.evidence === "interpreted" && notice(data.not_performance),
     warnings.map((warning) => notice(warning)),
     h("div.facts", null,
       facts("Speed, with 95% intervals", [
         ["Time, µs", withInterval(row.median_us, row.median_low_us, row.median_high_us, amount)],
-        ...BASELINES.map((name) => [`Over ${name}`, against(row, name)]),
+        ...BASELINES.map((name) => [`Over ${name}`, row.status === "ok" && against(row, name)]),
+        ["Over triton", !BASELINES.includes(row.provider) && row.status === "ok" && against(row, "triton")],
         ["TFLOP/s", amount(row.tflops)],
         ["GB/s", amount(row.gbps)],
         ["Share of roofline", share(row.roofline_share)],
         ["Since last run", row.step && [verdictBadge(row.step), " ", row.step.why]],
       ]),
       facts("What ran", [
-        ["Implementation", row.implementation],
+        ["Implementation", row.implementation !== row.config && row.implementation],
         ["Config", row.config],
         ["Config source", row.config_source],
         ["Operands", row.operand_dtype],

@@ -1,29 +1,44 @@
 // The answer first: each device's geomean speed-ups, workload by workload.
 
 const GRAVE_FLAGS = ["above-peak", "shared-gpu", "throttled"];
+const REGIMES = ["decode", "middle", "prefill"];
+// Every bar runs from 1/REACH to REACH, so that one outlier cannot flatten the rest.
+const REACH = 4;
 
 const geomeansOf = (rows) => runs.get(rows[0].run).geomeans.filter((geomean) => formatOf(geomean) === rows[0].format);
+const isListed = (geomean) => isShown(geomean.provider) && !geomean.repeats_native;
+const librariesOf = (geomeans) => unique(geomeans.flatMap((geomean) => geomean.rival_ran)).sort().join(" or ");
+const caveatsOf = (geomeans) => unique(geomeans.map((geomean) => geomean.caveat)).filter(Boolean);
 
 /** Why a geomean lacks cases, one badge for each cause. */
 function leftOut(geomean) {
   return Object.entries(geomean.left_out).map(([cause, count]) => {
-    const status = cause.split(" ").at(-1);
+    const status = SIGNS.has(cause) ? cause : cause.split(" ").at(-1);
     return badge(SIGNS.has(status) ? status : "not measured", `${count} ${cause}`);
   });
 }
 
-/** From the worst case to the best, on a logarithmic scale that a column shares. */
-function rangeBar(geomean, [low, high]) {
-  const at = (value) => (100 * Math.log(value / low)) / Math.log(high / low);
-  const [worst, best] = [at(geomean.worst.speedup), at(geomean.best.speedup)];
-  return h("div.range", { "aria-hidden": "true", "data-slot": providerSlot(geomean.provider) },
-    h("i.parity", { style: `left:${at(1)}%` }),
-    h("i.span", { style: `left:${worst}%;width:${best - worst}%` }),
-    h("i.mean", { style: `left:${at(geomean.overall)}%` }));
+/** Why a baseline ran no case of a workload. */
+function noBaseline(rows, rival) {
+  const reasons = unique(rows.filter((row) => row.provider === rival).map((row) => row.reason));
+  return [badge("unsupported", `no ${rival} call`), reasons.length === 1 && muted(reasons[0])];
 }
 
-function geomeanCell(geomean, rival, rows, scale) {
-  const cell = (...content) => h("div.score", { role: "cell", "data-rival": rival }, ...content);
+const onScale = (value) => 50 + 50 * Math.max(-1, Math.min(1, Math.log(value) / Math.log(REACH)));
+
+/** From the worst case to the best. An arrow stands for whatever lies off the scale. */
+function rangeBar({ provider, overall, worst, best }) {
+  const [from, to] = [onScale(worst.speedup), onScale(best.speedup)];
+  return h("div.range", { "aria-hidden": "true", "data-slot": providerSlot(provider) },
+    h("i.parity"),
+    h("i.span", { style: `left:${from}%;width:${to - from}%` }),
+    worst.speedup < 1 / REACH && h("i.beyond.below"),
+    best.speedup > REACH && h("i.beyond"),
+    overall >= 1 / REACH && overall <= REACH && h("i.mean", { style: `left:${onScale(overall)}%` }));
+}
+
+function geomeanCell(geomean, rival, rows) {
+  const cell = (...content) => h(geomean?.caveat ? "div.score.weak" : "div.score", { role: "cell", "data-rival": rival }, ...content);
   if (!geomean) return cell(h("div.causes", null, notMeasured()));
   const causes = h("div.causes", null, leftOut(geomean));
   if (geomean.overall == null) return cell(causes);
@@ -35,39 +50,54 @@ function geomeanCell(geomean, rival, rows, scale) {
   };
   return cell(
     h("strong", null, ratio(geomean.overall)),
-    rangeBar(geomean, scale),
+    rangeBar(geomean),
+    h("div.regimes", null, REGIMES.map((name) => h("span", { "data-regime": name }, ratio(geomean.by_regime[name]) || muted("–")))),
     h("div.extremes", null, extreme("worst"), extreme("best")),
     causes);
 }
 
-function scoreboard(device, formats, byFormat) {
-  const found = [...byFormat.values()].flatMap(geomeansOf).filter((geomean) => isShown(geomean.provider));
-  const scales = BASELINES.map((rival) => {
-    const scored = found.filter((geomean) => geomean.rival === rival && geomean.overall != null);
-    return [Math.min(0.8, ...scored.map((g) => g.worst.speedup)), Math.max(1.25, ...scored.map((g) => g.best.speedup))];
-  });
-  const line = (format, provider, cells, isFurther) => {
-    const link = h("a", { href: linkTo({ view: "workload", device, workload: format }) }, format);
-    const name = h("div.name", { role: "rowheader" }, byFormat.has(format) ? link : h("span", null, format), provider && providerLabel(provider));
-    return h(isFurther ? "div.line.further" : "div.line", { role: "row" }, name, cells);
+/** A line for each provider. The name, and a baseline that ran nothing, span them all. */
+function workloadLines(device, format, rows = []) {
+  const all = rows.length ? geomeansOf(rows) : [];
+  const own = all.filter(isListed);
+  const onTrial = rows.map((row) => row.provider).filter((name) => !BASELINES.includes(name) && isShown(name));
+  const names = rows.length ? unique([...onTrial, ...own.map((geomean) => geomean.provider)]) : [null];
+  const vendor = librariesOf(own.filter((geomean) => geomean.rival === "vendor"));
+  const spanning = { "aria-rowspan": names.length, style: `--lines:${names.length}` };
+  const title = h("div.name.spanning", { role: "rowheader", ...spanning },
+    rows.length ? h("a", { href: linkTo({ view: "workload", device, workload: format }) }, format) : h("span", null, format),
+    vendor && muted(`vendor: ${vendor}`));
+  const cell = (provider, rival, isFirst) => {
+    const against = own.filter((geomean) => geomean.rival === rival);
+    if (!against.length || !against.every((geomean) => geomean.rival_runs_nothing)) {
+      return geomeanCell(against.find((geomean) => geomean.provider === provider), rival, rows);
+    }
+    return isFirst && h("div.causes.spanning", { role: "cell", "data-rival": rival, ...spanning }, noBaseline(rows, rival));
   };
-  const lines = formats.flatMap((format) => {
-    const rows = byFormat.get(format);
-    if (!rows) return line(format, null, BASELINES.map((rival) => geomeanCell(null, rival)));
-    const own = found.filter((geomean) => formatOf(geomean) === format);
-    const onTrial = rows.map((row) => row.provider).filter((name) => !BASELINES.includes(name) && isShown(name));
-    return unique([...onTrial, ...own.map((geomean) => geomean.provider)]).map((provider, position) =>
-      line(format, provider, BASELINES.map((rival, index) =>
-        geomeanCell(own.find((g) => g.provider === provider && g.rival === rival), rival, rows, scales[index])), position > 0));
-  });
-  const headings = ["Workload", ...BASELINES.map((rival) => `Geomean speed-up over ${rival}`)];
+  return names.length > 0 && h("div.lines", { role: "rowgroup" },
+    names.map((provider, index) => h("div", { role: "row" },
+      index === 0 && title,
+      h("div.entrant", { role: "rowheader" }, provider && providerLabel(provider)),
+      BASELINES.map((rival) => cell(provider, rival, index === 0)))),
+    caveatsOf(own).map((caveat) => h("div", { role: "row" }, h("p.notice", { role: "cell" }, `Weak baseline: ${caveat}.`))));
+}
+
+function scoreboard(device, formats, byFormat) {
+  const ticks = [0.25, 0.5, 1, 2, 4].map((value) => h("i", { style: `left:${onScale(value)}%` }, `${value}×`));
+  const heading = (rival) => h("div.score", { role: "columnheader", "data-rival": rival },
+    h("b", null, `Geomean speed-up over ${rival === "torch" ? "torch, in 16 bits" : "vendor, on the same operands"}`),
+    h("span", null, "all"),
+    h("div.ticks", { "aria-hidden": "true" }, ticks.map((tick) => tick.cloneNode(true))),
+    h("div.regimes", null, REGIMES.map((name) => h("span", null, name))));
   return h("div.scoreboard", { role: "table" },
-    h("div.line.headings", { role: "row" }, headings.map((title) => h("div", { role: "columnheader" }, title))), lines);
+    h("div.lines.headings", { role: "row" },
+      ["Workload", "Provider"].map((title) => h("b", { role: "columnheader" }, title)), BASELINES.map(heading)),
+    formats.map((format) => workloadLines(device, format, byFormat.get(format))));
 }
 
 function statusTally(rows) {
   if (!rows.length) return notMeasured();
-  return h("div.causes", null, [...groupBy(rows, (row) => row.status)].map(([status, group]) => badge(status, `${group.length} ${status}`)));
+  return h("div.causes", null, [...groupBy(rows, (row) => row.outcome)].map(([status, group]) => badge(status, `${group.length} ${status}`)));
 }
 
 function statusBoard(device, byFormat) {
@@ -120,10 +150,10 @@ function overviewView(filters) {
   if (unique(onTrial.map((row) => row.provider)).length > 1) filters.push(providerFilter(onTrial));
   const devices = [...groupBy(rows, (row) => row.device)];
   const measuredFirst = ([, a], [, b]) => (b[0].evidence === "measured") - (a[0].evidence === "measured");
-  return [
-    devices.sort(measuredFirst).map(([device, group]) => deviceSection(device, group, formats)),
-    rows.some((row) => row.median_us != null) &&
-      note("Each bar runs from the worst case to the best. Its dot is the geomean, and the upright line is 1×, level with the baseline.",
-        providers.includes("native") && " triton/native takes the faster of the two kernels on each case."),
-  ];
+  if (rows.some((row) => row.median_us != null)) {
+    filters.push(note("Above 1× is faster than the baseline. A bar runs from the worst case to the best, with a mark at the geomean and an arrow if it leaves the scale. ",
+      "Decode is M ≤ 16, middle M ≤ 1024, and prefill the rest.",
+      providers.includes("native") && " triton is the portable kernel, native is for one architecture, and triton/native takes the faster on each case."));
+  }
+  return devices.sort(measuredFirst).map(([device, group]) => deviceSection(device, group, formats));
 }

@@ -1,8 +1,14 @@
 // The same kernels from device to device.
 
+const weakBaseline = (geomean) => geomean.caveat && h("span", { title: geomean.caveat }, badge("weak baseline"));
+
 function geomeanSummary(geomean) {
   if (!geomean) return notMeasured();
-  return h("div.causes", null, geomean.overall != null && h("b", null, ratio(geomean.overall)), leftOut(geomean));
+  if (geomean.rival_runs_nothing) return badge("unsupported", `no ${geomean.rival} call`);
+  const regimes = Object.entries(geomean.by_regime).map(([name, value]) => `${name} ${ratio(value)}`);
+  return h("div.summary", null,
+    h("div.causes.wrapping", null, geomean.overall != null && h("b", null, ratio(geomean.overall)), weakBaseline(geomean), leftOut(geomean)),
+    muted([...regimes, librariesOf([geomean])].filter(Boolean).join(" · ")));
 }
 
 /** A column for each device, and a line for each workload and provider with a geomean over `rival`. */
@@ -10,7 +16,8 @@ function sideBySide(rows, rival) {
   const groups = groupBy(rows, (row) => keyOf(row.device, row.format));
   const geomeans = [...groups.values()].flatMap((group) => geomeansOf(group).map((g) => ({ ...g, device: group[0].device })))
     .filter((geomean) => geomean.rival === rival && isShown(geomean.provider));
-  const lines = [...groupBy(geomeans, (geomean) => keyOf(formatOf(geomean), geomean.provider)).values()];
+  const lines = [...groupBy(geomeans, (geomean) => keyOf(formatOf(geomean), geomean.provider)).values()]
+    .filter((line) => !line.every((geomean) => geomean.repeats_native || geomean.rival_runs_nothing));
   return lines.length > 0 && table([
     { title: "Workload", cell: ([first]) => formatOf(first) },
     { title: "Provider", cell: ([first]) => providerLabel(first.provider) },
@@ -45,9 +52,9 @@ function portabilityView(filters) {
   if (rows.length) filters.push(selector("rival", "Baseline", BASELINES, rival), providerFilter(rows));
   if (!rows.length && compiledCells.size) return compiledSection();
   const empty = (text) => h("p.empty", null, text);
-  return [
+  const [devices, price, score] = [
     section("Devices side by side",
-      note(`Geomean speed-up over ${rival}, from each device’s latest measured run.`),
+      note(`Geomean speed-up over ${rival}, from each device’s latest measured run. Workloads that have no ${rival} call anywhere are left out.`),
       sideBySide(rows, rival) || empty(`No run here measured a speed-up over ${rival}.`)),
     section("The price of portability",
       note("Geomean speed-up of the one-architecture kernel over the portable one. At 1× portability is free."),
@@ -55,6 +62,8 @@ function portabilityView(filters) {
     section("Pennycook’s score",
       note("The harmonic mean of efficiency over the named devices, or zero if one cannot run the case, averaged over the cases."),
       data.portability.length ? scoreTables() : empty("The score needs the same cases measured on two devices or more.")),
-    compiledSection(),
   ];
+  // With one device there is nothing to set side by side yet, so what there is comes first.
+  const isOneDevice = unique(rows.map((row) => row.device)).length < 2;
+  return isOneDevice ? [price, compiledSection(), devices, score] : [devices, price, score, compiledSection()];
 }

@@ -4,7 +4,7 @@ function speedupCell(row, name) {
   const rival = rivalOf(row, name);
   if (row.median_us == null || rival === row) return "";
   if (!rival) return notMeasured();
-  if (rival.status !== "ok") return badge(rival.status);
+  if (rival.status !== "ok") return rowBadge(rival);
   return h("span", { title: speedupText(row, name) }, ratio(row[`speedup_vs_${name}`]));
 }
 
@@ -17,7 +17,7 @@ const ROW_COLUMNS = [
   textColumn("format", "Workload"),
   { key: "m", title: "M×N×K", always: true, cell: (row) => evidenceLink(row, row.shape) },
   { key: "provider", title: "Provider", always: true, cell: (row) => providerLabel(row.provider) },
-  { key: "status", title: "Status", always: true, cell: (row) => h("span", { title: row.reason }, badge(row.status)) },
+  { key: "status", title: "Status", always: true, cell: rowBadge },
   figureColumn("median_us", "µs", amount),
   ...BASELINES.map((name) => ({ key: `speedup_vs_${name}`, title: `vs ${name}`, numeric: true, cell: (row) => speedupCell(row, name) })),
   figureColumn("tflops", "TFLOP/s", amount),
@@ -77,7 +77,7 @@ function rowsView(filters) {
   let rows = narrow(filters, rowsInScope(), "device", "Device", "device", "All devices");
   rows = narrow(filters, rows, "workload", "Workload", "format", "All workloads");
   rows = narrow(filters, rows, "regime", "Regime", "regime", "All regimes");
-  rows = narrow(filters, rows, "status", "Status", "status", "Any status");
+  rows = narrow(filters, rows, "status", "Status", "outcome", "Any status");
   filters.push(providerFilter(rows));
   return rowsSection("Results", rows.filter((row) => isShown(row.provider)));
 }

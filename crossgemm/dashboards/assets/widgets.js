@@ -32,9 +32,11 @@ function speedupText(row, rival) {
   return withInterval(row[column], row[`${column}_low`], row[`${column}_high`], ratio);
 }
 
+const LEFT_TO_TRITON = "left to triton";
+
 // Each has a sign of its own, so that colour never carries the meaning alone.
 const SIGNS = new Map([
-  ["ok", "✓"], ["incorrect", "✕"], ["failed", "!"], ["timeout", "…"], ["unsupported", "∅"],
+  ["ok", "✓"], ["incorrect", "✕"], ["failed", "!"], ["timeout", "…"], ["unsupported", "∅"], [LEFT_TO_TRITON, "→"],
   ["slower", "▲"], ["faster", "▼"], ["same", "="], ["inconclusive", "?"], ["broken", "✕"], ["fixed", "✓"],
 ]);
 
@@ -43,6 +45,7 @@ function badge(status, text = status) {
   return h("span.badge", { "data-status": status }, sign, text);
 }
 
+const rowBadge = (row) => h("span", { title: row.reason }, badge(row.outcome));
 const notMeasured = () => badge("not measured");
 const muted = (...content) => h("span.muted", null, ...content);
 const note = (...content) => h("p.note", null, ...content);
@@ -104,7 +107,7 @@ function selector(name, label, options, value) {
 function narrow(filters, rows, name, label, column, anyLabel) {
   const options = unique(rows.map((row) => row[column]));
   const value = chosen(name, options, anyLabel ? "" : options[0]);
-  if (options.length) {
+  if (options.length > (anyLabel ? 1 : 0) || value) {
     filters.push(selector(name, label, anyLabel ? [["", anyLabel], ...options] : options, value));
   }
   return value ? rows.filter((row) => row[column] === value) : rows;

@@ -20,11 +20,11 @@ function mAxis(rows) {
   return axis("M", { type: "log", tickvals, ticktext: tickvals.map(String), range });
 }
 
-function speedupFigure(rows, rival) {
+function speedupFigure(rows, rival, libraries) {
   const column = `speedup_vs_${rival}`;
   const onTrial = rows.filter((row) => !BASELINES.includes(row.provider));
   const own = onTrial.length ? onTrial : rows.filter((row) => row.provider !== rival);
-  const traces = tracesOf(own, (provider, group) => series(provider, inRunsOfM(group), {
+  const traces = tracesOf(own, (provider, group) => longSeries(provider, inRunsOfM(group), {
     x: (row) => row.m,
     y: (row) => row[column],
     low: (row) => row[`${column}_low`],
@@ -32,15 +32,15 @@ function speedupFigure(rows, rival) {
     hover: (row) => [speedupText(row, rival)],
   }));
   const involved = [...own, ...rows.filter((row) => row.provider === rival)];
-  const ran = unique(own.map((row) => rivalOf(row, rival)?.implementation).filter(Boolean)).join(", ");
-  return figure(`Speed-up over ${rival}`, `Higher is faster; bars are 95% intervals.${ran && ` Here ${rival} is ${ran}.`}`,
+  const values = own.flatMap((row) => [row[column], row[`${column}_low`], row[`${column}_high`]]);
+  return figure(`Speed-up over ${rival}`, `Higher is faster; bars are 95% intervals.${libraries && ` Here ${rival} is ${libraries}.`}`,
     [...traces, ...statusStrip(involved, (row) => row.m)],
-    { xaxis: mAxis(rows), yaxis: axis("speed-up", { ticksuffix: "×", autorangeoptions: { include: [0.95, 1.05] } }), shapes: [rule(1)] });
+    { xaxis: mAxis(rows), yaxis: speedupAxis("speed-up", values), shapes: [rule(1)] });
 }
 
 function rateFigure(rows, title, column, unit) {
   const mapping = { x: (row) => row.m, y: (row) => row[column], hover: (row) => [`${amount(row[column])} ${unit}`] };
-  const traces = tracesOf(rows, (provider, group) => series(provider, inRunsOfM(group), mapping));
+  const traces = tracesOf(rows, (provider, group) => longSeries(provider, inRunsOfM(group), mapping));
   return figure(title, "", [...traces, ...statusStrip(rows, mapping.x)], { xaxis: mAxis(rows), yaxis: axis(unit, { rangemode: "tozero" }) });
 }
 
@@ -48,7 +48,7 @@ function rooflineFigure(allOfWorkload, ceilings) {
   const rows = allOfWorkload.filter((row) => row.tflops && row.gbps);
   const intensity = (row) => (1000 * row.tflops) / row.gbps;
   const hover = (row) => [`${amount(row.tflops)} TFLOP/s`, row.roofline_share && `${share(row.roofline_share)} of its roofline`];
-  const points = tracesOf(rows, (provider, group) => series(provider, group, { x: intensity, y: (row) => row.tflops, hover }, { mode: "markers" }));
+  const points = tracesOf(rows, (provider, group) => longSeries(provider, group, { x: intensity, y: (row) => row.tflops, hover }, { mode: "markers" }));
   const xs = rows.map(intensity).sort((a, b) => a - b);
   const gbps = Math.max(0, ...(ceilings?.read_gbps ?? []).map(([, rate]) => rate));
   const dtypes = unique(rows.map((row) => row.operand_dtype)).filter((dtype) => gbps && ceilings.matrix_tflops[dtype] > 0);
@@ -56,7 +56,10 @@ function rooflineFigure(allOfWorkload, ceilings) {
     const tflops = ceilings.matrix_tflops[dtype];
     const ridge = (1000 * tflops) / gbps;
     const x = [Math.min(xs[0], ridge) / 1.5, ridge, Math.max(xs.at(-1), ridge) * 1.5];
-    return { x, y: [(x[0] * gbps) / 1000, tflops, tflops], mode: "lines", hoverinfo: "skip", line: { color: themed("muted"), width: 1.25 } };
+    return {
+      x, y: [(x[0] * gbps) / 1000, tflops, tflops], line: { color: themed("muted"), width: 1.25 }, hoverinfo: "skip",
+      mode: "lines+text", text: ["", asText(`${dtype} `), ""], textposition: "top left", cliponaxis: false,
+    };
   });
   const limits = dtypes.map((dtype) => `${amount(ceilings.matrix_tflops[dtype])} TFLOP/s in ${dtype}`);
   const caption = dtypes.length
@@ -69,7 +72,18 @@ function rooflineFigure(allOfWorkload, ceilings) {
   });
 }
 
-/** Every workload on one shape. A format with nothing quantized stands at its kernel's error. */
+/** Points too close to label apart share the label of the fastest among them. */
+function rankLabels(ranking, loss) {
+  const isNear = (a, b) => Math.abs(Math.log(loss(a) / loss(b))) < 0.15 && a.speedup_vs_torch / b.speedup_vs_torch < 1.04;
+  const ranks = new Map();
+  ranking.forEach((row, index) => {
+    const leader = [...ranks.keys()].find((other) => isNear(other, row)) ?? row;
+    ranks.set(leader, [...(ranks.get(leader) ?? []), index + 1]);
+  });
+  return (row) => ranks.get(row)?.join(", ") ?? "";
+}
+
+/** Each workload's fastest provider on one shape. A format with nothing quantized stands at its kernel's error. */
 function tradeOffSection(deviceRows, format) {
   const loss = (row) => row.quantization_loss || row.error;
   const rows = deviceRows.filter((row) => row.speedup_vs_torch && loss(row) && isShown(row.provider));
@@ -79,16 +93,21 @@ function tradeOffSection(deviceRows, format) {
   const onShape = rows.filter((row) => row.shape === shape);
   const fastest = [...groupBy(onShape, (row) => row.format).values()].map((group) => sortedRows(group, "speedup_vs_torch", -1)[0]);
   const ranking = sortedRows(fastest, "speedup_vs_torch", -1);
-  const traces = tracesOf(onShape, (provider, group) => series(provider, group, {
+  const label = rankLabels(ranking, loss);
+  const traces = tracesOf(ranking, (provider, group) => series(provider, group, {
     x: loss,
     y: (row) => row.speedup_vs_torch,
     hover: (row) => [row.format, `${ratio(row.speedup_vs_torch)} at ${scientific(loss(row))}`],
-  }, { mode: "markers+text", text: group.map((row) => String(ranking.indexOf(row) + 1 || "")), textposition: "middle right", cliponaxis: false }));
+  }, { mode: "markers+text", text: group.map(label), textposition: "middle right", cliponaxis: false }));
   return h("section", null,
     h("div.masthead", null, h("h2", null, "Across formats"), selector("shape", "Shape", shapes, shape)),
-    h("div.grid", null,
-      figure("Speed against quantization error", "Up and left is better. Unquantized formats stand at their kernel’s error.", traces,
-        { xaxis: logAxis("relative error", onShape.map(loss)), yaxis: axis("speed-up over torch", { ticksuffix: "×" }), shapes: [rule(1)] }),
+    h("div.grid.beside-table", null,
+      figure("Speed against quantization error", "Up and left is better. Unquantized formats stand at their kernel’s error, and exact ones are left out.", traces, {
+        xaxis: logAxis("relative error", ranking.map(loss)),
+        yaxis: speedupAxis("speed-up over torch", ranking.map((row) => row.speedup_vs_torch)),
+        margin: { l: 60, r: 32, t: 8, b: 42 },
+        shapes: [rule(1)],
+      }),
       table([
         { title: "#", numeric: true, cell: (row) => String(ranking.indexOf(row) + 1) },
         { title: "Workload", cell: (row) => evidenceLink(row, row.format) },
@@ -100,21 +119,22 @@ function tradeOffSection(deviceRows, format) {
 
 function regimeTable(geomeans) {
   const figureOf = (title, value) => ({ title, numeric: true, cell: (geomean) => ratio(value(geomean)) });
+  const byRival = [...groupBy(geomeans, (geomean) => geomean.rival).values()].flat();
   return table([
-    { title: "Provider", cell: (geomean) => providerLabel(geomean.provider) },
     { title: "Geomean over", cell: (geomean) => geomean.rival },
+    { title: "Provider", cell: (geomean) => providerLabel(geomean.provider) },
     figureOf("All", (geomean) => geomean.overall),
     figureOf("Decode", (geomean) => geomean.by_regime.decode),
     figureOf("Middle", (geomean) => geomean.by_regime.middle),
     figureOf("Prefill", (geomean) => geomean.by_regime.prefill),
     figureOf("Worst", (geomean) => geomean.worst?.speedup),
     { title: "Cases", cell: (geomean) => h("div.causes", null, String(geomean.cases), leftOut(geomean)) },
-  ], geomeans);
+  ], byRival);
 }
 
 const HOW_TO_READ = "Select a point, or a shape below, for its evidence. Lines join a sweep of M. "
   + "Decode is M ≤ 16 and middle M ≤ 1024. "
-  + "Marks above a plot have no value: ✕ incorrect, + failed, ⧗ timeout, ○ unsupported.";
+  + "Marks above a plot have no value: a ring is unsupported, × incorrect, + failed, and an hourglass a timeout.";
 
 function workloadView(filters) {
   filters.push(runFilter());
@@ -124,16 +144,25 @@ function workloadView(filters) {
   filters.push(providerFilter(ofWorkload));
   const rows = ofWorkload.filter((row) => isShown(row.provider));
   const { format, evidence, run } = ofWorkload[0];
-  const geomeans = geomeansOf(ofWorkload).filter((geomean) => isShown(geomean.provider));
+  const geomeans = geomeansOf(ofWorkload).filter(isListed);
+  const listed = geomeans.filter((geomean) => !geomean.rival_runs_nothing);
+  const absent = BASELINES.filter((rival) => ofWorkload.some((row) => row.provider === rival)
+    && ofWorkload.every((row) => row.provider !== rival || row.status === "unsupported"));
+  const plotted = rows.filter((row) => !absent.includes(row.provider));
   const noTimes = evidence === "measured" ? "No row shown here passed, so there is nothing to plot." : data.not_performance;
   const figures = () => h("div.grid", null,
-    BASELINES.map((rival) => speedupFigure(rows, rival)),
-    rateFigure(rows, "Arithmetic rate", "tflops", "TFLOP/s"),
-    rateFigure(rows, "Memory rate", "gbps", "GB/s"),
-    h("div.wide", null, rooflineFigure(rows, runs.get(run).ceilings)));
+    BASELINES.filter((rival) => !absent.includes(rival))
+      .map((rival) => speedupFigure(plotted, rival, librariesOf(geomeans.filter((geomean) => geomean.rival === rival)))),
+    rateFigure(plotted, "Arithmetic rate", "tflops", "TFLOP/s"),
+    rateFigure(plotted, "Memory rate", "gbps", "GB/s"),
+    rooflineFigure(plotted, runs.get(run).ceilings));
+  const remarks = [
+    caveatsOf(geomeans).map((caveat) => notice(`Weak baseline: ${caveat}.`)),
+    absent.map((rival) => h("p.causes", null, noBaseline(ofWorkload, rival))),
+  ];
   return [
     section(format, rows.some((row) => row.median_us != null)
-      ? [geomeans.length > 0 && regimeTable(geomeans), figures(), note(HOW_TO_READ)]
+      ? [remarks, listed.length > 0 && regimeTable(listed), figures(), note(HOW_TO_READ, rows.length > CROWD && " Where marks would cover each other one stands for all; the table has every row.")]
       : notice(noTimes)),
     tradeOffSection(deviceRows, format),
     rowsSection("Cases", rows),
