@@ -1,6 +1,5 @@
 """crossgemm compile"""
 
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -67,8 +66,7 @@ def command(
     if save:
         check_destination(save)
     compilation = cross_compile(request, Progress())
-    with suppress(BrokenPipeError):  # a reader that leaves early costs neither file nor status
-        print(render_compilation(compilation, format), flush=True)
+    print(render_compilation(compilation, format), flush=True)
     if save:
         write_compiled(compilation, save)
     if any(row.status in FAILURES for row in compilation.rows):

@@ -1,16 +1,15 @@
 """The entry point: the list of commands, and how a failure reaches the terminal."""
 
 import importlib
-import io
-import os
 import sys
 import warnings
 from importlib.util import find_spec
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
 from crossgemm import __version__
+from crossgemm.cli.streams import guarded
 from crossgemm.errors import InputError
 
 # Each command is the function, or the group of commands, `command` in the module of its name.
@@ -61,13 +60,27 @@ def _options(
 
 
 def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # names may not fit the locale
+    output = None
+    if sys.__stdout__ and sys.stdout is sys.__stdout__:
+        sys.stdout, output = guarded(sys.__stdout__)
+    if sys.__stderr__ and sys.stderr is sys.__stderr__:
+        sys.stderr, _ = guarded(sys.__stderr__)
     try:
         app(prog_name="crossgemm")
     except InputError as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(2)
-    except BrokenPipeError:
-        # The reader left, as `head` does. Python would complain again when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _refuse(str(error))
+    except OSError as error:  # such as a name too long, or no room for a temporary file
+        cause = error.strerror or str(error)
+        _refuse(f"{error.filename}: {cause}" if error.filename else cause)
+    except SystemExit:
+        if output:
+            sys.stdout.flush()
+            # A reader that leaves early, as `head` does, is no failure.
+            if output.failure and not isinstance(output.failure, BrokenPipeError):
+                _refuse(f"cannot write the output: {output.failure.strerror}")
+        raise
+
+
+def _refuse(message: str) -> NoReturn:
+    print(f"error: {message}", file=sys.stderr)
+    sys.exit(2)
