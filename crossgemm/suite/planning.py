@@ -1,7 +1,9 @@
 """Shapes times workloads, and which of those cases this device can take."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from crossgemm.backends.base import Backend
 from crossgemm.errors import InputError, Unsupported
@@ -31,15 +33,31 @@ def expand_cases(
     cases = []
     for name in dict.fromkeys(names or [*WORKLOADS, *(shape.workload for shape in shapes)]):
         for text in _variants(WORKLOADS.get(name), options) if name else ():
-            cases += [
-                (
-                    Case(name, s.m, s.n, s.k, text, s.batch, s.layout, name=s.name, count=s.count),
-                    s.unsupported,
-                )
-                for s in shapes
-                if names or s.workload == name or (not s.workload and name in WORKLOADS)
-            ]
-    return cases
+            for shape in shapes:
+                if names or shape.workload == name or (not shape.workload and name in WORKLOADS):
+                    as_written = shape.workload == name and "dtype" not in options
+                    cases.append((_case(shape, name, text, as_written), shape.unsupported))
+    return _merged(cases)
+
+
+def _case(shape: Shape, workload: str, variant: str, as_written: bool) -> Case:
+    sizes = shape.m, shape.n, shape.k
+    case = Case(workload, *sizes, variant, shape.batch, shape.layout, 0, shape.name, shape.count)
+    if as_written and shape.activations and "dtype" in case.options:
+        return replace(case, variant=variant_text(case.options | {"dtype": shape.activations}))
+    return case
+
+
+def _merged(cases: list[tuple[Case, str]]) -> list[tuple[Case, str]]:
+    """Rows that differ in type can make the same case, which a run file holds once."""
+    merged: dict[tuple[Case, str], tuple[Case, str]] = {}
+    for case, refusal in cases:
+        key = case, case.name
+        if key in merged and bool(refusal) == bool(merged[key][1]):
+            merged[key] = replace(case, count=case.count + merged[key][0].count), refusal
+        elif key not in merged or not refusal:
+            merged[key] = case, refusal
+    return list(merged.values())
 
 
 def choose_providers(available: Mapping[str, Provider], settings: Settings) -> list[Provider]:
@@ -113,12 +131,14 @@ def _parse_variant(text: str, workloads: Sequence[Workload]) -> dict[str, str]:
     options: dict[str, str] = {}
     for pair in text.replace(",", " ").split():
         key, _, value = pair.partition("=")
-        is_pad = key == "pad" and value.isascii() and value.isdecimal() and int(value) <= MAX_PAD
+        is_pad = key == "pad" and re.fullmatch("[0-9]{1,9}", value) and int(value) <= MAX_PAD
         if pair not in known and not is_pad:
             choices = ", ".join([*sorted(known), "pad=ELEMENTS"])
             raise InputError(f"unknown variant {pair!r} for these workloads; choose from {choices}")
         if options.setdefault(key, value) != value:
             raise InputError(f"--variant gives {key} twice; leave it out to run every value")
+    if options.get("view") == "sliced" and "pad" in options:
+        raise InputError("--variant takes view=sliced or pad, not both: each sets the rows' pitch")
     return options
 
 

@@ -89,6 +89,9 @@ def test_repeats_add_up_unless_their_names_differ(read):
         ("dtype,out_dtype", "int8,bf16", "int8-scaled", "int8"),
         ("dtype,out_dtype", "bf16,fp32", "matmul-bf16-to-fp32", "bfloat16"),
         ("dtype,weight_dtype", "bf16,int8", "w8a16", "bfloat16*int8"),
+        ("dtype", "fp16*uint4", "w4a16", "float16*int4"),
+        ("dtype", "bf16*fp4", "wmxfp4a16", "bfloat16*float4_e2m1fn_x2"),
+        ("dtype", "bf16*MXFP4", "wmxfp4a16", "bfloat16*mxfp4"),
         ("dtype,workload", "fp8,FP8-row", "fp8-row", "float8_e4m3fn"),
     ],
 )

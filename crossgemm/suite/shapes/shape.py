@@ -23,6 +23,11 @@ class Shape:
     # Why no workload can run it as written, such as a zero size: the reason on its unsupported row.
     unsupported: str = ""
 
+    @property
+    def activations(self) -> str:
+        """The 16-bit type that its source states for A, as a variant names it, or nothing."""
+        return {"float16": "fp16", "bfloat16": "bf16"}.get(self.dtype.partition("*")[0], "")
+
 
 def flag_unrunnable(shape: Shape) -> Shape:
     """The shape, with the reason in `unsupported` if its sizes rule out every workload."""

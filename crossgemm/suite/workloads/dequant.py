@@ -37,8 +37,10 @@ class Dequant(GemmWorkload):
         return ACTIVATIONS[case.options.get("dtype", "bf16")]
 
     def templates(self, case: Case, backend: Backend) -> tuple[Operands, torch.Tensor]:
-        if case.batch > 1 or case.layout[1] != "k":
-            raise Unsupported("a packed weight is one matrix in a layout of its own")
+        if case.batch > 1:
+            raise Unsupported(f"{self.name} has no batched form")
+        if case.layout[1] != "k":
+            raise Unsupported("a packed weight is K-contiguous, so the layout must be kk or mk")
         if not case.n or not case.k:
             raise Unsupported("a packed weight cannot be empty")
         kind, dtype, n, k = FORMATS[self.name], self.result_dtype(case), case.n, case.k

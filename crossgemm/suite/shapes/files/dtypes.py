@@ -10,7 +10,7 @@ _SPELLINGS = {
     "float32": "fp32 f32 float single s 32f",
     "tf32": "tf32 xf32",
     "float64": "fp64 f64 double d 64f",
-    "int4": "int4 i4 4i",
+    "int4": "int4 uint4 i4 u4 4i",
     "int8": "int8 i8 s8 8i",
     "int32": "int32 i32 s32 32i",
     "float8_e4m3fn": "fp8 f8 float8 e4m3 e4m3fn fp8e4m3 fp8e4m3fn fp8e4nv float8e4m3 8fe4m3",
@@ -29,7 +29,9 @@ _DTYPES = {
     for spelling in (dtype.replace("_", ""), *spellings.split())
 }
 _HALVES = ("fp16", "bf16")
-_WEIGHT_ONLY = {"int8": "w8a16", "fp8": "wfp8a16", "int4": "w4a16"}
+_WEIGHT_ONLY = {"int8": "w8a16", "fp8": "wfp8a16", "int4": "w4a16", "mxfp4": "wmxfp4a16"}
+# Tables often name a format where they mean a type.
+_WORKLOAD_NAME = re.compile(r"(matmul|int8|fp8)-.+|w\w+a16|mxfp[48]|nvfp4")
 _MICROSCALED = {("fp8", "mx"): "mxfp8", ("fp4", "mx"): "mxfp4", ("fp4", "nv"): "nvfp4"}
 
 
@@ -57,9 +59,12 @@ def describe_types(a: str, b: str, out: str = "", scaling: str = "tensor") -> tu
 def _workload(a: str, b: str, out: str, scaling: str) -> tuple[str, tuple[str, ...]]:
     """The workload's name, and the output types that the name covers."""
     if a != b:
-        if a in _HALVES and b in _WEIGHT_ONLY:
-            return _WEIGHT_ONLY[b], _HALVES
+        weights = "mxfp4" if b == "fp4" and scaling != "nv" else b
+        if a in _HALVES and weights in _WEIGHT_ONLY:
+            return _WEIGHT_ONLY[weights], _HALVES
         return f"matmul-{a}-{b}", (out,)
+    if _WORKLOAD_NAME.fullmatch(a):
+        return a, _HALVES
     if (a, scaling) in _MICROSCALED:
         return _MICROSCALED[a, scaling], _HALVES
     if a == "fp8":
