@@ -4,7 +4,7 @@ from typing import Literal
 
 import torch
 
-from crossgemm.ops.checks import HALF_TYPES, require_tensor
+from crossgemm.ops.checks import HALF_TYPES, optional_integer, require_tensor
 from crossgemm.ops.packed import FORMATS, PackedWeight, pack_weight
 
 IN_ORDER = (0, 1, 2, 3, 4, 5, 6, 7)
@@ -29,6 +29,7 @@ def from_gptq(
         raise ValueError(
             f'cannot convert the {checkpoint_format!r} format, only "gptq" and "gptq_v2"'
         )
+    group_size = optional_integer("group_size", group_size)
     zeros = _zeros("GPTQ", qzeros, scales, IN_ORDER)
     if checkpoint_format == "gptq":
         zeros = (zeros + 1) & 15  # a zero point of 0 is stored as 15
@@ -46,7 +47,7 @@ def from_gptq(
             raise ValueError(
                 "cannot convert activation order (desc_act): g_idx must run in contiguous groups"
             )
-        group_size = group_size or int((g_idx == 0).sum())
+        group_size = k if group_size == -1 else group_size or int((g_idx == 0).sum())
         if not torch.equal(g_idx.long(), torch.arange(k, device=g_idx.device) // (group_size or 1)):
             raise ValueError(f"g_idx must number groups of {group_size} from 0")
     return _w4a16(codes, scales, zeros, group_size)
@@ -60,6 +61,7 @@ def from_awq(
     group_size: int | None = None,
 ) -> PackedWeight:
     """A 4-bit AWQ layer of the "gemm" version as a w4a16 weight."""
+    group_size = optional_integer("group_size", group_size)
     zeros = _zeros("AWQ", qzeros, scales, AWQ_NIBBLES)
     words = require_tensor("qweight", qweight, [torch.int32], dimensions=2, device=scales.device)
     if words.shape[1] != qzeros.shape[1]:

@@ -1,6 +1,7 @@
 """Argument checks whose messages say what was expected."""
 
 from collections.abc import Sequence
+from numbers import Integral
 
 import torch
 
@@ -23,6 +24,8 @@ def require_tensor(
         raise TypeError(
             f"{name} must be a {' or '.join(map(dtype_name, dtypes))} tensor, not {found}"
         )
+    if tensor.layout != torch.strided or tensor.is_nested:
+        raise TypeError(f"{name} must be a dense tensor, not a sparse or nested one")
     if dimensions is not None and tensor.dim() != dimensions:
         raise ValueError(f"{name} must have {dimensions} dimensions, not {list(tensor.shape)}")
     if shape is not None and list(tensor.shape) != list(shape):
@@ -32,12 +35,22 @@ def require_tensor(
     return tensor
 
 
+def optional_integer(name: str, value: object) -> int | None:
+    if value is None:
+        return None
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise TypeError(f"{name} must be an integer or None, not {value!r}")
+    return int(value)
+
+
 def output_for(
     a: torch.Tensor, n: int, out: torch.Tensor | None, dtype: torch.dtype
 ) -> torch.Tensor:
     shape = [*a.shape[:-1], n]
     if out is None:
         return a.new_empty(shape, dtype=dtype)
+    if not isinstance(out, torch.Tensor) or out.layout != torch.strided:
+        raise TypeError(f"out must be a dense tensor or None, not {type(out).__name__}")
     if list(out.shape) != shape or out.dtype != dtype or out.device != a.device:
         raise ValueError(
             f"out must be {shape} {dtype_name(dtype)} on {a.device}; "

@@ -1,13 +1,13 @@
 """Quantized weights in the layout that kernels/dequant.py reads."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 import torch
 from torch.nn.functional import pad
 from torch.utils._pytree import register_pytree_node
 
-from crossgemm.ops.checks import HALF_TYPES, require_tensor
+from crossgemm.ops.checks import HALF_TYPES, optional_integer, require_tensor
 from crossgemm.ops.scales import E8M0, Block, block_count, scale_values, spread_scales
 from crossgemm.specs import MX_BLOCK, SCALE_BLOCK, WEIGHT_BITS, Scaling
 
@@ -52,13 +52,13 @@ FORMATS = {
 
 
 def find_format(name: str) -> Format:
-    if name not in FORMATS:
+    if not isinstance(name, str) or name not in FORMATS:
         raise ValueError(f"unknown weight format {name!r}; choose from {', '.join(FORMATS)}")
     return FORMATS[name]
 
 
 def group_size_of(format: str, wanted: int | None) -> int:
-    sizes = find_format(format).group_sizes
+    sizes, wanted = find_format(format).group_sizes, optional_integer("group_size", wanted)
     if wanted is not None and wanted not in sizes:
         choices = " or ".join(map(str, sorted(sizes))) if sizes[0] else "none: one scale a channel"
         raise ValueError(f"{format} has no group size {wanted}; it takes {choices}")
@@ -75,15 +75,17 @@ class PackedWeight:
     format: str
     shape: tuple[int, int]
     group_size: int
-    _words: torch.Tensor
-    _scales: torch.Tensor
-    _zeros: torch.Tensor | None = None
+    _words: torch.Tensor = field(repr=False)
+    _scales: torch.Tensor = field(repr=False)
+    _zeros: torch.Tensor | None = field(default=None, repr=False)
 
     @property
     def device(self) -> torch.device:
         return self._words.device
 
     def to(self, device: torch.device | str) -> Self:
+        if not isinstance(device, torch.device | str | int):
+            raise TypeError(f"a packed weight can change its device alone; got {device!r}")
         device = torch.device(device)
         zeros = None if self._zeros is None else self._zeros.to(device)
         return replace(
@@ -107,6 +109,8 @@ class PackedWeight:
 
     def dequantize(self, dtype: torch.dtype = torch.float32) -> torch.Tensor:
         """The [N,K] values that the weight stands for."""
+        if dtype not in (*HALF_TYPES, torch.float32, torch.float64):
+            raise TypeError(f"dtype must be a torch float type of 16 bits or more, not {dtype!r}")
         values, scales, block = decode(self)
         exact = torch.promote_types(dtype, torch.float32)
         return (values.to(exact) * spread_scales(scales, block, self.shape)).to(dtype)
@@ -136,12 +140,17 @@ def pack_weight(
 ) -> PackedWeight:
     """Repack a weight that is already quantized: one code an element of `codes`, which is [N,K].
 
-    docs/workloads.md gives each format's types and shapes.
+    docs/api.md gives each format's types and shapes. The scales' shape implies `group_size`.
     """
-    kind, group_size = find_format(format), group_size_of(format, group_size)
+    kind = find_format(format)
     n, k = require_tensor(f"{format} codes", codes, [kind.code_type], dimensions=2).shape
     if not n or not k:
         raise ValueError(f"a weight cannot be empty; got {[n, k]}")
+    if group_size is None and isinstance(scales, torch.Tensor) and scales.shape[:-1] == (n,):
+        # Two sizes give the same count only where one group holds all of K, and then agree.
+        fitting = (size for size in kind.group_sizes if size and -(-k // size) == scales.shape[1])
+        group_size = next(fitting, None)
+    group_size = group_size_of(format, group_size)
     shape, device = block_count((n, k), kind.block(k, group_size)), codes.device
     allowed = {"mx": (E8M0, torch.uint8), "group": HALF_TYPES}.get(
         kind.scaling, (torch.float32, *HALF_TYPES)
@@ -151,7 +160,8 @@ def pack_weight(
         if kind.scaling != "group":
             raise ValueError(f"{format} has no zero points")
         require_tensor("zeros", zeros, [torch.uint8], shape=shape, device=device)
-    _check_values(kind, codes, scales, zeros)
+    if not codes.is_meta:  # as a plugin's are under `crossgemm compile`
+        _check_values(kind, codes, scales, zeros)
 
     if kind.scaling in ("group", "mx"):
         scales = _group_major(scales.view(torch.uint8) if scales.dtype == E8M0 else scales)

@@ -29,13 +29,16 @@ def quantize(
     """
     require_tensor("the matrix", matrix, FLOAT_TYPES, dimensions=2)
     if format not in OPERAND_FORMATS:
-        raise ValueError(f"unknown format {format!r}; choose from {', '.join(OPERAND_FORMATS)}")
+        raise ValueError(
+            f"unknown format {format!r}; choose from {', '.join(OPERAND_FORMATS)}, "
+            f"or use quantize_weight for {', '.join(FORMATS)}"
+        )
     if operand not in ("a", "b"):
         raise ValueError(f'operand must be "a" or "b", not {operand!r}')
     flavours = (torch.float8_e4m3fn, torch.float8_e4m3fnuz)[: 1 if format == "mxfp8" else 2]
     if fp8_dtype not in flavours:
         raise TypeError(f"fp8_dtype must be {' or '.join(map(str, flavours))}, not {fp8_dtype}")
-    lines = matrix.mT if operand == "b" else matrix
+    lines = (matrix.mT if operand == "b" else matrix).detach()
     rows, k = (max(1, size) for size in lines.shape)
     block = {
         "fp8-tensor": (rows, k),
@@ -63,13 +66,15 @@ def quantize_weight(
     """
     kind = find_format(format)
     allowed = HALF_TYPES if kind is FORMATS["w4a16"] else FLOAT_TYPES
-    require_tensor(f"a {format} weight", weight, allowed, dimensions=2)
+    weight = require_tensor(f"a {format} weight", weight, allowed, dimensions=2).detach()
     group_size = group_size_of(format, group_size)
+    if zero_points not in (False, True):  # the variant's "no" would count as true
+        raise TypeError(f"zero_points must be True or False, not {zero_points!r}")
     if zero_points and kind is not FORMATS["w4a16"]:
         raise ValueError(f"{format} has no zero points")
     if not weight.numel():
         raise ValueError(f"a weight cannot be empty; got {list(weight.shape)}")
-    if not weight.isfinite().all():
+    if not weight.is_meta and not weight.isfinite().all():
         raise ValueError("the weight holds infinite or NaN values")
     block, zeros = kind.block(weight.shape[1], group_size), None
     if format == "wmxfp4a16":

@@ -2,11 +2,14 @@
 
 import tempfile
 from collections.abc import Sequence
+from numbers import Integral
+from os import PathLike
 from pathlib import Path
 
 import pandas as pd
 
 from crossgemm.results.frame import to_frame
+from crossgemm.suite.arguments import list_of, shape_text
 from crossgemm.suite.progress import Progress
 from crossgemm.suite.request import Request
 from crossgemm.suite.runner import RUN_FILE, run_suite
@@ -29,23 +32,23 @@ def run(
     A shape is (M, N, K) or "MxNxK". The work happens in a worker process, so your own providers
     come in `plugins` files. The run file is kept only if `out` names a folder.
     """
-    for name, value in (
-        ("workloads", workloads),
-        ("shapes", shapes),
-        ("providers", providers),
-        ("plugins", plugins),
+    for name, value, kinds, expected in (
+        ("suite", suite, str | None, 'a name such as "quick"'),
+        ("variant", variant, str, 'text such as "accum=fast"'),
+        ("repeats", repeats, Integral, "an integer"),
+        ("out", out, str | PathLike | None, "a folder's path"),
     ):
-        if isinstance(value, str | Path):
-            raise TypeError(f"{name} must be a list, such as [{str(value)!r}]")
+        if not isinstance(value, kinds):
+            raise TypeError(f"{name} must be {expected}, not {value!r}")
+    files = list_of("plugins", plugins, (str, PathLike), "mine.py")
+    sizes = list_of("shapes", shapes, (str, tuple, list), (16, 4096, 4096))
     request = Request(
-        Settings(tuple(providers), tuple(map(Path, plugins))),
+        Settings(list_of("providers", providers, (str,), "triton"), tuple(map(Path, files))),
         suite=suite,
-        workloads=tuple(workloads),
+        workloads=list_of("workloads", workloads, (str,), "matmul-fp16"),
         variant=variant,
-        shapes=tuple(
-            "x".join(map(str, one)) if isinstance(one, tuple | list) else str(one) for one in shapes
-        ),
-        repeats=repeats,
+        shapes=tuple(map(shape_text, sizes)),
+        repeats=int(repeats),
     )
     with tempfile.TemporaryDirectory() as scratch:
         return to_frame([run_suite(request, Path(out or scratch) / RUN_FILE, Progress())])

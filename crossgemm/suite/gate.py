@@ -99,6 +99,8 @@ class Contender:
         if self.implementation.prepare is None:
             return operands
         prepared = self.implementation.prepare(*operands)
+        if prepared is None:
+            raise TypeError("prepare returned None, and must return the function's arguments")
         return tuple(prepared) if isinstance(prepared, tuple | list) else (prepared,)
 
     def _load(self, dataset: Dataset) -> None:
@@ -110,7 +112,9 @@ class Contender:
             new = self._prepared(operands)
             for target, source in zip(tree_leaves(held), tree_leaves(new), strict=True):
                 if isinstance(target, torch.Tensor) and target.data_ptr() != source.data_ptr():
-                    bits(target.detach()).copy_(bits(source.detach()))
+                    # A broadcast view can be written only where its elements are distinct.
+                    once = tuple(slice(None if step else 1) for step in target.stride())
+                    bits(target.detach())[once].copy_(bits(source.detach())[once])
 
     def _poison_free_memory(self) -> None:
         """What the allocator hands out next for an output is then poison."""

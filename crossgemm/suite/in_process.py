@@ -7,18 +7,19 @@ from typing import Any
 from crossgemm.backends.registry import live_backend
 from crossgemm.errors import InputError, Uncapturable, Unsupported
 from crossgemm.results.schema import Measurement
+from crossgemm.suite.arguments import shape_text
 from crossgemm.suite.measure import measure_case
 from crossgemm.suite.planning import choose_providers, expand_cases, plan_case
 from crossgemm.suite.plugins import UserProvider
 from crossgemm.suite.providers import BUILT_IN, Provider
 from crossgemm.suite.settings import Settings
-from crossgemm.suite.shapes.shape import Shape
+from crossgemm.suite.shapes.sweeps import parse_sweep
 
 
 def measure_here(
     kernel: Callable[..., Any] | str,
     workload: str,
-    shape: tuple[int, int, int],
+    shape: tuple[int, int, int] | str,
     variant: str = "",
     prepare: Callable[..., Any] | None = None,
     *,
@@ -29,7 +30,14 @@ def measure_here(
         backend = live_backend()
     except ValueError as error:
         raise Unsupported(str(error)) from error
-    case, _ = expand_cases([Shape(*shape)], [workload], variant)[0]
+    if not isinstance(workload, str) or not isinstance(variant, str):
+        raise InputError(f"workload and variant must be text, not {workload!r} and {variant!r}")
+    if prepare is not None and (isinstance(kernel, str) or not callable(prepare)):
+        raise InputError("prepare must be a function, and goes with a function of your own")
+    shapes = parse_sweep(shape_text(shape))
+    if len(shapes) > 1:
+        raise InputError(f"{shape!r} is {len(shapes)} shapes; give one, and parametrize the test")
+    case, _ = expand_cases(shapes, [workload], variant)[0]
     available: dict[str, Provider] = {provider.name: provider for provider in BUILT_IN}
     if isinstance(kernel, str):
         name = kernel

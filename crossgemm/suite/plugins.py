@@ -6,7 +6,7 @@ import re
 import sys
 import traceback
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from importlib import metadata
 from pathlib import Path
@@ -68,11 +68,16 @@ def provider(
         raise InputError(f"a provider's name must be text without commas, not {name!r}")
     if name in RESERVED_NAMES:
         raise InputError(f"the provider name {name!r} is reserved")
-    if isinstance(workloads, str) or not workloads:
+    names = tuple(workloads) if isinstance(workloads, Iterable) else ()
+    if isinstance(workloads, str) or not names or not all(isinstance(one, str) for one in names):
         raise InputError(f'provider {name!r} needs a list of workloads, such as ["matmul-fp16"]')
-    covered = [workload.name for workload in find_workloads(workloads)]
+    covered = [workload.name for workload in find_workloads(names)]
+    if prepare is not None and not callable(prepare):
+        raise InputError(f"provider {name!r} needs a function as prepare, not {prepare!r}")
 
     def register(function: Function) -> Function:
+        if not callable(function):
+            raise InputError(f"provider {name!r} must decorate a function, not {function!r}")
         entry = _registered.setdefault(name, UserProvider(name))
         for workload in covered:
             if workload in entry.functions:

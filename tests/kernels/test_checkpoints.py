@@ -46,6 +46,7 @@ def test_each_form_gives_the_same_weight(k, group):
         crossgemm.from_gptq(*layer.gptq()),
         crossgemm.from_gptq(*layer.gptq(), layer.g_idx),
         crossgemm.from_gptq(*layer.gptq(less=0), checkpoint_format="gptq_v2"),
+        crossgemm.from_gptq(*layer.gptq(), layer.g_idx, group_size=-1 if group == k else group),
         crossgemm.from_awq(*layer.awq()),
         crossgemm.from_awq(*layer.awq(), group_size=-1 if group == k else group),
     ):

@@ -191,6 +191,22 @@ def test_prepared_copies_follow_the_data():
     assert (row.status, row.reason) == ("ok", "")
 
 
+def test_a_prepared_tensor_may_be_a_broadcast_view():
+    row = measure_here(
+        lambda a, b, scale: (a.float() @ b.float() * scale).half(),
+        "fp8-tensor",
+        (8, 16, 32),
+        prepare=lambda a, b, scale_a, scale_b: (a, b, (scale_a * scale_b).expand(8, 16)),
+        timed=False,
+    ).rows[0]
+    assert (row.status, row.reason) == ("ok", "")
+
+
+def test_a_prepare_that_forgets_to_return():
+    row = measure_here(max, "int8", (8, 16, 32), prepare=lambda a, b: None, timed=False).rows[0]
+    assert row.status == "failed" and "prepare returned None" in row.reason
+
+
 def test_a_write_past_the_output(backend):
     def overrun(a, b, out):
         out.copy_(a @ b)

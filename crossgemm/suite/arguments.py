@@ -1,0 +1,18 @@
+"""Checks on the arguments of the Python API, which no command-line parser has seen."""
+
+from collections.abc import Iterable
+from typing import Any
+
+
+def list_of(name: str, value: object, kinds: tuple[type, ...], example: object) -> tuple[Any, ...]:
+    """A lone string is refused, because it would pass for a list of its letters."""
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        items = tuple(value)
+        if all(isinstance(item, kinds) for item in items):
+            return items
+    raise TypeError(f"{name} must be a list, such as [{example!r}], not {value!r}")
+
+
+def shape_text(shape: object) -> str:
+    """(M, N, K) as --shape takes it."""
+    return "x".join(map(str, shape)) if isinstance(shape, tuple | list) else str(shape)
