@@ -38,7 +38,7 @@ function samplesFigure(row) {
   });
   return figure("Samples, in the order taken", "", traces, {
     xaxis: axis("round"),
-    yaxis: axis("µs per call"),
+    yaxis: timeAxis("µs per call", traces.flatMap((trace) => trace.y)),
     showlegend: true,
     legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
   });
@@ -53,6 +53,7 @@ function rowEvidence(row) {
     h("p", null, badge(row.outcome), " ", row.reason),
     row.evidence === "interpreted" && notice(data.not_performance),
     warnings.map((warning) => notice(warning)),
+    row.speedup_vs_vendor != null && caveatsOf(geomeansOf([row])).slice(0, 1).map((caveat) => notice(caveat)),
     h("div.facts", null,
       facts("Speed, with 95% intervals", [
         ["Time, µs", withInterval(row.median_us, row.median_low_us, row.median_high_us, amount)],

@@ -39,13 +39,12 @@ function historyFigure(rows, ids) {
   });
   const steps = unique(rows.map((row) => row.step?.of)).filter((step) => step?.environment.length);
   const between = (step) => ids.indexOf(step.new) - 0.5;
-  const times = timed.map((row) => row.median_us).filter(Boolean);
-  const every = Math.ceil(ids.length / 8);
+  const every = Math.ceil(ids.length / (innerWidth < 760 ? 3 : 8));
   const tickvals = ids.map((_, index) => index).filter((index) => index % every === 0);
   return figure(`Time on ${rows[0].sizes}`, "Lower is faster. A dotted line marks a change in the environment.", [...traces, ...statusStrip(timed, x)], {
-    xaxis: axis("run, UTC", { tickvals, ticktext: tickvals.map((index) => asText(runs.get(ids[index]).date).replace(" ", "<br>")), range: [-0.5, ids.length - 0.5], showgrid: false }),
-    yaxis: Math.max(...times) > 8 * Math.min(...times) ? logAxis("µs", times) : axis("µs"),
-    margin: { l: 52, r: 12, t: 28, b: 42 },
+    xaxis: axis("run, UTC", { tickvals, ticktext: tickvals.map((index) => asText(runs.get(ids[index]).date).replace(" ", "<br>")), range: [-0.5, ids.length - 0.5], showgrid: false, tickangle: 0 }),
+    yaxis: timeAxis("µs", timed.map((row) => row.median_us)),
+    margin: { l: 64, r: 12, t: 28, b: 64 },
     shapes: steps.map((step) => ({
       type: "line", yref: "paper", y0: 0, y1: 1, x0: between(step), x1: between(step),
       line: { color: themed("muted"), width: 1, dash: "dot" },
@@ -61,8 +60,8 @@ function historyFigure(rows, ids) {
 function historyEntry(row) {
   const value = row.median_us == null ? badge(row.outcome) : amount(row.median_us);
   const verdict = row.step && row.status === "ok" && row.step.verdict !== "same" && verdictBadge(row.step);
-  const doubts = GRAVE_FLAGS.filter((flag) => row.flags.includes(flag)).map((flag) => badge("flagged", flag));
-  return h("div.causes", null, evidenceLink(row, value), verdict, doubts);
+  const flagged = GRAVE_FLAGS.filter((flag) => row.flags.includes(flag)).map((flag) => badge("flagged", flag));
+  return h("div.causes", null, evidenceLink(row, value), verdict, flagged);
 }
 
 const historyCell = (rows) => (rows.length ? rows.map(historyEntry) : notMeasured());
@@ -87,7 +86,7 @@ function historyView(filters) {
   const followed = lines.filter((line) => line.some((row) => row.step || row.run !== line[0].run));
   const once = followed.length < lines.length && note(`Left out: ${plural(lines.length - followed.length, "line")} with only one run to show.`);
   return [
-    section(rows[0].format, isTimed && historyFigure(ofShape, ids)),
+    section(rows[0].format, isTimed && [doubts(ofShape), historyFigure(ofShape, ids)]),
     section("What changed", note("The verdicts of crossgemm compare, against the previous run of each case."), table([
       { title: "Run", cell: (id) => `${runs.get(id).date} UTC` },
       { title: "Verdicts", cell: (id) => h("div.causes", null, tally(id)) },

@@ -8,7 +8,8 @@ const REACH = 4;
 const geomeansOf = (rows) => runs.get(rows[0].run).geomeans.filter((geomean) => formatOf(geomean) === rows[0].format);
 const isListed = (geomean) => isShown(geomean.provider) && !geomean.repeats_native;
 const librariesOf = (geomeans) => unique(geomeans.flatMap((geomean) => geomean.rival_ran)).sort().join(" or ");
-const caveatsOf = (geomeans) => unique(geomeans.map((geomean) => geomean.caveat)).filter(Boolean);
+const caveatsOf = (geomeans) => unique(geomeans.map((geomean) => geomean.caveat)).filter(Boolean)
+  .map((caveat) => `Weak baseline: ${caveat}.`);
 
 /** Why a geomean lacks cases, one badge for each cause. */
 function leftOut(geomean) {
@@ -79,7 +80,7 @@ function workloadLines(device, format, rows = []) {
       index === 0 && title,
       h("div.entrant", { role: "rowheader" }, provider && providerLabel(provider)),
       BASELINES.map((rival) => cell(provider, rival, index === 0)))),
-    caveatsOf(own).map((caveat) => h("div", { role: "row" }, h("p.notice", { role: "cell" }, `Weak baseline: ${caveat}.`))));
+    caveatsOf(own).map((caveat) => h("div", { role: "row" }, h("p.notice", { role: "cell" }, caveat))));
 }
 
 function scoreboard(device, formats, byFormat) {
@@ -124,6 +125,9 @@ function forwardPasses(deviceRuns, formats) {
   ], [...groupBy(totals, (total) => keyOf(total.run, total.model, total.settings, formatOf(total))).values()])];
 }
 
+const doubts = (rows) => GRAVE_FLAGS.map((flag) => [flag, rows.filter((row) => row.flags.includes(flag)).length])
+  .filter(([, count]) => count).map(([flag, count]) => notice(`${plural(count, "row")} flagged ${flag}: ${data.flags[flag]}.`));
+
 function deviceSection(device, rows, formats) {
   const deviceRuns = unique(rows.map((row) => row.run)).map((id) => runs.get(id));
   const about = (run) => {
@@ -132,11 +136,9 @@ function deviceSection(device, rows, formats) {
   };
   const measured = rows.filter((row) => row.evidence === "measured");
   const interpreted = rows.filter((row) => row.evidence !== "measured");
-  const doubts = GRAVE_FLAGS.map((flag) => [flag, rows.filter((row) => row.flags.includes(flag)).length])
-    .filter(([, count]) => count).map(([flag, count]) => notice(`${plural(count, "row")} flagged ${flag}: ${data.flags[flag]}.`));
   return section(device,
     h("div.masthead.about", null, h("div", null, deviceRuns.map(about)), statusTally(rows)),
-    doubts,
+    doubts(rows),
     measured.length > 0 && scoreboard(device, formats, groupBy(measured, (row) => row.format)),
     interpreted.length > 0 && [notice(data.not_performance), statusBoard(device, groupBy(interpreted, (row) => row.format))],
     forwardPasses(deviceRuns, formats));

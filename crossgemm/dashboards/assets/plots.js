@@ -112,10 +112,16 @@ function speedupAxis(title, values) {
   const logs = [0.95, 1.05, ...values].filter((value) => value > 0).map(Math.log10).sort((a, b) => a - b);
   const decades = logs.at(-1) - logs[0];
   const steps = decades > 2.5 ? [1] : decades > 1 ? [1, 2, 5] : decades > 0.4 ? [1, 1.5, 2, 3, 5, 7]
-    : [1, 1.1, 1.2, 1.4, 1.6, 2, 2.5, 3, 4, 5, 6, 7, 8, 9, ...(decades < 0.15 ? [1.05, 9.5] : [])];
+    : [1, 1.1, 1.2, 1.4, 1.6, 1.8, 2, 2.5, 3, 4, 5, 6, 7, 8, 9, ...(decades < 0.15 ? [1.05, 9.5] : [])];
   const tickvals = [-4, -3, -2, -1, 0, 1, 2, 3].flatMap((power) => steps.map((step) => Number(`${step}e${power}`)));
   const range = [logs[0] - decades * 0.07, logs.at(-1) + decades * 0.07];
   return axis(title, { type: "log", tickvals, ticktext: tickvals.map((value) => `${value}×`), range });
+}
+
+/** Logarithmic where one slow provider would flatten the others. */
+function timeAxis(title, times) {
+  const sorted = Float64Array.from(times.filter(Boolean)).sort();
+  return sorted.at(-1) > 8 * sorted[0] ? logAxis(title, times) : axis(title);
 }
 
 const rule = (y) => ({

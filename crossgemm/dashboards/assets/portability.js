@@ -49,7 +49,8 @@ function scoreTables() {
 function portabilityView(filters) {
   const rows = allRows.filter((row) => row.evidence === "measured" && runs.get(row.run).current.has(row.format));
   const rival = chosen("rival", BASELINES, BASELINES[0]);
-  if (rows.length) filters.push(selector("rival", "Baseline", BASELINES, rival), providerFilter(rows));
+  const listed = rows.filter((row) => data.portability.length || !BASELINES.includes(row.provider));
+  if (listed.length) filters.push(selector("rival", "Baseline", BASELINES, rival), providerFilter(listed));
   if (!rows.length && compiledCells.size) return compiledSection();
   const empty = (text) => h("p.empty", null, text);
   const [devices, price, score] = [

@@ -79,5 +79,6 @@ function rowsView(filters) {
   rows = narrow(filters, rows, "regime", "Regime", "regime", "All regimes");
   rows = narrow(filters, rows, "status", "Status", "outcome", "Any status");
   filters.push(providerFilter(rows));
-  return rowsSection("Results", rows.filter((row) => isShown(row.provider)));
+  const devices = unique(rows.map((row) => row.device));
+  return rowsSection(devices.length === 1 ? devices[0] : "Results", rows.filter((row) => isShown(row.provider)));
 }

@@ -94,18 +94,20 @@ function tradeOffSection(deviceRows, format) {
   const fastest = [...groupBy(onShape, (row) => row.format).values()].map((group) => sortedRows(group, "speedup_vs_torch", -1)[0]);
   const ranking = sortedRows(fastest, "speedup_vs_torch", -1);
   const label = rankLabels(ranking, loss);
+  const isHemmedIn = (row) => ranking.some((other) =>
+    loss(other) > loss(row) * 1.1 && loss(other) < loss(row) * 2 && Math.abs(Math.log(other.speedup_vs_torch / row.speedup_vs_torch)) < 0.04);
   const traces = tracesOf(ranking, (provider, group) => series(provider, group, {
     x: loss,
     y: (row) => row.speedup_vs_torch,
     hover: (row) => [row.format, `${ratio(row.speedup_vs_torch)} at ${scientific(loss(row))}`],
-  }, { mode: "markers+text", text: group.map(label), textposition: "middle right", cliponaxis: false }));
+  }, { mode: "markers+text", text: group.map(label), textposition: group.map((row) => (isHemmedIn(row) ? "middle left" : "middle right")), cliponaxis: false }));
   return h("section", null,
     h("div.masthead", null, h("h2", null, "Across formats"), selector("shape", "Shape", shapes, shape)),
     h("div.grid.beside-table", null,
       figure("Speed against quantization error", "Up and left is better. Unquantized formats stand at their kernel’s error, and exact ones are left out.", traces, {
         xaxis: logAxis("relative error", ranking.map(loss)),
         yaxis: speedupAxis("speed-up over torch", ranking.map((row) => row.speedup_vs_torch)),
-        margin: { l: 60, r: 32, t: 8, b: 42 },
+        margin: { l: 64, r: 32, t: 8, b: 52 },
         shapes: [rule(1)],
       }),
       table([
@@ -157,7 +159,8 @@ function workloadView(filters) {
     rateFigure(plotted, "Memory rate", "gbps", "GB/s"),
     rooflineFigure(plotted, runs.get(run).ceilings));
   const remarks = [
-    caveatsOf(geomeans).map((caveat) => notice(`Weak baseline: ${caveat}.`)),
+    doubts(rows),
+    caveatsOf(geomeans).map((caveat) => notice(caveat)),
     absent.map((rival) => h("p.causes", null, noBaseline(ofWorkload, rival))),
   ];
   return [
