@@ -123,7 +123,11 @@ def open_run(request: Request, plan: Plan, path: Path, resume: bool) -> Iterator
     ]
     with RunWriter(path, resume=resume) as writer:
         if not earlier:
-            writer.write(plan.header)
+            try:
+                writer.write(plan.header)
+            except InputError:
+                path.unlink()  # half a header could be neither resumed nor overwritten
+                raise
         yield RunFile(request, writer, work, bool(earlier and earlier.ceilings))
 
 
