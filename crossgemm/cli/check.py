@@ -35,6 +35,7 @@ def command(
     )
     progress = Progress()
     counts: Counter[str] = Counter()
+    declined: Counter[str] = Counter()  # listed once each, or they would bury the failures
     with Supervisor(settings, progress) as supervisor:
         cases = supervisor.ask("plan_edge_cases", names(workload, "--workload"))
         device = supervisor.ask("environment").device
@@ -43,7 +44,9 @@ def command(
             case = planned.case
             for row in supervisor.measure(planned).rows:
                 counts[row.status] += 1
-                if row.status != "ok":
+                if row.status == "unsupported":
+                    declined[f"{row.provider}: {row.reason}"] += 1
+                elif row.status != "ok":
                     who = (
                         f"{row.provider} ({row.implementation})"
                         if row.implementation
@@ -52,6 +55,8 @@ def command(
                     line = f"{row.status}: {who} on {case.label} ({case.name}): {row.reason}"
                     for text in (line, *(f"  also {note}" for note in row.notes)):
                         print(escape(text, "table"), flush=True)
+    for reason, count in declined.items():
+        print(escape(f"unsupported ({count} of the cases): {reason}", "table"))
     print(f"{device.name}: " + ", ".join(f"{count} {status}" for status, count in counts.items()))
     if any(counts[status] for status in FAILURES):
         raise typer.Exit(1)

@@ -118,6 +118,19 @@ def test_check_passes_the_example_and_finds_a_kernel_that_needs_round_sizes(tmp_
     assert any("(ragged sizes)" in line for line in bad)
 
 
+def test_check_gives_each_refusal_once(tmp_path):
+    plugin = write_plugin(
+        tmp_path,
+        """
+        @crossgemm.provider("shy", workloads=["int8"])
+        def shy(a, b): raise crossgemm.Unsupported("not today")
+        """,
+    )
+    result = crossgemm("check", "--plugin", plugin, "--provider", "shy")
+    assert result.returncode == 0
+    assert result.stdout.count("shy: not today") == 1
+
+
 def test_list_names_every_workload():
     result = crossgemm("list")
     assert result.returncode == 0
