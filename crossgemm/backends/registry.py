@@ -24,7 +24,11 @@ BACKENDS: tuple[type[Backend], ...] = (InterpreterBackend, CudaBackend, RocmBack
 def live_backend(device: torch.device | None = None) -> Backend:
     """The backend that launches kernels on `device`, by default on the current GPU."""
     for kind in BACKENDS:
-        if device is None or kind.interpreted or kind.torch_device == device.type:
+        if (
+            device is None
+            or kind.torch_device == device.type
+            or (kind.interpreted and device.type != "meta")
+        ):
             backend = kind.detect(device.index if device else None)
             if backend is None:
                 continue

@@ -11,7 +11,7 @@ import torch
 from crossgemm.backends.base import Backend
 from crossgemm.backends.registry import live_backend
 from crossgemm.kernels.launch import Launch, Scales, prepare_gemm
-from crossgemm.ops.problem import describe_problem
+from crossgemm.ops.problem import describe_problem, overlaps
 from crossgemm.ops.selection import fastest_config
 from crossgemm.specs import KernelConfig, Problem, Scaling
 
@@ -70,6 +70,11 @@ def _launch(product: Product) -> None:
     if out.numel() == 0 or a.shape[-1] == 0:
         out.zero_()
         return
+    for name, operand in (("a", a), ("b", product.b)):
+        if overlaps(operand, out):
+            raise ValueError(f"out shares memory with {name}, which is read while out is written")
+    if a.is_neg() or product.b.is_neg():  # the sign is not in their memory
+        product = product._replace(a=a.resolve_neg(), b=product.b.resolve_neg())
     problem = product.describe()
     config = _cached_config(backend, problem)
     # Triton launches on the current device, wherever the tensors are.

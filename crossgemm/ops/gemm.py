@@ -79,7 +79,7 @@ def scaled_product(
     scaling = _scaling(a, b, scale_a, scale_b)
     if out_dtype is None:
         usual = torch.float16 if scaling == "tensor" else torch.bfloat16
-        out_dtype = usual if out is None else out.dtype
+        out_dtype = out.dtype if isinstance(out, torch.Tensor) else usual
     if out_dtype not in HALF_TYPES:
         raise TypeError(f"the output must be float16 or bfloat16, not {dtype_name(out_dtype)}")
     out = output_for(a, b.shape[-1], out, out_dtype)
@@ -119,11 +119,12 @@ def packed_product(a: torch.Tensor, weight: PackedWeight, *, out: torch.Tensor |
 
 
 def _check_operands(a: torch.Tensor, b: torch.Tensor, allowed: tuple[torch.dtype, ...]) -> None:
-    if a.dtype != b.dtype or a.dtype not in allowed:
+    if torch.is_tensor(a) and torch.is_tensor(b) and a.dtype != b.dtype:
         raise TypeError(
-            f"a and b must share one of the types {', '.join(map(dtype_name, allowed))}; "
-            f"got {dtype_name(a.dtype)} and {dtype_name(b.dtype)}"
+            f"a and b must share a type; got {dtype_name(a.dtype)} and {dtype_name(b.dtype)}"
         )
+    require_tensor("a", a, allowed)
+    require_tensor("b", b, allowed)
     ranks_match = a.dim() == b.dim() and a.dim() in (2, 3)
     if not ranks_match or a.shape[:-2] != b.shape[:-2] or a.shape[-1] != b.shape[-2]:
         raise ValueError(

@@ -46,6 +46,13 @@ def span(tensor: torch.Tensor) -> int:
     )
 
 
+def overlaps(first: torch.Tensor, second: torch.Tensor) -> bool:
+    """Whether they surely share memory. Views with gaps may interleave, and get the doubt."""
+    first, second = sorted((first, second), key=torch.Tensor.data_ptr)
+    distance = second.data_ptr() - first.data_ptr()
+    return distance == 0 or (distance < first.nbytes and span(first) == first.numel())
+
+
 def _runs_along_last(matrix: torch.Tensor) -> bool:
     return matrix.stride(-1) == 1 or matrix.stride(-2) != 1
 

@@ -170,3 +170,37 @@ def test_a_chain_of_overlapped_launches_sees_each_result(on):
     for _ in range(300):
         x = crossgemm.matmul(x, shift)
     assert torch.equal(x, start.roll(300, 1))
+
+
+def test_what_is_no_dense_tensor_is_named(on):
+    a = torch.ones(16, 16, dtype=torch.float16, device=on)
+    for other, found in (
+        (None, "NoneType"),
+        (a.cpu().numpy(), "ndarray"),
+        (a.to_sparse(), "sparse"),
+    ):
+        for operands in ((other, a), (a, other)):
+            with pytest.raises(TypeError, match=f"must be a .*tensor, not .*{found}"):
+                crossgemm.matmul(*operands)
+    one = torch.ones((), device=on)
+    with pytest.raises(TypeError, match="out must be a dense tensor or None, not list"):
+        crossgemm.scaled_matmul(a.char(), a.char(), one, one, out=[])
+    with pytest.raises(ValueError, match="cannot run on meta"):
+        crossgemm.matmul(a.to("meta"), a.to("meta"))
+
+
+def test_the_output_may_lie_beside_an_operand_but_not_on_it(on):
+    memory = torch.ones(32, 32, dtype=torch.float16, device=on)
+    square = torch.ones_like(memory)
+    for a, out in ((memory, memory), (memory[:16], memory[8:24]), (memory[8:24], memory[:16])):
+        with pytest.raises(ValueError, match="out shares memory with a"):
+            crossgemm.matmul(a, square, out=out)
+    with pytest.raises(ValueError, match="out shares memory with b"):
+        crossgemm.matmul(square, memory, out=memory)
+    crossgemm.matmul(memory[:, :16], square[:16, :16], out=memory[:, 16:])
+    assert memory.tolist() == [[1] * 16 + [16] * 16] * 32
+
+
+def test_a_lazily_negated_operand(on):
+    a = torch.ones(16, 16, dtype=torch.float16, device=on)
+    assert crossgemm.matmul(a._neg_view(), a).unique().tolist() == [-16]
