@@ -8,6 +8,7 @@ from crossgemm.suite.measure import measure_case
 from crossgemm.suite.planning import plan_case
 from crossgemm.suite.providers import TritonProvider
 from crossgemm.suite.settings import Settings
+from tests.interpreter_gaps import uninterpretable
 
 pytestmark = pytest.mark.triton
 CHECK = Settings(timed=False)
@@ -19,4 +20,5 @@ def test_edge_case(case):
     if refusal := plan_case(case, providers, backend, CHECK).refusal:
         pytest.skip(refusal)
     (row,) = measure_case(case, providers, backend, CHECK).rows
-    assert (row.status, row.reason) == ("ok", "")
+    reason = uninterpretable(backend).get(case.workload, "")
+    assert (row.status, row.reason) == ("unsupported" if reason else "ok", reason)
