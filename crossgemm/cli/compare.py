@@ -1,7 +1,6 @@
 """crossgemm compare"""
 
 import re
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -53,9 +52,7 @@ def _compare_compiled(old: Path, new: Path, format: str) -> None:
 
 
 def _conclude(text: str, regressed: bool) -> None:
-    # A reader that leaves early, as `head` does, must not turn a regression into a pass.
-    with suppress(BrokenPipeError):
-        print(text, flush=True)
+    print(text)
     if regressed:
         raise typer.Exit(1)
 

@@ -3,7 +3,6 @@
 import importlib
 import sys
 import warnings
-from importlib.util import find_spec
 from typing import Annotated, NoReturn
 
 import typer
@@ -35,12 +34,11 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for _name in COMMANDS:
-    if find_spec(f"crossgemm.cli.{_name}"):
-        _command = importlib.import_module(f"crossgemm.cli.{_name}").command
-        if isinstance(_command, typer.Typer):
-            app.add_typer(_command, name=_name)
-        else:
-            app.command(_name)(_command)
+    _command = importlib.import_module(f"crossgemm.cli.{_name}").command
+    if isinstance(_command, typer.Typer):
+        app.add_typer(_command, name=_name)
+    else:
+        app.command(_name)(_command)
 
 
 def _print_version(wanted: bool) -> None:

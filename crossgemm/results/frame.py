@@ -1,11 +1,13 @@
 """Runs as one flat table: a row per run, case and provider."""
 
+import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from crossgemm.errors import InputError
 from crossgemm.results.reader import find_runs
 from crossgemm.results.result import RIVALS, Result, regime
 from crossgemm.results.schema import Run
@@ -35,6 +37,8 @@ _NO_ESTIMATE = (None, None, None)
 
 def load_runs(*paths: str | Path) -> pd.DataFrame:
     """Read run files, or folders searched recursively, as a row per run, case and provider."""
+    if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
+        raise InputError("load_runs takes one or more paths, each as an argument of its own")
     return to_frame(find_runs(paths))
 
 

@@ -166,3 +166,9 @@ def test_nothing_to_read(tmp_path):
         find_runs([tmp_path])
     with pytest.raises(InputError, match=r"cannot read .*absent: No such file"):
         find_runs([tmp_path / "absent"])
+
+
+@pytest.mark.parametrize("paths", [(), (None,), ([FROZEN],)])
+def test_load_runs_takes_only_paths(paths):
+    with pytest.raises(InputError, match="one or more paths"):
+        load_runs(*paths)
