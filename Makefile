@@ -10,6 +10,8 @@ WORKERS ?= 2
 run: .venv/.installed
 	$(BIN)/crossgemm run $(ARGS)
 
+# The workers already fill the cores, so threads inside them only contend.
+test: export OMP_NUM_THREADS = 1
 test: .venv/.installed-dev $(OTHER_TRITONS:%=.venv/triton-%)
 	$(BIN)/pytest -n $(WORKERS) --benchmark-disable tests $(ARGS)
 	@set -ex; for version in $(OTHER_TRITONS); do \
