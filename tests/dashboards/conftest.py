@@ -27,7 +27,8 @@ def visit(browser):
 
     def open_page(path, state=""):
         page, address = context.new_page(), path.as_uri()
-        page.on("request", lambda sent: sent.url.startswith(address) or faults.append(sent.url))
+        own = (address, "blob:")  # a blob is in the page's memory
+        page.on("request", lambda sent: sent.url.startswith(own) or faults.append(sent.url))
         page.on("console", lambda line: line.type == "error" and faults.append(line.text))
         page.on("pageerror", faults.append)
         page.on("dialog", lambda alert: (faults.append(alert.message), alert.dismiss()))

@@ -135,19 +135,24 @@ const undrawn = [];
 function figure(title, caption, traces, layout) {
   const plot = h("div.plot", { role: "img", "aria-label": title });
   const hasValues = traces.some((trace) => trace.customdata && !trace.yaxis && trace.y.some((y) => y != null));
-  if (hasValues) undrawn.push([plot, traces, layout]);
+  if (hasValues) undrawn.push([plot, traces, layout, loadPlotly()]);
   return h("figure", null,
     h("figcaption", null, h("h3", null, title), caption && note(caption)),
     hasValues ? plot : h("p.empty", null, "No row here has this figure."));
 }
 
-/** Plotly is most of the page's weight, so it is run only once a figure needs it. */
+let plotlyLoaded = null;
+
+/** Plotly is most of the page's weight. It waits until a figure needs it, and as a blob it is parsed off the main thread. */
 function loadPlotly() {
-  if (!window.Plotly) document.head.append(h("script", null, document.getElementById("plotly").textContent));
+  plotlyLoaded ??= new Promise((onload) => {
+    const source = new Blob([document.getElementById("plotly").textContent], { type: "text/javascript" });
+    document.head.append(Object.assign(h("script"), { src: URL.createObjectURL(source), onload }));
+  });
+  return plotlyLoaded;
 }
 
 function drawFigure(plot, traces, layout) {
-  loadPlotly();
   const hasStrip = traces.some((trace) => trace.yaxis);
   Plotly.newPlot(plot, traces, {
     font: { family: getComputedStyle(plot).fontFamily, size: 12, color: themed("muted") },
@@ -170,7 +175,8 @@ function drawFigure(plot, traces, layout) {
 
 /** One at a time, so that the page answers between them. */
 async function drawFigures() {
-  for (const [plot, traces, layout] of undrawn.splice(0)) {
+  for (const [plot, traces, layout, loaded] of undrawn.splice(0)) {
+    await loaded;
     await new Promise((resolve) => setTimeout(resolve));
     if (plot.isConnected) drawFigure(plot, traces, layout);
   }

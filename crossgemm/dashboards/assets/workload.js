@@ -40,7 +40,7 @@ function speedupFigure(rows, rival, libraries) {
 
 function rateFigure(rows, title, column, unit) {
   const mapping = { x: (row) => row.m, y: (row) => row[column], hover: (row) => [`${amount(row[column])} ${unit}`] };
-  const traces = tracesOf(rows, (provider, group) => longSeries(provider, inRunsOfM(group), mapping));
+  const traces = tracesOf(rows, (provider, group) => longSeries(provider, inRunsOfM(group), mapping, { cliponaxis: false }));
   return figure(title, "", [...traces, ...statusStrip(rows, mapping.x)], { xaxis: mAxis(rows), yaxis: axis(unit, { rangemode: "tozero" }) });
 }
 
