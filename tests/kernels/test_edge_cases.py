@@ -20,5 +20,6 @@ def test_edge_case(case):
     if refusal := plan_case(case, providers, backend, CHECK).refusal:
         pytest.skip(refusal)
     (row,) = measure_case(case, providers, backend, CHECK).rows
-    reason = uninterpretable(backend).get(case.workload, "")
+    launches_a_kernel = case.m and case.n and case.k
+    reason = uninterpretable(backend).get(case.workload, "") if launches_a_kernel else ""
     assert (row.status, row.reason) == ("unsupported" if reason else "ok", reason)
