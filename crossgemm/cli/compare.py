@@ -36,11 +36,10 @@ def command(
 
 def _is_compiled_only(path: Path) -> bool:
     """In a folder that holds both kinds, the runs are what is compared."""
-    from crossgemm.results.compiled import find_compiled, is_compiled
+    from crossgemm.results.compiled import compiled_files
 
-    if not path.is_dir():
-        return is_compiled(path)
-    return not any(path.rglob("*.jsonl")) and bool(find_compiled([path]))
+    holds_runs = path.is_dir() and any(path.rglob("*.jsonl"))
+    return not holds_runs and bool(compiled_files(path))
 
 
 def _compare_compiled(old: Path, new: Path, format: str) -> None:

@@ -128,12 +128,13 @@ def one_compiled(path: Path) -> Compilation:
     return found[0]
 
 
+def compiled_files(path: Path) -> list[Path]:
+    """The saved results that this file or folder holds, unparsed."""
+    return list(filter(is_compiled, sorted(path.rglob("*.json")) if path.is_dir() else [path]))
+
+
 def find_compiled(paths: Iterable[str | Path]) -> list[Compilation]:
     """The saved results among these files and folders, oldest first. Other files are ignored."""
-    files = [
-        file
-        for path in map(Path, paths)
-        for file in (sorted(path.rglob("*.json")) if path.is_dir() else [path])
-    ]
-    found = {one.id: one for one in map(read_compiled, filter(is_compiled, files))}
+    files = [file for path in paths for file in compiled_files(Path(path))]
+    found = {one.id: one for one in map(read_compiled, files)}
     return sorted(found.values(), key=lambda one: one.started)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from crossgemm.errors import InputError
-from crossgemm.results.compiled import Compilation, find_compiled
+from crossgemm.results.compiled import Compilation, compiled_files, find_compiled
 from crossgemm.results.decode import DecodeError, decode, format_version
 from crossgemm.results.schema import FORMAT, VERSION, Ceilings, Header, Measurement, Run
 
@@ -54,8 +54,9 @@ def find_runs(paths: Iterable[str | Path], optional: Container[Path] = ()) -> li
 
 def find_results(paths: list[Path]) -> tuple[list[Run], list[Compilation]]:
     """The runs and the saved compilations. Each path must hold one or the other."""
-    with_compilations = [path for path in paths if find_compiled([path])]
-    return find_runs(paths, optional=with_compilations), find_compiled(with_compilations)
+    with_compilations = [path for path in paths if compiled_files(path)]
+    compilations = find_compiled(with_compilations)
+    return find_runs(paths, optional=with_compilations), compilations
 
 
 def _read_folder(folder: Path) -> list[Run]:
