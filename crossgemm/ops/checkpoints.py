@@ -4,6 +4,7 @@ from typing import Literal
 
 import torch
 
+from crossgemm.backends.tiling import ceil_div
 from crossgemm.ops.checks import HALF_TYPES, optional_integer, require_tensor
 from crossgemm.ops.packed import FORMATS, PackedWeight, pack_weight
 
@@ -96,7 +97,7 @@ def _w4a16(
 ) -> PackedWeight:
     k, groups = codes.shape[1], len(scales)
     if group_size is None:  # a checkpoint's groups divide K, or have a usual size and a short tail
-        usual = [size for size in GROUP_SIZES if -(-k // size) == groups]
+        usual = [size for size in GROUP_SIZES if ceil_div(k, size) == groups]
         even = k // groups if groups and k % groups == 0 else None
         if groups > 1 and even and even % 32 == 0 and usual and even not in usual:
             raise ValueError(
@@ -105,14 +106,15 @@ def _w4a16(
         group_size = usual[0] if usual else even or 0
     if groups == 1 and (group_size == -1 or group_size >= k):  # one scale a channel
         group_size = k + -k % max(GROUP_SIZES)
-    if group_size <= 0 or -(-k // group_size) != groups:
+    if group_size <= 0 or ceil_div(k, group_size) != groups:
         raise ValueError(f"{groups} groups do not fit K={k}; pass the checkpoint's group_size")
     ours = next((size for size in GROUP_SIZES if group_size % size == 0), None)
     if ours is None:
         raise ValueError(f"cannot convert the group size {group_size}, only multiples of 32")
     # A wide group is several of ours with one scale.
     scales, zeros = (
-        one.repeat_interleave(group_size // ours, 0)[: -(-k // ours)].mT for one in (scales, zeros)
+        one.repeat_interleave(group_size // ours, 0)[: ceil_div(k, ours)].mT
+        for one in (scales, zeros)
     )
     symmetric = bool((zeros == 8).all())
     return pack_weight("w4a16", codes, scales, None if symmetric else zeros, group_size=ours)

@@ -89,7 +89,9 @@ def scaled_product(
     elif not group_size:
         scale_a, scale_b = scale_a.contiguous(), scale_b.contiguous()
     fast_accum = bool(use_fast_accum) and not group_size
-    return Product(a, b, out, scale_a, scale_b, None, scaling, fast_accum, group_size)
+    return Product(
+        a, b, out, scale_a, scale_b, scaling=scaling, fast_accum=fast_accum, group_size=group_size
+    )
 
 
 def packed_product(a: torch.Tensor, weight: PackedWeight, *, out: torch.Tensor | None) -> Product:
@@ -108,13 +110,11 @@ def packed_product(a: torch.Tensor, weight: PackedWeight, *, out: torch.Tensor |
         a,
         words.mT,
         out,
-        None,
-        by_group,
-        zeros,
-        kind.scaling,
-        False,
-        weight.group_size,
-        kind.packed_type,
+        scale_b=by_group,
+        zeros=zeros,
+        scaling=kind.scaling,
+        group_size=weight.group_size,
+        packed_type=kind.packed_type,
     )
 
 

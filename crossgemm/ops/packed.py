@@ -7,6 +7,7 @@ import torch
 from torch.nn.functional import pad
 from torch.utils._pytree import register_pytree_node
 
+from crossgemm.backends.tiling import ceil_div
 from crossgemm.ops.checks import HALF_TYPES, optional_integer, require_tensor
 from crossgemm.ops.scales import E8M0, Block, block_count, scale_values, spread_scales
 from crossgemm.specs import MX_BLOCK, SCALE_BLOCK, WEIGHT_BITS, Scaling
@@ -32,7 +33,7 @@ class Format(NamedTuple):
         return SCALE_BLOCK if self.scaling == "block" else 1, group_size or max(k, 1)
 
     def words_shape(self, n: int, k: int) -> tuple[int, int]:
-        return n, -(-k * self.bits // 128) * 4
+        return n, ceil_div(k * self.bits, 128) * 4
 
     def scales_shape(self, n: int, k: int, group_size: int) -> tuple[int, int]:
         if self.scaling == "row":
@@ -148,7 +149,8 @@ def pack_weight(
         raise ValueError(f"a weight cannot be empty; got {[n, k]}")
     if group_size is None and isinstance(scales, torch.Tensor) and scales.shape[:-1] == (n,):
         # Two sizes give the same count only where one group holds all of K, and then agree.
-        fitting = (size for size in kind.group_sizes if size and -(-k // size) == scales.shape[1])
+        groups = scales.shape[1]
+        fitting = (size for size in kind.group_sizes if size and ceil_div(k, size) == groups)
         group_size = next(fitting, None)
     group_size = group_size_of(format, group_size)
     shape, device = block_count((n, k), kind.block(k, group_size)), codes.device
