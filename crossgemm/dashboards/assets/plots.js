@@ -135,7 +135,7 @@ const undrawn = [];
 function figure(title, caption, traces, layout) {
   const plot = h("div.plot", { role: "img", "aria-label": title });
   const hasValues = traces.some((trace) => trace.customdata && !trace.yaxis && trace.y.some((y) => y != null));
-  if (hasValues) undrawn.push([plot, traces, layout, loadPlotly()]);
+  if (hasValues) undrawn.push([plot, traces, layout]);
   return h("figure", null,
     h("figcaption", null, h("h3", null, title), caption && note(caption)),
     hasValues ? plot : h("p.empty", null, "No row here has this figure."));
@@ -175,8 +175,8 @@ function drawFigure(plot, traces, layout) {
 
 /** One at a time, so that the page answers between them. */
 async function drawFigures() {
-  for (const [plot, traces, layout, loaded] of undrawn.splice(0)) {
-    await loaded;
+  for (const [plot, traces, layout] of undrawn.splice(0)) {
+    await loadPlotly();
     await new Promise((resolve) => setTimeout(resolve));
     if (plot.isConnected) drawFigure(plot, traces, layout);
   }
