@@ -12,6 +12,7 @@ DTYPE_BYTES = {
     "int8": 1,
     "float8_e4m3fn": 1,
     "float8_e4m3fnuz": 1,
+    "float8_e5m2": 1,
 }
 
 # The contiguous dimension of A, then of B. "kk" is x @ W.T; "kn" is two row-major matrices.
@@ -25,7 +26,12 @@ MX_BLOCK = 32
 EVERY_STEP = 1  # as promote_every: after each K step, where the matrix instruction cannot be asked
 # Weights that are packed into 32-bit words and unpacked inside the GEMM.
 WEIGHT_BITS = {"int8": 8, "float8_e4m3fn": 8, "uint4": 4, "float4_e2m1": 4}
+# Gate and up columns alternate in runs of this many.
+INTERLEAVES = (1, 64, 128)
+MOST_EXPERTS = 1024  # a program holds all their offsets at once
 
+Activation = Literal["none", "forward", "backward"]
+ScaleAxes = Literal["rowwise", "columnwise", "both"]
 Addressing = Literal["pointers", "block_pointers", "host_descriptors", "device_descriptors"]
 Schedule = Literal["tiled", "persistent", "split_k"]
 TileOrder = Literal["row", "column"]
@@ -93,6 +99,14 @@ class Problem:
     experts: int = 0
     group_size: int = 0  # elements along K that share a scale; 0 if scales do not vary along K
     zero_points: bool = False
+    interleave: int = 0  # one of INTERLEAVES, if the result is silu(gate) · up and N counts both
+    gathered: bool = False  # an index names the row of A for each row of the result
+    experts_apart: bool = False  # the experts' weights are not the rows of one matrix
+    # SwiGLU and MX quantization alone, on an [M,N] input. There is no product, and K is 0.
+    activation: Activation = "none"
+    scale_axes: ScaleAxes = "rowwise"
+    clamped: bool = False
+    swizzled: bool = False
 
     @property
     def operand_bytes(self) -> int:

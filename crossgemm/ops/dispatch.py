@@ -34,6 +34,10 @@ class Product(NamedTuple):
     fast_accum: bool = False
     group_size: int = 0
     packed_type: str = ""  # of the codes, if b holds packed words
+    interleave: int = 0  # of b's gate and up columns
+    out_scales: torch.Tensor | None = None  # of an FP8 result
+    offsets: torch.Tensor | None = None  # where each expert's rows end, if b is [E,K,N]
+    index: torch.Tensor | None = None  # the row of a for each row of out
 
     def describe(self) -> Problem:
         problem = describe_problem(*self[:3], self.scaling, self.fast_accum, self.group_size)
@@ -87,9 +91,10 @@ def _launch(product: Product) -> None:
 torch.library.custom_op(
     "crossgemm::gemm",
     lambda *fields: _launch(Product(*fields)),
-    mutates_args=["out"],
+    mutates_args=["out", "out_scales"],
     schema="(Tensor a, Tensor b, Tensor(a!) out, Tensor? scale_a, Tensor? scale_b, Tensor? zeros, "
-    "str scaling, bool fast_accum, int group_size, str packed_type) -> ()",
+    "str scaling, bool fast_accum, int group_size, str packed_type, int interleave, "
+    "Tensor(b!)? out_scales, Tensor? offsets, Tensor? index) -> ()",
 )
 
 
