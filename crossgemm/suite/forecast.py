@@ -8,6 +8,7 @@ from crossgemm.backends.chips import find_chip
 from crossgemm.backends.registry import backend_for
 from crossgemm.errors import Unsupported
 from crossgemm.specs import Case, KernelConfig
+from crossgemm.suite.bench import least_elements
 from crossgemm.suite.providers import Provider
 from crossgemm.suite.settings import Forecast, PlannedCase, Settings
 from crossgemm.suite.timer import FIRST_HEAT, MIN_ROUNDS
@@ -62,14 +63,14 @@ def forecast(
 
 
 def _fits(case: Case, chip: Backend) -> bool:
-    elements = case.batch * (case.m * case.k + case.k * case.n + case.m * case.n)
-    return 2 * elements < chip.device.memory_bytes
+    return 2 * least_elements(case) < chip.device.memory_bytes
 
 
 def _kernel(case: Case, config: KernelConfig) -> tuple[object, ...]:
     """Cases share a compiled kernel unless their sizes differ in what Triton specialises on."""
     sizes = [(size == 1, size % 16 == 0) for size in (case.m, case.n, case.k, case.batch)]
-    return case.workload, case.variant, case.layout, config, case.k % config.block_k == 0, *sizes
+    whole_steps = case.k % max(1, config.block_k) == 0
+    return case.workload, case.variant, case.layout, case.experts, config, whole_steps, *sizes
 
 
 def _seconds(flops: int, providers: int, candidates: int) -> float:

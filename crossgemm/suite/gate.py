@@ -5,15 +5,22 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from crossgemm.errors import Unsupported
 from crossgemm.kernels.launch import Launch
 from crossgemm.suite.accuracy import Accuracy, Incorrect
-from crossgemm.suite.bench import Bench, bytes_moved
+from crossgemm.suite.bench import Bench
 from crossgemm.suite.slab import POISON_BYTE, bits, poison
 from crossgemm.suite.timer import Pace, Recording, TimerKind, calls_per_sample
-from crossgemm.suite.workloads.base import FRESH, SAME_SIGN, TIMED, Dataset, Implementation
+from crossgemm.suite.workloads.base import (
+    FRESH,
+    SAME_SIGN,
+    TIMED,
+    Dataset,
+    Implementation,
+    tensors_of,
+)
 
 HOLDS_BEFORE_CHECK = 4  # loading the data takes the host longer than queueing one sample
 
@@ -40,8 +47,7 @@ class Contender:
         workload, case, backend = self.bench.workload, self.bench.case, self.bench.backend
         count = len(self._calls)
         if pace:
-            moved = bytes_moved(workload, case, backend)
-            count = calls_per_sample(pace, workload.flops(case), moved, count)
+            count = calls_per_sample(pace, workload.flops(case), self.bench.bytes_moved, count)
         setting = self.implementation.setting
         self.recording = Recording(backend, self._calls, count, self._timer, setting)
         self.error = self._check(TIMED, self._replay).error
@@ -92,7 +98,7 @@ class Contender:
         ends = sorted({0, len(recording.outputs) - 1}, reverse=True)
         outputs = [recording.outputs[index] for index in ends]
         if self._timer == "events":
-            return [one.clone() if isinstance(one, torch.Tensor) else one for one in outputs]
+            return [tree_map_only(torch.Tensor, torch.clone, one) for one in outputs]
         return outputs
 
     def _prepared(self, operands: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -119,8 +125,12 @@ class Contender:
     def _poison_free_memory(self) -> None:
         """What the allocator hands out next for an output is then poison."""
         if not self.implementation.writes_out:
-            size, device = self.bench.out_template.nbytes, self.bench.backend.torch_device
-            torch.full((size,), POISON_BYTE, dtype=torch.uint8, device=device)
+            device = self.bench.backend.torch_device
+            held = [  # all at once, or each would take the place of the last
+                torch.full((like.nbytes,), POISON_BYTE, dtype=torch.uint8, device=device)
+                for like in tensors_of(self.bench.out_template)
+            ]
+            del held
 
     @contextmanager
     def _refusals(self) -> Iterator[None]:
@@ -134,7 +144,6 @@ class Contender:
 
 
 def _poison_all(outputs: Sequence[Any]) -> None:
-    for tensor in tree_leaves(list(outputs)):
-        if isinstance(tensor, torch.Tensor):
-            with suppress(RuntimeError):  # a view that cannot be written
-                poison(tensor.detach())
+    for tensor in tensors_of(list(outputs)):
+        with suppress(RuntimeError):  # a view that cannot be written
+            poison(tensor.detach())

@@ -15,13 +15,13 @@ from crossgemm.results.schema import Measurement, Row
 from crossgemm.specs import Case
 from crossgemm.suite import tuner
 from crossgemm.suite.accuracy import Incorrect
-from crossgemm.suite.bench import Bench, bytes_moved, copies_needed
+from crossgemm.suite.bench import Bench, copies_needed
 from crossgemm.suite.gate import Contender
 from crossgemm.suite.providers import Provider
 from crossgemm.suite.reasons import describe_error, publishable
 from crossgemm.suite.settings import Failure, Losses, Settings, Suspect
 from crossgemm.suite.timer import FIRST_HEAT, SUSTAINED, TimerKind, race
-from crossgemm.suite.workloads.base import TIMED, Workload
+from crossgemm.suite.workloads.base import TIMED, Workload, tensors_of
 
 
 def timer_kind(backend: Backend, settings: Settings) -> TimerKind:
@@ -180,10 +180,7 @@ class _CaseRun:
     def _cache_state(self) -> Literal["cold", "partial", "warm"]:
         if self.settings.cache == "warm":
             return "warm"
-        rotated = [
-            len(bench.copies) * bytes_moved(bench.workload, self.case, self.backend)
-            for bench in self.benches.values()
-        ]
+        rotated = [len(bench.copies) * bench.bytes_moved for bench in self.benches.values()]
         return (
             "partial"
             if any(size < 2 * self.backend.device.cache_bytes for size in rotated)
@@ -209,8 +206,8 @@ class _CaseRun:
             error=contender.error,
             bound_used=contender.bound_used,
             quantization_loss=bench.quantization_loss if self.settings.timed else None,
-            operand_dtype=dtype_name(bench.copies[0][0].dtype),
+            operand_dtype=dtype_name(tensors_of(bench.copies[0])[0].dtype),
             flops=bench.workload.flops(self.case),
-            bytes_moved=bytes_moved(bench.workload, self.case, self.backend),
+            bytes_moved=bench.bytes_moved,
             notes=notes,
         )

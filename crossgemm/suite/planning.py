@@ -8,7 +8,7 @@ from dataclasses import replace
 from crossgemm.backends.base import Backend
 from crossgemm.errors import InputError, Unsupported
 from crossgemm.specs import Case, variant_text
-from crossgemm.suite.bench import footprint_bytes
+from crossgemm.suite.bench import footprint_bytes, least_elements
 from crossgemm.suite.measure import copy_count
 from crossgemm.suite.providers import Provider
 from crossgemm.suite.settings import PlannedCase, Settings
@@ -18,6 +18,7 @@ from crossgemm.suite.workloads.placement import VIEWS
 from crossgemm.suite.workloads.registry import WORKLOADS, find_workloads
 
 INTERPRETER_STEPS = 4096  # 128³ tiles a call, which take it about half a minute
+ACTIVATION_STEPS = 8  # what a 128² tile counts for where there is no K
 MAX_PAD = 1 << 20
 
 
@@ -84,7 +85,7 @@ def plan_case(
         return PlannedCase(case, names, refusal)
     if case.workload not in WORKLOADS:
         return PlannedCase(case, names, f"there is no {case.workload} workload")
-    if settings.timed and 0 in (case.m, case.n, case.k, case.batch):
+    if settings.timed and WORKLOADS[case.workload].is_empty(case):
         return PlannedCase(case, names, "an empty product has no time")
     if excess := _too_big(case, covering, backend, settings, quickly=True):
         return PlannedCase(case, names, excess, too_big=True)
@@ -99,8 +100,7 @@ def plan_case(
 def _too_big(
     case: Case, providers: Sequence[Provider], backend: Backend, settings: Settings, quickly: bool
 ) -> str:
-    # The quick bound comes first, because even a meta tensor's size can overflow.
-    needed = case.batch * (case.m * case.k + case.k * case.n + case.m * case.n)
+    needed = least_elements(case)
     if not quickly:
         workloads = [provider.workload(case) for provider in providers]
         needed = sum(
@@ -119,10 +119,15 @@ def _too_big(
             f"needs {'over' if quickly else 'about'} {needed / 2**30:.1f} GiB with its references, "
             f"and {free / 2**30:.1f} GiB of memory is free"
         )
-    steps = case.batch * math.prod(math.ceil(size / 128) for size in (case.m, case.n, case.k))
-    if not quickly and backend.interpreted and steps > INTERPRETER_STEPS:
+    if not quickly and backend.interpreted and _steps(case) > INTERPRETER_STEPS:
         return "needs a GPU, being too large for the interpreter"
     return ""
+
+
+def _steps(case: Case) -> int:
+    down, across, along = (math.ceil(size / 128) for size in (case.m, case.n, case.k))
+    down += min(case.experts, case.m)  # each expert may end in a tile of its own
+    return case.batch * down * across * (along or ACTIVATION_STEPS)
 
 
 def _parse_variant(text: str, workloads: Sequence[Workload]) -> dict[str, str]:

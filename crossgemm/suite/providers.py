@@ -11,8 +11,7 @@ from crossgemm.errors import Unsupported
 from crossgemm.ops.selection import Choice, candidates_of, choose_config, fastest_config
 from crossgemm.specs import Case
 from crossgemm.suite.settings import Settings
-from crossgemm.suite.workloads.base import Call, Implementation, Workload
-from crossgemm.suite.workloads.gemm import calling
+from crossgemm.suite.workloads.base import Call, Implementation, Output, Workload
 from crossgemm.suite.workloads.registry import WORKLOADS
 
 
@@ -50,7 +49,7 @@ class TritonProvider(Provider):
     description = "crossgemm's portable kernel, with this backend's configs"
 
     def choices(self, case: Case, backend: Backend, settings: Settings) -> list[Choice]:
-        if 0 in (case.m, case.n, case.k):
+        if self.workload(case).is_empty(case):
             return []
         problem = self.workload(case).problem(case, backend)
         candidates = candidates_of(backend, problem, self.name)
@@ -75,7 +74,7 @@ class TritonProvider(Provider):
         is_check = not (settings.timed or settings.every_config)
         if not choices or (is_check and choices[0].config == fastest_config(backend, problem)):
             # A check goes in by the door that users take.
-            def through_op(operands: tuple[Any, ...], out: torch.Tensor) -> Call:
+            def through_op(operands: tuple[Any, ...], out: Output) -> Call:
                 return partial(workload.op, *operands, out=out, **workload.keywords(case))
 
             name = choices[0].config.label if choices else "no kernel"
@@ -102,12 +101,12 @@ class NativeProvider(TritonProvider):
         return workload in WORKLOADS and WORKLOADS[workload].has_native
 
     def is_usual(self, case: Case) -> bool:
-        return case.options.get("accum") != "fast" and 0 not in (case.m, case.n, case.k)
+        return case.options.get("accum") != "fast" and not self.workload(case).is_empty(case)
 
 
 class TorchProvider(Provider):
     name = "torch"
-    description = "torch.matmul in 16 bits on the same logical shape"
+    description = "torch.matmul in 16 bits on the same logical shape, and any activation eagerly"
 
     def workload(self, case: Case) -> Workload:
         return WORKLOADS[super().workload(case).baseline(case)]
@@ -115,11 +114,7 @@ class TorchProvider(Provider):
     def implementations(
         self, case: Case, backend: Backend, settings: Settings
     ) -> list[Implementation]:
-        bind = calling(self.workload(case).formula(case, backend))
-        return [
-            Implementation(f"torch.matmul{suffix}", bind, setting=mode)
-            for suffix, mode in backend.matmul_modes().items()
-        ]
+        return self.workload(case).eager(case, backend)
 
 
 class VendorProvider(Provider):
@@ -146,17 +141,16 @@ class InductorProvider(Provider):
             raise Unsupported("it compiles C++ for the CPU only when --provider names it")
         workload = self.workload(case)
         formula = workload.formula(case, backend)
-        # A quantized format ends in a 16-bit library GEMM, but at M=1 one fused reduction wins.
-        search = "max_autotune" if workload.has_library else "coordinate_descent_tuning"
-        searches = not backend.interpreted and (workload.has_library or case.m == 1)
+        options = workload.inductor_options(case, backend)
         compiled = torch.compile(
-            lambda *operands: formula(*operands), dynamic=False, options={search: searches}
+            lambda *operands: formula(*operands), dynamic=False, options=options
         )
         return [
             Implementation(
-                "torch.compile" + (f", {search}" if searches else ""),
+                ", ".join(["torch.compile", *(key for key in options if options[key] is True)]),
                 lambda operands, _: partial(compiled, *workload.plain_arguments(operands)),
                 may_refuse=True,
+                compiles=True,
             )
         ]
 

@@ -7,7 +7,7 @@ import torch
 
 from crossgemm.backends.registry import backend_for
 from crossgemm.specs import Case, Device
-from crossgemm.suite.bench import bytes_moved, copies_needed
+from crossgemm.suite.bench import copies_needed
 from crossgemm.suite.in_process import measure_here
 from crossgemm.suite.measure import measure_case
 from crossgemm.suite.plugins import UserProvider
@@ -30,7 +30,7 @@ def test_every_rival_takes_every_place_and_follows_every_other_equally(rivals):
 @pytest.mark.parametrize("shape", [(1, 4096, 4096), (16, 1024, 1024), (8192, 8192, 8192)])
 def test_samples_are_whole_rotations_that_leave_the_cache(shape):
     workload, case = WORKLOADS["int8"], Case("int8", *shape)
-    copies, moved = copies_needed(workload, case, HOPPER), bytes_moved(workload, case, HOPPER)
+    copies, moved = copies_needed(workload, case, HOPPER), workload.bytes_moved(case, HOPPER)
     assert copies * moved >= 2 * HOPPER.device.cache_bytes
     calls = calls_per_sample(SUSTAINED, workload.flops(case), moved, copies)
     assert calls % copies == 0

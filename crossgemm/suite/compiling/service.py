@@ -16,6 +16,7 @@ from crossgemm.errors import InputError, Unsupported
 from crossgemm.ops.selection import kernel_source_digest
 from crossgemm.results.compiled import CompiledRow
 from crossgemm.specs import Case
+from crossgemm.suite.bench import least_elements
 from crossgemm.suite.compiling.inspection import dump_kernel, inspect_kernel
 from crossgemm.suite.compiling.request import CompileRequest, Job
 from crossgemm.suite.planning import choose_providers, expand_cases
@@ -24,6 +25,7 @@ from crossgemm.suite.processes.compile_service import compile_kernel
 from crossgemm.suite.providers import Provider
 from crossgemm.suite.reasons import describe_error, publishable
 from crossgemm.suite.settings import Settings, Suspect
+from crossgemm.suite.workloads.base import tensors_of
 from crossgemm.suite.workloads.registry import WORKLOADS
 
 OUR_KERNELS = ("triton", "native")
@@ -114,7 +116,9 @@ class CrossCompiler:
         self, job: Job, backend: Backend, kernel: Any, label: str, default: bool
     ) -> CompiledRow:
         operands, _ = WORKLOADS[job.case.workload].templates(job.case, backend)
-        code = inspect_kernel(kernel, backend, narrow_operands=operands[0].itemsize == 1)
+        code = inspect_kernel(
+            kernel, backend, narrow_operands=tensors_of(operands)[0].itemsize == 1
+        )
         if self._request.dump:
             dump_kernel(kernel, self._request.dump, job.target, job.case.label, job.provider, label)
         row = replace(job.row("ok"), config=publishable(label), default=default, code=code)
@@ -132,6 +136,6 @@ class CrossCompiler:
 def _refusal(case: Case) -> str:
     if case.workload not in WORKLOADS:
         return f"there is no {case.workload} workload"
-    if case.batch * (case.m * case.k + case.k * case.n + case.m * case.n) > MOST_ELEMENTS:
+    if least_elements(case) > MOST_ELEMENTS:
         return "no device has the memory for it"
     return ""

@@ -4,17 +4,25 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 from crossgemm.backends.base import Backend, Setting
 from crossgemm.kernels.launch import Launch
 from crossgemm.specs import Case, KernelConfig, Problem
 from crossgemm.suite.accuracy import Accuracy
+from crossgemm.suite.workloads.edges import Edges, gemm_edges
 
-Operands = tuple[Any, ...]  # the arguments of the public op: tensors, or pytrees of them
+Operands = tuple[Any, ...]  # the arguments of the public op: tensors, pytrees of them, or None
+Output = Any  # a tensor, or a tuple of them such as codes and scales
 Call = Callable[[], Any]
+
+
+def tensors_of(tree: object) -> list[torch.Tensor]:
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
 
 
 class Dataset(NamedTuple):
@@ -48,11 +56,13 @@ class Implementation:
     may_refuse: bool = False  # libraries decline a case by raising
     config: KernelConfig | None = None
     config_source: str = ""
+    compiles: bool = False  # it calls torch.compile, whose caches are worth filling ahead
 
 
 class Workload(ABC):
     name: str
     description: str
+    family: str = "gemm"  # or "swiglu", "moe", "activation": which shapes it takes
     variants: tuple[str, ...] = ("",)  # those that a suite runs
     other_variants: tuple[str, ...] = ()  # checked too; --variant may combine their values freely
     has_library = True  # where none does, inductor is a usual rival
@@ -64,7 +74,7 @@ class Workload(ABC):
         """The 16-bit workload that the torch provider runs in its place."""
 
     @abstractmethod
-    def templates(self, case: Case, backend: Backend) -> tuple[Operands, torch.Tensor]:
+    def templates(self, case: Case, backend: Backend) -> tuple[Operands, Output]:
         """The operands and the output as meta tensors. Raises Unsupported if there can be none."""
 
     @abstractmethod
@@ -83,7 +93,7 @@ class Workload(ABC):
     def launch(
         self,
         operands: Operands,
-        out: torch.Tensor,
+        out: Output,
         problem: Problem,
         config: KernelConfig,
         cores: int,
@@ -92,16 +102,41 @@ class Workload(ABC):
 
     @property
     @abstractmethod
-    def op(self) -> Callable[..., torch.Tensor]:
+    def op(self) -> Callable[..., Output]:
         """The public function, which takes the operands, `keywords` and `out`."""
 
     @abstractmethod
-    def formula(self, case: Case, backend: Backend) -> Callable[..., torch.Tensor]:
+    def formula(self, case: Case, backend: Backend) -> Callable[..., Output]:
         """The workload in plain torch."""
 
     @abstractmethod
     def vendor(self, case: Case, backend: Backend) -> list[Implementation]:
         """Every library route to the same result; the fastest that passes is the baseline."""
+
+    def eager(self, case: Case, backend: Backend) -> list[Implementation]:
+        """What the torch provider runs for the workloads that name this one as their baseline."""
+        formula = self.formula(case, backend)
+        return [
+            Implementation(
+                f"torch.matmul{suffix}",
+                lambda operands, _: partial(formula, *self.plain_arguments(operands)),
+                setting=mode,
+            )
+            for suffix, mode in backend.matmul_modes().items()
+        ]
+
+    def inductor_options(self, case: Case, backend: Backend) -> dict[str, Any]:
+        """The options of torch.compile. The row names those that are True."""
+        # A quantized format ends in a 16-bit library GEMM, but at M=1 one fused reduction wins.
+        search = "max_autotune" if self.has_library else "coordinate_descent_tuning"
+        return {search: not backend.interpreted and (self.has_library or case.m == 1)}
+
+    def edge_cases(self, interpreted: bool) -> Edges:
+        return gemm_edges(interpreted)
+
+    def is_empty(self, case: Case) -> bool:
+        """Whether there is no work, and so no kernel."""
+        return 0 in (case.m, case.n, case.batch) or (case.k == 0 and self.family != "activation")
 
     def keywords(self, case: Case) -> dict[str, Any]:
         """The keyword arguments that make the public op compute this variant."""
@@ -117,6 +152,10 @@ class Workload(ABC):
 
     def flops(self, case: Case) -> int:
         return 2 * case.batch * case.m * case.n * case.k
+
+    def bytes_moved(self, case: Case, backend: Backend) -> int:
+        """The least that one call must read and write."""
+        return sum(tensor.nbytes for tensor in tensors_of(self.templates(case, backend)))
 
     def quantization_loss(self, case: Case, backend: Backend, timed: Expectation) -> float | None:
         """How far the right answer on the timed data is from the unquantized product."""

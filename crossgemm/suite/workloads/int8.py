@@ -56,7 +56,10 @@ class Int8Scaled(Int8Operands):
             return libraries
         # No library call scales an int8 product, and eager scaling would be a straw man.
         bind = calling(_scaled_product(torch.compile(_rescale, dynamic=False)))
-        return [replace(one, name=f"{one.name} + compiled scaling", bind=bind) for one in libraries]
+        return [
+            replace(one, name=f"{one.name} + compiled scaling", bind=bind, compiles=True)
+            for one in libraries
+        ]
 
 
 def _rescale(sums: torch.Tensor, scale_a: torch.Tensor, scale_b: torch.Tensor) -> torch.Tensor:
