@@ -3,21 +3,23 @@
 import pytest
 
 from crossgemm.backends.registry import live_backend
+from crossgemm.suite.cases import expand_cases
 from crossgemm.suite.shapes.suites import SUITES
-from crossgemm.suite.workloads.registry import WORKLOADS
 
-SHAPES = SUITES["smoke" if live_backend().interpreted else "quick"].shapes
+SUITE = SUITES["smoke" if live_backend().interpreted else "quick"]
 
 
 @pytest.mark.parametrize("provider", ["triton", "native", "vendor"])
-@pytest.mark.parametrize("shape", SHAPES, ids=lambda shape: f"{shape.m}x{shape.n}x{shape.k}")
 @pytest.mark.parametrize(
-    ("workload", "variant"),
-    [
-        pytest.param(workload.name, variant, id="-".join([workload.name, *variant.split()]))
-        for workload in WORKLOADS.values()
-        for variant in workload.variants
-    ],
+    "case",
+    [case for case, _ in expand_cases(SUITE.every_shape, (), "")],
+    ids=lambda case: "-".join([case.workload, *case.variant.split(), case.shape]),
 )
-def test_gemm(gemm_benchmark, workload, variant, shape, provider):
-    gemm_benchmark(provider, workload=workload, shape=(shape.m, shape.n, shape.k), variant=variant)
+def test_gemm(gemm_benchmark, case, provider):
+    gemm_benchmark(
+        provider,
+        workload=case.workload,
+        shape=(case.m, case.n, case.k),
+        variant=case.variant,
+        experts=case.experts or None,
+    )

@@ -17,6 +17,7 @@ def gemm_benchmark(benchmark: Any) -> Callable[..., None]:
         shape: tuple[int, int, int],
         variant: str = "",
         prepare: Callable[..., Any] | None = None,
+        experts: int | None = None,
     ) -> None:
         __tracebackhide__ = True
         from crossgemm.errors import Unsupported
@@ -26,7 +27,7 @@ def gemm_benchmark(benchmark: Any) -> Callable[..., None]:
         benchmark._mode = "gemm_benchmark(...)"  # the fixture counts as used, even with no time
         try:
             measurement = measure_here(
-                kernel, workload, shape, variant, prepare, timed=benchmark.enabled
+                kernel, workload, shape, variant, prepare, timed=benchmark.enabled, experts=experts
             )
         except Unsupported as reason:
             pytest.skip(str(reason))

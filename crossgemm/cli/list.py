@@ -16,7 +16,7 @@ def command(plugin: Plugins = None) -> None:
 
     with Supervisor(Settings(plugins=tuple(plugin or ())), Progress()) as supervisor:
         workloads, providers = supervisor.ask("catalogue")
-    suites = [(suite.id, len(suite.shapes), suite.description) for suite in SUITES.values()]
+    suites = [(suite.id, len(suite.every_shape), suite.description) for suite in SUITES.values()]
     print(
         render_document(
             [

@@ -23,6 +23,9 @@ Shapes = Annotated[
 ]
 Layout = Annotated[str, option("The contiguous dimension of A and B: kk, kn, mk, mn.")]
 Batch = Annotated[int, option("Makes each --shape a batched GEMM.")]
+Experts = Annotated[
+    int | None, option("Experts that share the rows of your own shapes in moe.  [default: 8]")
+]
 ShapesFile = Annotated[Path | None, option("A table or log of shapes.", metavar="FILE")]
 Model = Annotated[str | None, option("A built-in model, config.json or YAML spec.")]
 Tokens = Annotated[str | None, option("Token counts for --model.", metavar="1,16")]

@@ -17,6 +17,18 @@ def read_kernel(
     tl.store(sums_ptr + program, tl.sum(block))
 
 
+@triton.jit
+def copy_kernel(
+    data_ptr: tl.tensor, copy_ptr: tl.tensor, BLOCK: tl.constexpr, DEPENDENT_LAUNCH: tl.constexpr
+) -> None:
+    """Reads each element once and writes it once."""
+    if DEPENDENT_LAUNCH:
+        tl.extra.cuda.gdc_wait()
+        tl.extra.cuda.gdc_launch_dependents()
+    offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(copy_ptr + offsets, tl.load(data_ptr + offsets))
+
+
 @triton.jit(do_not_specialize=["steps"])
 def matrix_kernel(
     a_ptr: tl.tensor,

@@ -30,6 +30,7 @@ def _as_data(row: CompiledRow) -> dict[str, Any]:
         **{name: getattr(row, name) for name in ("provider", "status", "reason", "default")},
         **code,
         "config": row.config,
+        "experts": case.experts,
     }
 
 

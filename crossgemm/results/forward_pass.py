@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from crossgemm.results.result import CaseResults, Result
 from crossgemm.results.summary import providers_of
 from crossgemm.results.sweep import Sweep
+from crossgemm.specs import Case
 
 # As in "llama3-8b/qkv tokens=16". The model's own name may hold slashes.
 _LAYER_NAME = re.compile(r"(?P<model>.+)/(?P<layer>[^/ ]+) (?P<settings>\w+=\S+( \w+=\S+)*)")
@@ -26,7 +27,7 @@ def forward_passes(sweep: Sweep) -> list[ForwardPass]:
     passes: dict[tuple[str, str, str, str], dict[str, CaseResults]] = {}
     model_layers: dict[str, dict[str, None]] = {}
     for entry in sweep.cases if sweep.is_measured else ():
-        if name := _LAYER_NAME.fullmatch(entry.case.name):
+        if not _is_fused(entry.case) and (name := _LAYER_NAME.fullmatch(entry.case.name)):
             key = name["model"], name["settings"], entry.case.workload, entry.case.variant
             passes.setdefault(key, {})[name["layer"]] = entry
             model_layers.setdefault(name["model"], {})[name["layer"]] = None
@@ -47,6 +48,11 @@ def forward_passes(sweep: Sweep) -> list[ForwardPass]:
             )
             found.append(ForwardPass(*key, provider, None if gap else total_us, gap))
     return found
+
+
+def _is_fused(case: Case) -> bool:
+    """Such a workload fits only a few of a model's layers, whose sum is no forward pass."""
+    return case.experts > 0 or "swiglu" in case.workload
 
 
 def _gap(results: dict[str, Result | None]) -> str:

@@ -9,15 +9,16 @@ import pandas as pd
 
 from crossgemm.errors import InputError
 from crossgemm.results.reader import find_runs
-from crossgemm.results.result import RIVALS, Result, regime
+from crossgemm.results.result import Result, regime
 from crossgemm.results.schema import Run
 from crossgemm.results.sweep import Sweep, merge_sweeps
 
+_RIVALS = ("torch", "vendor", "triton")
 _FIGURES = (
     "median_us",
     "median_low_us",
     "median_high_us",
-    *(f"speedup_vs_{rival}{bound}" for rival in RIVALS for bound in ("", "_low", "_high")),
+    *(f"speedup_vs_{rival}{bound}" for rival in _RIVALS for bound in ("", "_low", "_high")),
     "tflops",
     "gbps",
     "roofline_share",
@@ -25,12 +26,15 @@ _FIGURES = (
     "bound_used",
     "quantization_loss",
 )
+# Last, so that the other columns keep their places.
+_OVER_INDUCTOR = tuple(f"speedup_vs_inductor{bound}" for bound in ("", "_low", "_high"))
 COLUMNS = (
     *("device", "workload", "variant", "m", "n", "k", "provider", "status", "reason"),
     *_FIGURES,
     *("flags", "implementation", "config", "config_source", "timer", "cache", "processes"),
     *("samples", "regime", "batch", "layout", "experts", "name", "count"),
     *("evidence", "suite", "started", "run"),
+    *_OVER_INDUCTOR,
 )
 _NO_ESTIMATE = (None, None, None)
 
@@ -48,7 +52,8 @@ def to_frame(runs: Iterable[Run]) -> pd.DataFrame:
 
 def sweeps_frame(sweeps: Iterable[Sweep]) -> pd.DataFrame:
     rows = [_values(sweep, result) for sweep in sweeps for result in sweep.results()]
-    return pd.DataFrame(rows, columns=list(COLUMNS)).astype(dict.fromkeys(_FIGURES, float))
+    figures = dict.fromkeys((*_FIGURES, *_OVER_INDUCTOR), float)
+    return pd.DataFrame(rows, columns=list(COLUMNS)).astype(figures)
 
 
 def _values(sweep: Sweep, result: Result) -> tuple[Any, ...]:
@@ -58,7 +63,7 @@ def _values(sweep: Sweep, result: Result) -> tuple[Any, ...]:
         *(header.device.name, case.workload, case.variant, case.m, case.n, case.k),
         *(row.provider, row.status, row.reason),
         *(result.time_us or _NO_ESTIMATE),
-        *(bound for rival in RIVALS for bound in result.speedups.get(rival, _NO_ESTIMATE)),
+        *(bound for rival in _RIVALS for bound in result.speedups.get(rival, _NO_ESTIMATE)),
         *(result.tflops, result.gbps, result.roofline_share),
         *(row.error, row.bound_used, row.quantization_loss),
         *(" ".join(result.flags), row.implementation, result.config, row.config_source),
@@ -66,4 +71,5 @@ def _values(sweep: Sweep, result: Result) -> tuple[Any, ...]:
         *(len(result.samples_us), sum(map(len, result.samples_us)), regime(case)),
         *(case.batch, case.layout, case.experts, case.name, case.count),
         *(header.evidence, header.suite, header.started, header.id),
+        *result.speedups.get("inductor", _NO_ESTIMATE),
     )

@@ -21,8 +21,14 @@ from crossgemm.results.render import (
     text_table,
 )
 from crossgemm.results.result import FLAGS, LEFT_TO_TRITON, CaseResults, Result
-from crossgemm.results.schema import BASELINES, Run
-from crossgemm.results.summary import contenders, geomeans, shape_label, workload_label
+from crossgemm.results.schema import Run
+from crossgemm.results.summary import (
+    baselines_of,
+    contenders,
+    geomeans,
+    shape_label,
+    workload_label,
+)
 from crossgemm.results.sweep import Sweep, merge_sweeps
 
 NOT_PERFORMANCE = (
@@ -90,14 +96,15 @@ def _rows(count: int) -> str:
 
 
 def _speed_table(cases: list[CaseResults]) -> pd.DataFrame:
+    baselines = baselines_of(cases)
     rivals = [
         rival
-        for rival in reversed(BASELINES)
+        for rival in baselines
         if any(entry.outcome(rival) != "unsupported" for entry in cases)
     ]
     lines = []
     for entry in cases:
-        for provider in contenders(entry.results):
+        for provider in contenders(entry.results, baselines):
             if entry.outcome(provider) == LEFT_TO_TRITON:
                 continue
             result = entry.results[provider]

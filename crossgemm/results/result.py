@@ -17,7 +17,7 @@ from crossgemm.results.statistics import (
 from crossgemm.specs import Case, KernelConfig
 
 # What speed-ups are taken over. The one over the portable kernel is the price of portability.
-RIVALS = (*BASELINES, "triton")
+RIVALS = (*BASELINES, "triton", "inductor")
 REGIMES = ("decode", "middle", "prefill")
 LEFT_TO_TRITON = "left to triton"
 NOISY_SPREAD = 0.05
@@ -84,7 +84,9 @@ class CaseResults:
 
 
 def regime(case: Case) -> str:
-    return "decode" if case.m <= 16 else "middle" if case.m <= 1024 else "prefill"
+    if case.m <= 16 * max(1, case.experts):  # each expert's weights meet only its own rows
+        return "decode"
+    return "middle" if case.m <= 1024 else "prefill"
 
 
 def merge_repeats(repeats: Sequence[Repeat]) -> CaseResults:
@@ -140,7 +142,7 @@ def _result(
             in_step = any(_is_steady(speedups) for speedups in process_speedups.values())
             flags.add("drift" if in_step else "noisy")
         if ceilings:
-            least_us = roofline_us(ceilings, row)
+            least_us = roofline_us(ceilings, row, copying=measurement.case.k == 0)
             share = least_us / time_us.value if least_us else None
             # Operands that stay in the cache may well arrive faster than memory could send them.
             if _exceeds(tflops, ceilings.peak_tflops.get(row.operand_dtype)) or (

@@ -7,18 +7,19 @@ import numpy as np
 from crossgemm.results.schema import Ceilings, Row
 
 
-def bandwidth_gbps(ceilings: Ceilings, bytes_moved: int) -> float | None:
+def bandwidth_gbps(ceilings: Ceilings, bytes_moved: int, copying: bool = False) -> float | None:
     """Small reads are far slower than large ones, so interpolate on the logarithm of the size."""
-    probes = sorted((size, gbps) for size, gbps in ceilings.read_gbps if size > 0 and gbps > 0)
+    measured = ceilings.copy_gbps if copying else ceilings.read_gbps
+    probes = sorted((size, gbps) for size, gbps in measured if size > 0 and gbps > 0)
     if not probes or not bytes_moved:
         return None
     sizes, rates = [math.log(size) for size, _ in probes], [gbps for _, gbps in probes]
     return float(np.interp(math.log(bytes_moved), sizes, rates))
 
 
-def roofline_us(ceilings: Ceilings, row: Row) -> float | None:
+def roofline_us(ceilings: Ceilings, row: Row, copying: bool = False) -> float | None:
     """None unless every ceiling that the row needs was measured."""
-    gbps = bandwidth_gbps(ceilings, row.bytes_moved)
+    gbps = bandwidth_gbps(ceilings, row.bytes_moved, copying)
     tflops = ceilings.matrix_tflops.get(row.operand_dtype, 0.0)
     if gbps is None or (row.flops and not tflops > 0):
         return None

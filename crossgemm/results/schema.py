@@ -21,7 +21,7 @@ class Header:
     id: str  # random, so that a copy of a run is never counted twice
     started: str  # ISO 8601, UTC
     command: str
-    suite: str  # "quick@1"; "custom" for the user's own shapes
+    suite: str  # "quick@2"; "custom" for the user's own shapes
     evidence: Literal["measured", "interpreted"]
     device: Device
     software: dict[str, str]  # name to version: crossgemm, kernels, torch, triton, driver, ...
@@ -39,6 +39,8 @@ class Ceilings:
     # From the datasheet where the chip is known. A row above either cannot be true.
     peak_gbps: float | None = None
     peak_tflops: dict[str, float] = field(default_factory=dict)
+    # As read_gbps, by bytes read and written together. Older files have none.
+    copy_gbps: list[tuple[int, float]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

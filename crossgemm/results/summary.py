@@ -1,7 +1,7 @@
 """Geomean speed-ups, each with its extremes and an account of the cases that it leaves out."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import geometric_mean
 
@@ -58,22 +58,28 @@ def providers_of(cases: Iterable[CaseResults]) -> list[str]:
     return list(dict.fromkeys(provider for entry in cases for provider in entry.results))
 
 
-def contenders(providers: Iterable[str]) -> list[str]:
+def baselines_of(cases: list[CaseResults]) -> list[str]:
+    """Without a product there is no library and eager torch is no match, so inductor is one."""
+    faces_inductor = all(entry.case.k == 0 for entry in cases) and "inductor" in providers_of(cases)
+    return ["vendor", *(["inductor"] if faces_inductor else []), "torch"]
+
+
+def contenders(providers: Iterable[str], baselines: Sequence[str] = BASELINES) -> list[str]:
     """The providers on trial. In a run of baselines alone, that is the baselines."""
     providers = list(providers)
-    return [provider for provider in providers if provider not in BASELINES] or providers
+    return [provider for provider in providers if provider not in baselines] or providers
 
 
 def geomeans(sweep: Sweep) -> list[Geomean]:
     found = []
     for cases in sweep.by_workload().values() if sweep.is_measured else ():
-        providers = providers_of(cases)
-        entrants = {provider: [provider] for provider in contenders(providers)}
+        providers, baselines = providers_of(cases), baselines_of(cases)
+        entrants = {provider: [provider] for provider in contenders(providers, baselines)}
         has_both = "triton" in providers and "native" in providers
         if has_both:
             entrants[FASTER_KERNEL] = ["triton", "native"]
         for name, members in entrants.items():
-            rivals = ["vendor", "torch", *(["triton"] if name == "native" else [])]
+            rivals = [*baselines, *(["triton"] if name == "native" else [])]
             found += [
                 _geomean(cases, name, members, rival)
                 for rival in rivals
@@ -110,7 +116,7 @@ def _geomean(cases: list[CaseResults], name: str, members: list[str], rival: str
         worst=Extreme(shape_label(scored[0][1]), scored[0][0]) if scored else None,
         best=Extreme(shape_label(scored[-1][1]), scored[-1][0]) if scored else None,
         left_out=dict(left_out),
-        rival_ran=_libraries(rivals) if rival in BASELINES else [],
+        rival_ran=_libraries(rivals) if rival != "triton" else [],
         caveat=_caveat(rivals) if rival == "vendor" else "",
         rival_runs_nothing=all(entry.outcome(rival) == "unsupported" for entry in cases)
         and left_out.keys() <= {f"{rival} unsupported", LEFT_TO_TRITON},

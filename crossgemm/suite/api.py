@@ -26,16 +26,19 @@ def run(
     plugins: Sequence[str | Path] = (),
     repeats: int = 1,
     out: str | Path | None = None,
+    experts: int | None = None,
 ) -> pd.DataFrame:
     """`crossgemm run`, returning a row for each case and provider as `load_runs` does.
 
     A shape is (M, N, K) or "MxNxK". The work happens in a worker process, so your own providers
-    come in `plugins` files. The run file is kept only if `out` names a folder.
+    come in `plugins` files. The run file is kept only if `out` names a folder. `experts` is for
+    `shapes` in the moe workloads, and is 8 by default.
     """
     for name, value, kinds, expected in (
         ("suite", suite, str | None, 'a name such as "quick"'),
         ("variant", variant, str, 'text such as "accum=fast"'),
         ("repeats", repeats, Integral, "an integer"),
+        ("experts", experts, Integral | None, "an integer"),
         ("out", out, str | PathLike | None, "a folder's path"),
     ):
         if not isinstance(value, kinds):
@@ -49,6 +52,7 @@ def run(
         variant=variant,
         shapes=tuple(map(shape_text, sizes)),
         repeats=int(repeats),
+        experts=None if experts is None else int(experts),
     )
     with tempfile.TemporaryDirectory() as scratch:
         return to_frame([run_suite(request, Path(out or scratch) / RUN_FILE, Progress())])

@@ -1,4 +1,4 @@
-"""Measures the device's own read bandwidth and matrix rates, for the roofline."""
+"""Measures the device's own bandwidths and matrix rates, for the roofline."""
 
 import statistics
 from contextlib import suppress
@@ -10,7 +10,7 @@ import torch
 from crossgemm.backends.base import Backend
 from crossgemm.backends.datasheets import peaks
 from crossgemm.errors import Unsupported
-from crossgemm.kernels.probes import matrix_kernel, read_kernel
+from crossgemm.kernels.probes import copy_kernel, matrix_kernel, read_kernel
 from crossgemm.results.schema import Ceilings
 from crossgemm.suite.bench import CACHE_MULTIPLE
 from crossgemm.suite.timer import (
@@ -27,6 +27,7 @@ from crossgemm.suite.workloads.base import Call
 
 READ_MIB = (2, 8, 16, 32, 64, 128, 256, 1024)  # a short launch cannot reach the full bandwidth
 READ_SHAPES = ((4096, 4), (8192, 8), (16384, 8))  # fp32 elements a program, warps
+COPY_SHAPES = ((1024, 4), (2048, 8), (8192, 8))
 MATRIX_BLOCK = 128
 MATRIX_STEPS = 1024
 
@@ -36,35 +37,41 @@ def measure_ceilings(backend: Backend, timer: TimerKind) -> Ceilings:
     with suppress(Unsupported):
         dtypes.append(backend.fp8_dtype)
     sizes = [mib << 20 for mib in READ_MIB if mib << 20 < backend.free_bytes() // 4]
-    read_gbps = [(size, _read_gbps(backend, size, timer)) for size in sizes]
+    read_gbps = [(size, _gbps(backend, size, timer, copying=False)) for size in sizes]
+    copy_gbps = [(size, _gbps(backend, size, timer, copying=True)) for size in sizes]
     matrix_tflops = {dtype: _matrix_tflops(backend, dtype, timer) for dtype in dtypes}
     backend.release_memory()
-    return Ceilings(read_gbps, matrix_tflops, *peaks(backend.device.name))
+    return Ceilings(read_gbps, matrix_tflops, *peaks(backend.device.name), copy_gbps=copy_gbps)
 
 
-def _read_gbps(backend: Backend, size: int, timer: TimerKind) -> float:
-    copies = min(MAX_CALLS, -(-CACHE_MULTIPLE * backend.device.cache_bytes // size))
-    data = torch.randn(max(1, copies), size // 4, device=backend.torch_device)
-    sums = data.new_empty(size // 4 // READ_SHAPES[0][0])
-    # Our GEMMs may overlap their launches, so the ceiling must too.
+def _gbps(backend: Backend, size: int, timer: TimerKind, copying: bool) -> float:
+    """Of launches that move `size` bytes. A copy reads half of them and writes the rest."""
+    copies = max(1, min(MAX_CALLS, -(-CACHE_MULTIPLE * backend.device.cache_bytes // size)))
+    data = torch.randn(copies, size // (8 if copying else 4), device=backend.torch_device)
+    if copying:
+        kernel, shapes, targets = copy_kernel, COPY_SHAPES, list(torch.empty_like(data))
+    else:
+        sums = data.new_empty(size // 4 // READ_SHAPES[0][0])
+        kernel, shapes, targets = read_kernel, READ_SHAPES, [sums] * copies
+    # Our kernels may overlap their launches, so the ceiling must too.
     overlap = backend.has_dependent_launch
     options = {"launch_pdl": True} if overlap else {}
     rivals: list[list[Call]] = [
         [
             partial(
-                read_kernel[(len(copy) // block,)],
-                copy,
-                sums,
+                kernel[(len(source) // block,)],
+                source,
+                target,
                 block,
                 overlap,
                 num_warps=warps,
                 **options,
             )
-            for copy in data
+            for source, target in zip(data, targets, strict=True)
         ]
-        for block, warps in READ_SHAPES
+        for block, warps in shapes
     ]
-    count = calls_per_sample(FINAL_HEAT, 0, size, len(data))
+    count = calls_per_sample(FINAL_HEAT, 0, size, copies)
     pace = replace(FINAL_HEAT, warm_s=0.05)
     return round(size / _fastest_us(backend, rivals, count, timer, pace) / 1e3, 1)
 

@@ -7,9 +7,10 @@ from typing import Any
 from crossgemm.backends.registry import live_backend
 from crossgemm.errors import InputError, Uncapturable, Unsupported
 from crossgemm.results.schema import Measurement
-from crossgemm.suite.arguments import shape_text
+from crossgemm.suite.arguments import check_experts, shape_text
+from crossgemm.suite.cases import expand_cases
 from crossgemm.suite.measure import measure_case
-from crossgemm.suite.planning import choose_providers, expand_cases, plan_case
+from crossgemm.suite.planning import choose_providers, plan_case
 from crossgemm.suite.plugins import UserProvider
 from crossgemm.suite.providers import BUILT_IN, Provider
 from crossgemm.suite.settings import Settings
@@ -24,6 +25,7 @@ def measure_here(
     prepare: Callable[..., Any] | None = None,
     *,
     timed: bool = True,
+    experts: int | None = None,
 ) -> Measurement:
     """`kernel`, a function or a built-in provider's name, makes the first row; vendor, the next."""
     try:
@@ -37,7 +39,8 @@ def measure_here(
     shapes = parse_sweep(shape_text(shape))
     if len(shapes) > 1:
         raise InputError(f"{shape!r} is {len(shapes)} shapes; give one, and parametrize the test")
-    case, _ = expand_cases(shapes, [workload], variant)[0]
+    check_experts(experts)
+    case, _ = expand_cases([replace(shapes[0], experts=experts or 0)], [workload], variant)[0]
     available: dict[str, Provider] = {provider.name: provider for provider in BUILT_IN}
     if isinstance(kernel, str):
         name = kernel

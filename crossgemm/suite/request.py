@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import get_args
 
 from crossgemm.errors import InputError
-from crossgemm.specs import LAYOUTS, Case
+from crossgemm.specs import LAYOUTS, MOST_EXPERTS, Case
+from crossgemm.suite.arguments import check_experts
 from crossgemm.suite.settings import PlannedCase, Settings, Tuning
 
 
@@ -28,6 +29,7 @@ class Request:
     repeats: int = 1
     shard: str | None = None  # "I/N"
     only_tune: bool = False  # leave out the providers that have no configs to tune
+    experts: int | None = None  # for `shapes` and `shapes_file`
 
     def __post_init__(self) -> None:
         for option, value, allowed in (
@@ -43,6 +45,9 @@ class Request:
                 raise InputError(f"--{option} must be from 1 to {2**31 - 1}, not {number}")
         if (self.layout, self.batch) != ("kk", 1) and not self.shapes:
             raise InputError("--layout and --batch apply to --shape; add one")
+        check_experts(self.experts)
+        if self.experts is not None and not (self.shapes or self.shapes_file):
+            raise InputError("--experts applies to your own shapes; add a --shape")
         self.shard_of()
 
     def shard_of(self) -> tuple[int, int]:
@@ -65,6 +70,7 @@ class Request:
             *(("shape", shape, None) for shape in self.shapes),
             ("layout", self.layout, "kk"),
             ("batch", self.batch, 1),
+            ("experts", self.experts, None),
             ("shapes", self.shapes_file and _portable(self.shapes_file), None),
             ("model", self.model and _portable(Path(self.model)), None),
             ("tokens", self.tokens, None),
@@ -93,6 +99,7 @@ class Request:
             shapes=(case.shape,),
             layout=case.layout,
             batch=case.batch or 1,
+            experts=min(case.experts, MOST_EXPERTS) or None,
         )
         return alone.command
 

@@ -169,6 +169,8 @@ def requested_shapes(request: Request, default_suite: str) -> tuple[str, Sequenc
         default_suite=default_suite,
         layout=request.layout,
         batch=request.batch,
+        experts=request.experts,
+        fused_layers=bool(request.workloads),
     )
 
 

@@ -121,7 +121,8 @@ class TuningRecord:
         require(_VARIANT.fullmatch(case.variant), "case.variant", "key=value pairs", case.variant)
         for name, limit in CONFIG_LIMITS.items():
             value = getattr(self.config, name)
-            require(1 <= value <= limit, f"config.{name}", f"from 1 to {limit}", value)
+            least = 0 if name == "block_k" and problem.k == 0 else 1
+            require(least <= value <= limit, f"config.{name}", f"from {least} to {limit}", value)
         # Triton has options that name files to load and flags for its assembler.
         for option in self.config.compiler_options:
             is_plain = all(_WORD.fullmatch(str(part)) for part in option)

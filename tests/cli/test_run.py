@@ -135,4 +135,4 @@ def test_check_gives_each_refusal_once(tmp_path):
 def test_list_names_every_workload():
     result = crossgemm("list")
     assert result.returncode == 0
-    assert all(name in result.stdout for name in [*WORKLOADS, "inductor", "quick@1"])
+    assert all(name in result.stdout for name in [*WORKLOADS, "inductor", "quick@2"])

@@ -13,6 +13,7 @@ from crossgemm.results.schema import Row
 from tests.results.synthetic import (
     CASE,
     CONFIG,
+    activation_run,
     compilation,
     interpreted_run,
     measurement,
@@ -287,3 +288,11 @@ def test_a_run_with_no_speedups_gives_a_sensible_page(visit, tmp_path, only, say
         text = show(page, view)
         assert text
         assert not any(word in text for word in ("NaN", "undefined", "null", "false", "0×"))
+
+
+def test_a_workload_without_k_faces_inductor_and_a_copy(tmp_path, visit):
+    page = visit(write_dashboard([activation_run()], tmp_path))
+    assert page.inner_text('.score[role="cell"][data-rival="inductor"] strong') == "1.250×"
+    text = show(page, "workload")
+    assert "Speed-up over inductor" in text and "a measured copy" in text
+    assert "vs inductor" in text and "TFLOP/s" not in text

@@ -2,6 +2,7 @@
 
 import itertools
 import random
+from dataclasses import replace
 from pathlib import Path
 
 from crossgemm.results.compiled import Compilation, CompiledRow, MachineCode
@@ -103,3 +104,13 @@ def save(run, path):
         for record in filter(None, [run.header, run.ceilings, *run.measurements]):
             writer.write(record)
     return path
+
+
+def activation_run(**fields):
+    """No product and no library. 64 MiB in 40 µs is 1678 GB/s, where a copy reaches 2000."""
+    times = {"triton": 40.0, "inductor": 50.0, "torch": 400.0}
+    rows = [row(name, time_us, bytes_moved=2**26) for name, time_us in times.items()]
+    case = Case("mxfp8-swiglu-fwd", 4096, 4096, 0, name="tiny/gate_up tokens=4096")
+    one = measurement(*rows, Row("vendor", "unsupported", "no library has it"), case=case)
+    ceilings = replace(CEILINGS, copy_gbps=[(2**20, 1000.0), (2**26, 2000.0)])
+    return run(one, **{"ceilings": ceilings} | fields)

@@ -66,14 +66,14 @@ def test_bad_options(options, message):
 
 
 def test_sources_add_up(write):
-    assert select() == ("quick@1", list(SUITES["quick"].shapes))
+    assert select() == ("quick@2", list(SUITES["quick"].every_shape))
     assert select(shapes=["1x2x3", "1x2x3"]) == ("custom", [Shape(1, 2, 3)])
     suite_id, shapes = select(
         suite="smoke", shapes=["1x2x3"], shapes_file=write("m,n,k\n4,5,6"), model="llama3-8b"
     )
     assert suite_id == "custom"
-    assert shapes[:5] == [*SUITES["smoke"].shapes, Shape(1, 2, 3), Shape(4, 5, 6)]
-    assert len(shapes[5:]) == 5 * len(DEFAULT_TOKENS.split(","))
+    assert shapes[:11] == [*SUITES["smoke"].every_shape, Shape(1, 2, 3), Shape(4, 5, 6)]
+    assert len(shapes[11:]) == 5 * len(DEFAULT_TOKENS.split(","))
 
 
 def test_a_shape_given_twice_keeps_the_files_count(write):
@@ -91,12 +91,13 @@ def test_full_holds_quick_and_the_sweep():
 def test_changing_a_suite_needs_a_new_version():
     def digest(suite):
         rows = [(s.name, s.m, s.n, s.k, s.batch, s.layout, s.count) for s in suite.shapes]
-        return hashlib.sha256(repr(rows).encode()).hexdigest()[:8]
+        fused = [(s.family, s.name, s.m, s.n, s.k, s.experts, s.count) for s in suite.fused]
+        return [hashlib.sha256(repr(one).encode()).hexdigest()[:8] for one in (rows, fused)]
 
     assert {suite.id: digest(suite) for suite in SUITES.values()} == {
-        "smoke@1": "81bc8079",
-        "quick@1": "d73ff53e",
-        "full@1": "ede54965",
+        "smoke@2": ["81bc8079", "6d3ad53e"],
+        "quick@2": ["d73ff53e", "33cf0dde"],
+        "full@2": ["ede54965", "c4b30bbf"],
     }
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from crossgemm import InputError
-from crossgemm.suite.planning import expand_cases
+from crossgemm.suite.cases import expand_cases
 from crossgemm.suite.shapes.files.read import read_shapes
 from crossgemm.suite.workloads.registry import WORKLOADS
 

@@ -43,7 +43,16 @@ const present = unique([...allRows, ...data.compiled].map((row) => row.provider)
 const plugins = present.filter((name) => !KNOWN_PROVIDERS.includes(name));
 const providers = [...KNOWN_PROVIDERS.filter((name) => present.includes(name)), ...plugins];
 
+/** Every baseline that some of these rows have. */
+const rivalsIn = (rows) => (rows.some((row) => row.k === 0 && row.speedup_vs_inductor != null) ? [...BASELINES, "inductor"] : BASELINES);
+
 const rivalOf = (row, rival) => rowsById.get(keyOf(row.run, row.format, row.shape, rival));
+
+/** Without a product there is no library call, and inductor takes the vendor's place. */
+function baselinesOf(rows) {
+  const runsIn = (name) => rows.some((row) => row.provider === name && row.status !== "unsupported");
+  return rows.every((row) => row.k === 0) && runsIn("inductor") && !runsIn("vendor") ? ["inductor", "torch"] : BASELINES;
+}
 
 const FIRST_VIEW = !allRows.length && data.compiled.length ? "portability" : "overview";
 

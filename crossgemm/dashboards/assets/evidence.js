@@ -22,13 +22,13 @@ function against(row, name) {
   const rival = rivalOf(row, name);
   if (!rival || rival === row) return null;
   const time = rival.median_us != null && `${amount(rival.median_us)} µs`;
-  const about = [BASELINES.includes(name) && rival.implementation, time, rival.reason, rival.flags].filter(Boolean).join(", ");
+  const about = [name !== "triton" && rival.implementation, time, rival.reason, rival.flags].filter(Boolean).join(", ");
   const verdict = rival.status === "ok" ? speedupText(row, name) : badge(rival.status);
   return [verdict, h("div", null, evidenceLink(rival, about || "its evidence"))];
 }
 
 function samplesFigure(row) {
-  const rows = [row, ...BASELINES.map((name) => rivalOf(row, name))];
+  const rows = [row, ...rivalsIn([row]).map((name) => rivalOf(row, name))];
   const traces = unique(rows.filter((each) => each?.samples > 0)).map((each) => {
     let round = 0;
     const points = each.samples_us.flatMap((process) => [...process.map((us) => ({ ...each, us, round: ++round })), null]);
@@ -57,7 +57,7 @@ function rowEvidence(row) {
     h("div.facts", null,
       facts("Speed, with 95% intervals", [
         ["Time, µs", withInterval(row.median_us, row.median_low_us, row.median_high_us, amount)],
-        ...BASELINES.map((name) => [`Over ${name}`, row.status === "ok" && against(row, name)]),
+        ...rivalsIn([row]).map((name) => [`Over ${name}`, row.status === "ok" && against(row, name)]),
         ["Over triton", !BASELINES.includes(row.provider) && row.status === "ok" && against(row, "triton")],
         ["TFLOP/s", amount(row.tflops)],
         ["GB/s", amount(row.gbps)],

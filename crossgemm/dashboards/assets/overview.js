@@ -61,13 +61,15 @@ function geomeanCell(geomean, rival, rows) {
 function workloadLines(device, format, rows = []) {
   const all = rows.length ? geomeansOf(rows) : [];
   const own = all.filter(isListed);
-  const onTrial = rows.map((row) => row.provider).filter((name) => !BASELINES.includes(name) && isShown(name));
+  const baselines = baselinesOf(rows);
+  const onTrial = rows.map((row) => row.provider).filter((name) => !baselines.includes(name) && isShown(name));
   const names = rows.length ? unique([...onTrial, ...own.map((geomean) => geomean.provider)]) : [null];
   const vendor = librariesOf(own.filter((geomean) => geomean.rival === "vendor"));
   const spanning = { "aria-rowspan": names.length, style: `--lines:${names.length}` };
   const title = h("div.name.spanning", { role: "rowheader", ...spanning },
     rows.length ? h("a", { href: linkTo({ view: "workload", device, workload: format }) }, format) : h("span", null, format),
-    vendor && muted(`vendor: ${vendor}`));
+    vendor && muted(`vendor: ${vendor}`),
+    baselines.includes("inductor") && muted("over inductor, in place of vendor"));
   const cell = (provider, rival, isFirst) => {
     const against = own.filter((geomean) => geomean.rival === rival);
     if (!against.length || !against.every((geomean) => geomean.rival_runs_nothing)) {
@@ -79,7 +81,7 @@ function workloadLines(device, format, rows = []) {
     names.map((provider, index) => h("div", { role: "row" },
       index === 0 && title,
       h("div.entrant", { role: "rowheader" }, provider && providerLabel(provider)),
-      BASELINES.map((rival) => cell(provider, rival, index === 0)))),
+      baselines.map((rival) => cell(provider, rival, index === 0)))),
     caveatsOf(own).map((caveat) => h("div", { role: "row" }, h("p.notice", { role: "cell" }, caveat))));
 }
 
@@ -154,7 +156,7 @@ function overviewView(filters) {
   const measuredFirst = ([, a], [, b]) => (b[0].evidence === "measured") - (a[0].evidence === "measured");
   if (rows.some((row) => row.median_us != null)) {
     filters.push(note("Above 1× is faster than the baseline. A bar runs from the worst case to the best, with a mark at the geomean and an arrow if it leaves the scale. ",
-      "Decode is M ≤ 16, middle M ≤ 1024, and prefill the rest.",
+      "Decode is M ≤ 16 (for each expert, if there are any), middle M ≤ 1024, and prefill the rest.",
       providers.includes("native") && " triton is the portable kernel, native is for one architecture, and triton/native takes the faster on each case."));
   }
   return devices.sort(measuredFirst).map(([device, group]) => deviceSection(device, group, formats));

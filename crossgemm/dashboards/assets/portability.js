@@ -48,9 +48,9 @@ function scoreTables() {
 
 function portabilityView(filters) {
   const rows = allRows.filter((row) => row.evidence === "measured" && runs.get(row.run).current.has(row.format));
-  const rival = chosen("rival", BASELINES, BASELINES[0]);
+  const rival = chosen("rival", rivalsIn(rows), BASELINES[0]);
   const listed = rows.filter((row) => data.portability.length || !BASELINES.includes(row.provider));
-  if (listed.length) filters.push(selector("rival", "Baseline", BASELINES, rival), providerFilter(listed));
+  if (listed.length) filters.push(selector("rival", "Baseline", rivalsIn(rows), rival), providerFilter(listed));
   if (!rows.length && compiledCells.size) return compiledSection();
   const empty = (text) => h("p.empty", null, text);
   const [devices, price, score] = [

@@ -3,7 +3,7 @@
 function speedupCell(row, name) {
   const rival = rivalOf(row, name);
   if (row.median_us == null || rival === row) return "";
-  if (!rival) return notMeasured();
+  if (!rival) return BASELINES.includes(name) ? notMeasured() : "";
   if (rival.status !== "ok") return rowBadge(rival);
   return h("span", { title: speedupText(row, name) }, ratio(row[`speedup_vs_${name}`]));
 }
@@ -19,7 +19,7 @@ const ROW_COLUMNS = [
   { key: "provider", title: "Provider", always: true, cell: (row) => providerLabel(row.provider) },
   { key: "status", title: "Status", always: true, cell: rowBadge },
   figureColumn("median_us", "µs", amount),
-  ...BASELINES.map((name) => ({ key: `speedup_vs_${name}`, title: `vs ${name}`, numeric: true, cell: (row) => speedupCell(row, name) })),
+  ...[...BASELINES, "inductor"].map((name) => ({ key: `speedup_vs_${name}`, title: `vs ${name}`, numeric: true, cell: (row) => speedupCell(row, name) })),
   figureColumn("tflops", "TFLOP/s", amount),
   figureColumn("gbps", "GB/s", amount),
   figureColumn("roofline_share", "Roofline", share),
@@ -52,6 +52,7 @@ function rowsSection(title, rows) {
   const ordered = key ? sortedRows(rows, key, descending ? -1 : 1) : rows;
   const oneRunEach = unique(rows.map((row) => row.run)).length === unique(rows.map((row) => row.device)).length;
   const isTelling = ({ key, always, numeric }) => {
+    if (key === "speedup_vs_inductor") return rivalsIn(rows).includes("inductor");
     if (always || numeric) return always || rows.some((row) => row[key] != null);
     if (key === "flags") return rows.some((row) => row.flags);
     return !(key === "started" && oneRunEach) && rows.some((row) => row[key] !== rows[0][key]);

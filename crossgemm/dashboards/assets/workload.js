@@ -20,9 +20,9 @@ function mAxis(rows) {
   return axis("M", { type: "log", tickvals, ticktext: tickvals.map(String), range });
 }
 
-function speedupFigure(rows, rival, libraries) {
+function speedupFigure(rows, rival, baselines, libraries) {
   const column = `speedup_vs_${rival}`;
-  const onTrial = rows.filter((row) => !BASELINES.includes(row.provider));
+  const onTrial = rows.filter((row) => !baselines.includes(row.provider));
   const own = onTrial.length ? onTrial : rows.filter((row) => row.provider !== rival);
   const traces = tracesOf(own, (provider, group) => longSeries(provider, inRunsOfM(group), {
     x: (row) => row.m,
@@ -72,6 +72,24 @@ function rooflineFigure(allOfWorkload, ceilings) {
   });
 }
 
+/** The roofline of a workload without arithmetic. */
+function copyFigure(allOfWorkload, ceilings) {
+  const megabytes = (row) => (row.gbps * row.median_us) / 1000;
+  const hover = (row) => [`${amount(row.gbps)} GB/s`, row.roofline_share && `${share(row.roofline_share)} of a copy`];
+  const points = tracesOf(allOfWorkload.filter((row) => row.gbps),
+    (provider, group) => longSeries(provider, group, { x: megabytes, y: (row) => row.gbps, hover }, { mode: "markers" }));
+  const probes = ceilings?.copy_gbps ?? [];
+  const roof = {
+    x: probes.map(([bytes]) => bytes / 1e6), y: probes.map(([, rate]) => rate),
+    mode: "lines", line: { color: themed("muted"), width: 1.25 }, hoverinfo: "skip",
+  };
+  const traces = [roof, ...points];
+  return figure("Roofline", probes.length ? "The line is a measured copy of as many bytes." : "This run measured no copy bandwidth.", traces, {
+    xaxis: logAxis("MB read and written", traces.flatMap((trace) => trace.x)),
+    yaxis: axis("GB/s", { rangemode: "tozero" }),
+  });
+}
+
 /** Points too close to label apart share the label of the fastest among them. */
 function rankLabels(ranking, loss) {
   const isNear = (a, b) => Math.abs(Math.log(loss(a) / loss(b))) < 0.15 && a.speedup_vs_torch / b.speedup_vs_torch < 1.04;
@@ -86,7 +104,7 @@ function rankLabels(ranking, loss) {
 /** Each workload's fastest provider on one shape. A format with nothing quantized stands at its kernel's error. */
 function tradeOffSection(deviceRows, format) {
   const loss = (row) => row.quantization_loss || row.error;
-  const rows = deviceRows.filter((row) => row.speedup_vs_torch && loss(row) && isShown(row.provider));
+  const rows = deviceRows.filter((row) => row.k > 0 && row.speedup_vs_torch && loss(row) && isShown(row.provider));
   const shapes = unique(rows.filter((row) => row.format === format).map((row) => row.shape));
   if (!shapes.length) return null;
   const shape = chosen("shape", shapes, shapes[0]);
@@ -135,7 +153,7 @@ function regimeTable(geomeans) {
 }
 
 const HOW_TO_READ = "Select a point, or a shape below, for its evidence. Lines join a sweep of M. "
-  + "Decode is M ≤ 16 and middle M ≤ 1024. "
+  + "Decode is M ≤ 16 (for each expert, if there are any) and middle M ≤ 1024. "
   + "Marks above a plot have no value: a ring is unsupported, × incorrect, + failed, and an hourglass a timeout.";
 
 function workloadView(filters) {
@@ -150,14 +168,16 @@ function workloadView(filters) {
   const listed = geomeans.filter((geomean) => !geomean.rival_runs_nothing);
   const absent = BASELINES.filter((rival) => ofWorkload.some((row) => row.provider === rival)
     && ofWorkload.every((row) => row.provider !== rival || row.status === "unsupported"));
+  const baselines = baselinesOf(ofWorkload);
+  const hasProduct = ofWorkload.some((row) => row.k > 0);
   const plotted = rows.filter((row) => !absent.includes(row.provider));
   const noTimes = evidence === "measured" ? "No row shown here passed, so there is nothing to plot." : data.not_performance;
   const figures = () => h("div.grid", null,
-    BASELINES.filter((rival) => !absent.includes(rival))
-      .map((rival) => speedupFigure(plotted, rival, librariesOf(geomeans.filter((geomean) => geomean.rival === rival)))),
-    rateFigure(plotted, "Arithmetic rate", "tflops", "TFLOP/s"),
+    baselines.filter((rival) => !absent.includes(rival))
+      .map((rival) => speedupFigure(plotted, rival, baselines, librariesOf(geomeans.filter((geomean) => geomean.rival === rival)))),
+    hasProduct && rateFigure(plotted, "Arithmetic rate", "tflops", "TFLOP/s"),
     rateFigure(plotted, "Memory rate", "gbps", "GB/s"),
-    rooflineFigure(plotted, runs.get(run).ceilings));
+    (hasProduct ? rooflineFigure : copyFigure)(plotted, runs.get(run).ceilings));
   const remarks = [
     doubts(rows),
     caveatsOf(geomeans).map((caveat) => notice(caveat)),

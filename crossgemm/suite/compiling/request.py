@@ -11,10 +11,11 @@ from crossgemm.results.schema import Status
 from crossgemm.specs import Case, KernelConfig
 from crossgemm.suite.request import Request
 from crossgemm.suite.shapes.select import select_shapes
-from crossgemm.suite.shapes.shape import Shape
+from crossgemm.suite.shapes.shape import FAMILIES, Shape, for_family
 
 # Backends choose quite different kernels for few tokens and for many.
 DEFAULT_SHAPES = (Shape(16, 8192, 8192), Shape(4096, 4096, 4096))
+IN_EVERY_FAMILY = tuple(one for family in FAMILIES for one in for_family(family, DEFAULT_SHAPES))
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class CompileRequest:
     targets: tuple[str, ...] = COMPILE_TARGETS
     workloads: tuple[str, ...] = ()
     variant: str = ""
-    shapes: tuple[Shape, ...] = DEFAULT_SHAPES
+    shapes: tuple[Shape, ...] = IN_EVERY_FAMILY
     providers: tuple[str, ...] = ()  # none named: ours, and every plugin's
     plugins: tuple[Path, ...] = ()
     every_config: bool = False
@@ -38,11 +39,11 @@ class CompileRequest:
 
 
 def choose_shapes(
-    suite: str | None, shapes: tuple[str, ...], layout: str, batch: int
+    suite: str | None, shapes: tuple[str, ...], layout: str, batch: int, experts: int | None = None
 ) -> tuple[Shape, ...]:
-    Request(shapes=shapes, layout=layout, batch=batch)  # checks them as `run` does
+    Request(shapes=shapes, layout=layout, batch=batch, experts=experts)  # checks them as `run` does
     if suite is None and not shapes:
-        return DEFAULT_SHAPES
+        return IN_EVERY_FAMILY
     _, chosen = select_shapes(
         suite=suite,
         shapes=shapes,
@@ -54,6 +55,7 @@ def choose_shapes(
         default_suite="quick",
         layout=layout,
         batch=batch,
+        experts=experts,
     )
     return tuple(chosen)
 

@@ -17,9 +17,10 @@ from crossgemm.ops.selection import kernel_source_digest
 from crossgemm.results.compiled import CompiledRow
 from crossgemm.specs import Case
 from crossgemm.suite.bench import least_elements
+from crossgemm.suite.cases import expand_cases
 from crossgemm.suite.compiling.inspection import dump_kernel, inspect_kernel
 from crossgemm.suite.compiling.request import CompileRequest, Job
-from crossgemm.suite.planning import choose_providers, expand_cases
+from crossgemm.suite.planning import choose_providers
 from crossgemm.suite.plugins import UserProvider, load_providers
 from crossgemm.suite.processes.compile_service import compile_kernel
 from crossgemm.suite.providers import Provider

@@ -16,11 +16,12 @@ from crossgemm.errors import InputError, Unsupported
 from crossgemm.ops.selection import kernel_source_digest
 from crossgemm.results.schema import Ceilings, Measurement, Row
 from crossgemm.specs import Case, KernelConfig
+from crossgemm.suite.cases import expand_cases
 from crossgemm.suite.ceilings import measure_ceilings
 from crossgemm.suite.edge_cases import edge_cases
 from crossgemm.suite.forecast import forecast
 from crossgemm.suite.measure import measure_case, timer_kind
-from crossgemm.suite.planning import choose_providers, expand_cases, plan_case
+from crossgemm.suite.planning import choose_providers, plan_case
 from crossgemm.suite.plugins import load_providers
 from crossgemm.suite.replay import case_records, replay, staleness
 from crossgemm.suite.settings import Environment, Forecast, Losses, PlannedCase, Settings, Suspect

@@ -8,8 +8,9 @@ from pathlib import Path
 from crossgemm.errors import InputError
 from crossgemm.suite.shapes.files.read import MAX_SHAPES, read_shapes
 from crossgemm.suite.shapes.models.builtin import BUILT_IN
+from crossgemm.suite.shapes.models.layers import Model
 from crossgemm.suite.shapes.models.load import MODEL_SUFFIXES, load_model, names_a_model
-from crossgemm.suite.shapes.shape import Shape
+from crossgemm.suite.shapes.shape import Shape, for_family
 from crossgemm.suite.shapes.suites import SUITES, find_suite
 from crossgemm.suite.shapes.sweeps import parse_sizes, parse_sweep
 
@@ -28,8 +29,13 @@ def select_shapes(
     default_suite: str,
     layout: str = "kk",
     batch: int = 1,
+    experts: int | None = None,
+    fused_layers: bool = False,
 ) -> tuple[str, list[Shape]]:
-    """The suite's id, or "custom" if any shape is the user's own, and the shapes of all sources."""
+    """The suite's id, or "custom" if any shape is the user's own, and the shapes of all sources.
+
+    With `fused_layers` a model also gives the shapes of the fused families.
+    """
     if model is None and (tokens is not None or tp != 1 or ep != 1):
         raise InputError("--tokens, --tp and --ep apply to a model; add --model")
     own = [
@@ -39,12 +45,16 @@ def select_shapes(
         if shapes_file.suffix.lower() in MODEL_SUFFIXES:
             raise InputError(f"--shapes reads tables and logs; give {shapes_file} to --model")
         own += read_shapes(shapes_file)
+    if experts is not None:
+        own = [replace(shape, experts=experts) for shape in own]
     if model is not None:
-        own += _model_shapes(model, tokens, tp, ep)
+        loaded, sizes = _model_and_tokens(model, tokens)
+        own += for_family("gemm", loaded.shapes(sizes, tp, ep))
+        own += loaded.fused_shapes(sizes, tp, ep) if fused_layers else []
     if own and suite is None:
         return "custom", _without_repeats(own)
     named = find_suite(default_suite if suite is None else suite)
-    return "custom" if own else named.id, _without_repeats([*named.shapes, *own])
+    return "custom" if own else named.id, _without_repeats([*named.every_shape, *own])
 
 
 def shapes_of(source: str, tokens: str | None, tp: int, ep: int) -> list[Shape]:
@@ -52,7 +62,8 @@ def shapes_of(source: str, tokens: str | None, tp: int, ep: int) -> list[Shape]:
     if source in SUITES and not os.path.isfile(source):  # noqa: PTH113
         shapes = list(SUITES[source].shapes)
     elif names_a_model(source):
-        return _model_shapes(source, tokens, tp, ep)
+        model, sizes = _model_and_tokens(source, tokens)
+        return model.shapes(sizes, tp, ep)
     elif os.path.exists(source):  # noqa: PTH110
         shapes = read_shapes(Path(source))
     else:
@@ -67,12 +78,18 @@ def shapes_of(source: str, tokens: str | None, tp: int, ep: int) -> list[Shape]:
 
 def _without_repeats(shapes: list[Shape]) -> list[Shape]:
     """Of two that differ only in count the later stays: a file counts calls, and --shape cannot."""
-    return list({replace(shape, count=1): shape for shape in shapes}.values())
+
+    def identity(shape: Shape) -> Shape:
+        if shape.family in ("", "gemm"):  # the user's own covers a suite's
+            return replace(shape, count=1, family="", experts=0)
+        return replace(shape, count=1)
+
+    return list({identity(shape): shape for shape in shapes}.values())
 
 
-def _model_shapes(source: str, tokens: str | None, tp: int, ep: int) -> list[Shape]:
+def _model_and_tokens(source: str, tokens: str | None) -> tuple[Model, list[int]]:
     sizes = parse_sizes(DEFAULT_TOKENS if tokens is None else tokens, "--tokens")
     model = load_model(source)
     if len(sizes) * len(model.layers) > MAX_SHAPES:
         raise InputError(f"--tokens times {model.name}'s layers is more than {MAX_SHAPES} shapes")
-    return model.shapes(sizes, tp, ep)
+    return model, sizes

@@ -1,8 +1,13 @@
 """A GEMM's size before a workload is chosen for it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+from crossgemm.specs import MOST_EXPERTS
+
 MAX_DIMENSION = 2**31 - 1
+DEFAULT_EXPERTS = 8
+FAMILIES = ("gemm", "swiglu", "moe", "activation")
 
 
 @dataclass(frozen=True)
@@ -22,6 +27,10 @@ class Shape:
     dtype: str = ""  # the operand type that its source states
     # Why no workload can run it as written, such as a zero size: the reason on its unsupported row.
     unsupported: str = ""
+    # The only workloads that it is for. The user's own shapes have none: they run in the GEMM
+    # workloads, and in any other that is named.
+    family: str = ""
+    experts: int = 0  # for the moe family, where M counts the rows of them all
 
     @property
     def activations(self) -> str:
@@ -29,11 +38,25 @@ class Shape:
         return {"float16": "fp16", "bfloat16": "bf16"}.get(self.dtype.partition("*")[0], "")
 
 
+def nothing_to_time(label: str) -> str:
+    return f"{label} is 0, so there is nothing to time"
+
+
 def flag_unrunnable(shape: Shape) -> Shape:
     """The shape, with the reason in `unsupported` if its sizes rule out every workload."""
     for label, size in (("M", shape.m), ("N", shape.n), ("K", shape.k), ("batch", shape.batch)):
         if size == 0:
-            return replace(shape, unsupported=f"{label} is 0, so there is nothing to time")
+            return replace(shape, unsupported=nothing_to_time(label))
         if size > MAX_DIMENSION:
             return replace(shape, unsupported=f"{label} is above {MAX_DIMENSION}")
+    if shape.experts > MOST_EXPERTS:
+        return replace(shape, unsupported=f"there are more than {MOST_EXPERTS} experts")
     return shape
+
+
+def for_family(family: str, shapes: Iterable[Shape]) -> tuple[Shape, ...]:
+    """An activation has no product, and so no K."""
+    return tuple(
+        replace(shape, family=family, k=0 if family == "activation" else shape.k)
+        for shape in shapes
+    )

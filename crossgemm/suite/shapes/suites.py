@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from crossgemm.errors import InputError
 from crossgemm.suite.shapes.models.builtin import built_in
-from crossgemm.suite.shapes.shape import Shape
+from crossgemm.suite.shapes.shape import Shape, for_family
 
 HEADLINE = (
     Shape(1, 4096, 4096),
@@ -18,6 +18,42 @@ HEADLINE = (
     Shape(8192, 8192, 8192),
 )
 _QUICK = (*HEADLINE, Shape(777, 2880, 2880))
+_QUICK_FUSED = (
+    *for_family(
+        "swiglu",
+        [
+            Shape(1, 7168, 8192, name="llama3-70b/gate_up tp=8"),
+            Shape(16, 28672, 4096, name="llama3-8b/gate_up"),
+            Shape(16, 4096, 7168, name="deepseek-v3/shared_gate_up"),
+            Shape(2048, 1536, 2048, name="qwen3-30b-a3b/experts_gate_up"),
+            Shape(4096, 4096, 7168, name="deepseek-v3/shared_gate_up"),
+            Shape(4096, 28672, 4096, name="llama3-8b/gate_up"),
+        ],
+    ),
+    *(
+        Shape(m, n, k, name=name, family="moe", experts=experts)
+        for name, rows, n, k, experts in (
+            ("mixtral-8x7b/experts_gate_up tp=2", (32, 8192), 14336, 4096, 8),
+            ("qwen3-30b-a3b/experts_gate_up", (512, 32768), 1536, 2048, 128),
+            ("deepseek-v3/experts_down ep=8", (128, 16384), 7168, 2048, 32),
+        )
+        for m in rows
+    ),
+    *(
+        Shape(m, n, 0, name=name, family="activation")
+        for name, rows, n in (
+            ("llama3-8b/gate_up", (16, 4096), 28672),
+            ("qwen3-30b-a3b/experts_gate_up", (32768,), 1536),
+            ("deepseek-v3/experts_gate_up", (128, 16384), 4096),
+        )
+        for m in rows
+    ),
+)
+_SMOKE_FUSED = (
+    *for_family("swiglu", [Shape(1, 256, 256), Shape(77, 256, 208)]),
+    *for_family("moe", [Shape(8, 256, 128, experts=4), Shape(77, 144, 208, experts=5)]),
+    *for_family("activation", [Shape(32, 256, 0), Shape(77, 192, 0)]),
+)
 
 # Each with the tensor and expert parallelism that it is commonly served with.
 _FULL_MODELS = (
@@ -27,8 +63,14 @@ _FULL_MODELS = (
     ("gpt-oss-20b", 1, 1),
     ("deepseek-v3", 8, 8),
 )
+_FULL_TOKENS = (16, 4096)
 _MODEL_LAYERS = tuple(
-    shape for name, tp, ep in _FULL_MODELS for shape in built_in(name).shapes((16, 4096), tp, ep)
+    shape for name, tp, ep in _FULL_MODELS for shape in built_in(name).shapes(_FULL_TOKENS, tp, ep)
+)
+_FUSED_LAYERS = tuple(
+    shape
+    for name, tp, ep in _FULL_MODELS
+    for shape in built_in(name).fused_shapes(_FULL_TOKENS, tp, ep)
 )
 _M_SWEEP = tuple(
     Shape(m, 4096, 4096)
@@ -42,7 +84,12 @@ class Suite:
     name: str
     version: int
     description: str
-    shapes: tuple[Shape, ...]
+    shapes: tuple[Shape, ...]  # for the GEMM workloads
+    fused: tuple[Shape, ...]
+
+    @property
+    def every_shape(self) -> tuple[Shape, ...]:
+        return *for_family("gemm", self.shapes), *self.fused
 
     @property
     def id(self) -> str:
@@ -54,21 +101,24 @@ SUITES = {
     for suite in (
         Suite(
             "smoke",
-            1,
+            2,
             "small enough for the interpreter",
             (Shape(1, 128, 256), Shape(128, 256, 256), Shape(77, 144, 208)),
+            _SMOKE_FUSED,
         ),
         Suite(
             "quick",
-            1,
-            "the nine headline shapes and a ragged one",
+            2,
+            "the nine headline shapes, a ragged one, and model layers for the fused workloads",
             _QUICK,
+            _QUICK_FUSED,
         ),
         Suite(
             "full",
-            1,
+            2,
             "quick, five models' layers and a sweep of M around each power of two",
             tuple(dict.fromkeys((*_QUICK, *_MODEL_LAYERS, *_M_SWEEP))),
+            (*_QUICK_FUSED, *_FUSED_LAYERS),
         ),
     )
 }

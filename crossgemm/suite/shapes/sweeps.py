@@ -26,11 +26,19 @@ def parse_sizes(text: str, where: str) -> list[int]:
 
 
 def parse_sweep(text: str) -> list[Shape]:
-    """Every combination of MxNxK, where each of the three is a size, a list or a range."""
+    """Every combination of MxNxK, where each of the three is a size, a list or a range.
+
+    K may also be a lone 0, as in the cases of a workload that is no GEMM.
+    """
     dimensions = re.split("[xX×]", text)
     if len(dimensions) != 3:
         raise InputError(f"malformed shape {text!r}: write MxNxK, such as 16x4096x4096")
-    sizes = [parse_sizes(dimension, f"shape {text!r}") for dimension in dimensions]
+    sizes = [
+        [0]
+        if (axis, dimension.strip()) == ("K", "0")
+        else parse_sizes(dimension, f"shape {text!r}")
+        for axis, dimension in zip("MNK", dimensions, strict=True)
+    ]
     total = math.prod(map(len, sizes))
     if total > MAX_SWEEP:
         raise InputError(f"shape {text!r} expands to {total} shapes; the limit is {MAX_SWEEP}")

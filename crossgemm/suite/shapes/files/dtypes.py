@@ -31,7 +31,7 @@ _DTYPES = {
 _HALVES = ("fp16", "bf16")
 _WEIGHT_ONLY = {"int8": "w8a16", "fp8": "wfp8a16", "int4": "w4a16", "mxfp4": "wmxfp4a16"}
 # Tables often name a format where they mean a type.
-_WORKLOAD_NAME = re.compile(r"(matmul|int8|fp8)-.+|w\w+a16|mxfp[48]|nvfp4")
+_WORKLOAD_NAME = re.compile(r"(matmul|int8|fp8|mxfp8|swiglu|moe)-.+|w\w+a16|mxfp[48]|nvfp4")
 _MICROSCALED = {("fp8", "mx"): "mxfp8", ("fp4", "mx"): "mxfp4", ("fp4", "nv"): "nvfp4"}
 
 

@@ -1,11 +1,11 @@
 """Layers, and how tokens, tensor parallelism and expert parallelism turn them into shapes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from crossgemm.errors import InputError
-from crossgemm.suite.shapes.shape import Shape, flag_unrunnable
+from crossgemm.suite.shapes.shape import Shape, flag_unrunnable, for_family
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,21 @@ class Model:
             raise InputError(f"--ep {ep}: {self.name} has no experts")
         return [self._shape(layer, size, tp, ep) for size in tokens for layer in self.layers]
 
+    def fused_shapes(self, tokens: Sequence[int], tp: int = 1, ep: int = 1) -> list[Shape]:
+        """The layers that each fused family can run."""
+        found: list[Shape] = []
+        for size in tokens:
+            for layer, shape in zip(self.layers, self.shapes([size], tp, ep), strict=True):
+                whole = replace(shape, m=_routed_rows(layer, size, ep), batch=1)
+                if layer.name.endswith("gate_up"):
+                    one_expert = replace(shape, batch=1, count=shape.count * shape.batch)
+                    found += for_family("swiglu", [one_expert])
+                    found += for_family("activation", [flag_unrunnable(whole)])
+                if layer.experts:
+                    grouped = replace(whole, experts=layer.experts // ep)
+                    found += for_family("moe", [flag_unrunnable(grouped)])
+        return found
+
     def _shape(self, layer: Layer, tokens: int, tp: int, ep: int) -> Shape:
         m, batch = self._rows_and_batch(layer, tokens, ep)
         # Experts that are dealt out among GPUs stay whole.
@@ -50,7 +65,7 @@ class Model:
             return tokens, 1
         if layer.experts % ep:
             raise InputError(f"--ep {ep} does not divide {self.name}'s {layer.experts} experts")
-        rows = _divide_up(tokens * layer.top_k, ep)
+        rows = _routed_rows(layer, tokens, ep)
         active = min(rows, layer.experts // ep)
         return _divide_up(rows, active), active
 
@@ -75,6 +90,10 @@ class Model:
         if layer.split == "n":
             return _divide_up(layer.n, tp), layer.k
         return layer.n, _divide_up(layer.k, tp)
+
+
+def _routed_rows(layer: Layer, tokens: int, ep: int) -> int:
+    return _divide_up(tokens * layer.top_k, ep) if layer.experts else tokens
 
 
 def _divide_up(total: int, parts: int) -> int:

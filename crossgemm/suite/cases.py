@@ -1,0 +1,150 @@
+"""Shapes times workloads times variants."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from crossgemm.errors import InputError
+from crossgemm.specs import Case, variant_text
+from crossgemm.suite.shapes.shape import DEFAULT_EXPERTS, Shape, nothing_to_time
+from crossgemm.suite.workloads.base import Workload
+from crossgemm.suite.workloads.placement import VIEWS
+from crossgemm.suite.workloads.registry import WORKLOADS, find_workloads
+
+MAX_PAD = 1 << 20
+LAYERS = {"swiglu": "gate_up", "moe": "expert", "activation": "gate_up"}
+
+
+def expand_cases(
+    shapes: Sequence[Shape], names: Sequence[str], variant: str
+) -> list[tuple[Case, str]]:
+    """Each case, and why its source says that it cannot run, if it does.
+
+    A shape that states its type runs as written, unless workloads are named.
+    """
+    workloads = find_workloads(names)
+    taken = {
+        name: [shape for shape in shapes if _takes(name, shape, is_named=bool(names))]
+        for name in dict.fromkeys(names or [*WORKLOADS, *(shape.workload for shape in shapes)])
+        if name
+    }
+    _check_use(shapes, taken, names)
+    # What only a fused workload knows is a mistake unless that workload runs.
+    running = [one for one in workloads if one.family == "gemm" or taken[one.name]]
+    options = _parse_variant(variant, running)
+    return _merged(
+        [
+            _case(shape, name, text, shape.workload == name and "dtype" not in options)
+            for name, own in taken.items()
+            for text in _variants(WORKLOADS.get(name), options)
+            for shape in own
+        ]
+    )
+
+
+def _family(workload: str) -> str:
+    return WORKLOADS[workload].family if workload in WORKLOADS else "gemm"
+
+
+def _takes(workload: str, shape: Shape, is_named: bool) -> bool:
+    family = _family(workload)
+    if shape.family:
+        return shape.family == family and workload in WORKLOADS
+    if _is_activation(shape) and family != "activation":
+        return False
+    if is_named or shape.workload:
+        return is_named or shape.workload == workload
+    return family == "gemm" and workload in WORKLOADS
+
+
+def _is_activation(shape: Shape) -> bool:
+    """A file's row with no K is flagged instead, since one row must not stop a whole log."""
+    return shape.k == 0 and not shape.unsupported
+
+
+def _check_use(
+    shapes: Sequence[Shape], taken: dict[str, list[Shape]], names: Sequence[str]
+) -> None:
+    families = {_family(name) for name, own in taken.items() if any(not s.family for s in own)}
+    for shape in (shape for shape in shapes if not shape.family):
+        if _is_activation(shape) and "activation" not in families:
+            raise InputError(
+                f"shape '{shape.m}x{shape.n}x0': K must be 1 or more, "
+                f"except for {_members('activation')}"
+            )
+        if shape.experts and "moe" not in families:
+            raise InputError(f"--experts applies to {_members('moe')}")
+    for name in names:
+        if taken[name]:
+            continue
+        if any(shape.family for shape in shapes):  # a suite has shapes for every family
+            layers = LAYERS[_family(name)]
+            raise InputError(f"{name} runs a model's {layers} layers, and this model has none")
+        raise InputError(f"{name} needs a shape whose K is 1 or more")
+
+
+def _members(family: str) -> str:
+    names = ", ".join(name for name, one in WORKLOADS.items() if one.family == family)
+    return f"the {family} workloads, which --workload must name ({names})"
+
+
+def _case(shape: Shape, workload: str, variant: str, as_written: bool) -> tuple[Case, str]:
+    family, k, refusal = _family(workload), shape.k, shape.unsupported
+    if family == "activation":
+        k, refusal = 0, "" if refusal == nothing_to_time("K") else refusal
+    experts = (shape.experts or DEFAULT_EXPERTS) if family == "moe" else 0
+    sizes = shape.m, shape.n, k
+    case = Case(
+        workload, *sizes, variant, shape.batch, shape.layout, experts, shape.name, shape.count
+    )
+    if as_written and shape.activations and "dtype" in case.options:
+        case = replace(case, variant=variant_text(case.options | {"dtype": shape.activations}))
+    return case, refusal
+
+
+def _merged(cases: list[tuple[Case, str]]) -> list[tuple[Case, str]]:
+    """Rows that differ in type, or in a dropped K, can make one case, which a run holds once."""
+    merged: dict[tuple[Case, str], tuple[Case, str]] = {}
+    for case, refusal in cases:
+        key = case, case.name
+        if key in merged and bool(refusal) == bool(merged[key][1]):
+            merged[key] = replace(case, count=case.count + merged[key][0].count), refusal
+        elif key not in merged or not refusal:
+            merged[key] = case, refusal
+    return list(merged.values())
+
+
+def _parse_variant(text: str, workloads: Sequence[Workload]) -> dict[str, str]:
+    known = {f"view={view}" for view in VIEWS if view}
+    known |= {pair for one in workloads for pair in _all_options(one)}
+    options: dict[str, str] = {}
+    for pair in text.replace(",", " ").split():
+        key, _, value = pair.partition("=")
+        is_pad = key == "pad" and re.fullmatch("[0-9]{1,9}", value) and int(value) <= MAX_PAD
+        if pair not in known and not is_pad:
+            choices = ", ".join([*sorted(known), "pad=ELEMENTS"])
+            raise InputError(f"unknown variant {pair!r} for these workloads; choose from {choices}")
+        if options.setdefault(key, value) != value:
+            raise InputError(f"--variant gives {key} twice; leave it out to run every value")
+    if options.get("view") == "sliced" and "pad" in options:
+        raise InputError("--variant takes view=sliced or pad, not both: each sets the rows' pitch")
+    return options
+
+
+def _variants(workload: Workload | None, wanted: dict[str, str]) -> list[str]:
+    """The workload's variants, with whichever wanted options it has and those common to all."""
+    known = _all_options(workload) if workload else []
+    chosen = {
+        key: value
+        for key, value in wanted.items()
+        if key in ("view", "pad") or f"{key}={value}" in known
+    }
+    texts = []
+    for text in workload.variants if workload else ("",):
+        options = dict(pair.split("=") for pair in text.split())
+        texts.append(variant_text(options | chosen))
+    return list(dict.fromkeys(texts))
+
+
+def _all_options(workload: Workload) -> list[str]:
+    return " ".join(workload.variants + workload.other_variants).split()
