@@ -8,6 +8,7 @@ import torch
 from crossgemm.ops.problem import dtype_name
 
 HALF_TYPES = (torch.float16, torch.bfloat16)
+FP8_TYPES = (torch.float8_e4m3fn, torch.float8_e4m3fnuz)
 
 
 def require_tensor(
@@ -15,7 +16,7 @@ def require_tensor(
     tensor: object,
     dtypes: Sequence[torch.dtype],
     *,
-    dimensions: int | None = None,
+    dimensions: int | tuple[int, ...] = (),
     shape: Sequence[int] | None = None,
     device: torch.device | None = None,
 ) -> torch.Tensor:
@@ -26,8 +27,10 @@ def require_tensor(
         )
     if tensor.layout != torch.strided or tensor.is_nested:
         raise TypeError(f"{name} must be a dense tensor, not a sparse or nested one")
-    if dimensions is not None and tensor.dim() != dimensions:
-        raise ValueError(f"{name} must have {dimensions} dimensions, not {list(tensor.shape)}")
+    ranks = (dimensions,) if isinstance(dimensions, int) else dimensions
+    if ranks and tensor.dim() not in ranks:
+        wanted = " or ".join(map(str, ranks))
+        raise ValueError(f"{name} must have {wanted} dimensions, not {list(tensor.shape)}")
     if shape is not None and list(tensor.shape) != list(shape):
         raise ValueError(f"{name} must have the shape {list(shape)}, not {list(tensor.shape)}")
     if device is not None and tensor.device != device:
@@ -47,16 +50,20 @@ def output_for(
     a: torch.Tensor, n: int, out: torch.Tensor | None, dtype: torch.dtype
 ) -> torch.Tensor:
     shape = [*a.shape[:-1], n]
-    if out is None:
-        return a.new_empty(shape, dtype=dtype)
+    return a.new_empty(shape, dtype=dtype) if out is None else require_output(a, shape, out, dtype)
+
+
+def require_output(
+    a: torch.Tensor, shape: list[int], out: object, dtype: torch.dtype, name: str = "out"
+) -> torch.Tensor:
     if not isinstance(out, torch.Tensor) or out.layout != torch.strided:
-        raise TypeError(f"out must be a dense tensor or None, not {type(out).__name__}")
+        raise TypeError(f"{name} must be a dense tensor or None, not {type(out).__name__}")
     if list(out.shape) != shape or out.dtype != dtype or out.device != a.device:
         raise ValueError(
-            f"out must be {shape} {dtype_name(dtype)} on {a.device}; "
+            f"{name} must be {shape} {dtype_name(dtype)} on {a.device}; "
             f"got {list(out.shape)} {dtype_name(out.dtype)} on {out.device}"
         )
     steps = [step for size, step in zip(shape, out.stride(), strict=True) if size > 1]
     if 0 in steps and out.numel():
-        raise ValueError("out is a broadcast view, whose elements share memory")
+        raise ValueError(f"{name} is a broadcast view, whose elements share memory")
     return out

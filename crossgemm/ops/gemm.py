@@ -4,6 +4,7 @@ import torch
 
 from crossgemm.ops.checks import HALF_TYPES, output_for, require_tensor
 from crossgemm.ops.dispatch import Product
+from crossgemm.ops.gated import GatedWeight
 from crossgemm.ops.packed import FORMATS, PackedWeight
 from crossgemm.ops.problem import dtype_name
 from crossgemm.ops.scales import E8M0, block_count
@@ -77,12 +78,8 @@ def scaled_product(
 ) -> Product:
     _check_operands(a, b, SCALED_TYPES)
     scaling = _scaling(a, b, scale_a, scale_b)
-    if out_dtype is None:
-        usual = torch.float16 if scaling == "tensor" else torch.bfloat16
-        out_dtype = out.dtype if isinstance(out, torch.Tensor) else usual
-    if out_dtype not in HALF_TYPES:
-        raise TypeError(f"the output must be float16 or bfloat16, not {dtype_name(out_dtype)}")
-    out = output_for(a, b.shape[-1], out, out_dtype)
+    usual = torch.float16 if scaling == "tensor" else torch.bfloat16
+    out = output_for(a, b.shape[-1], out, scaled_output_type(out_dtype, out, usual))
     group_size = GROUP_SIZES.get(scaling, 0)
     if scaling == "mx":
         scale_a, scale_b = scale_a.view(torch.uint8), scale_b.view(torch.uint8)
@@ -95,16 +92,41 @@ def scaled_product(
 
 
 def packed_product(a: torch.Tensor, weight: PackedWeight, *, out: torch.Tensor | None) -> Product:
+    _refuse_gated(a, weight)
     if not isinstance(weight, PackedWeight):
         raise TypeError(f"the weight must be a crossgemm.PackedWeight, not {type(weight).__name__}")
-    kind, (n, k) = FORMATS[weight.format], weight.shape
+    if len(weight.shape) == 3:
+        raise ValueError(f"the weight holds {weight.shape[0]} experts; use grouped_matmul")
+    require_activations(a, weight, weight.shape)
+    return unpacking_product(a, weight, output_for(a, weight.shape[0], out, a.dtype))
+
+
+def scaled_output_type(wanted: torch.dtype | None, out: object, usual: torch.dtype) -> torch.dtype:
+    if wanted is None:
+        wanted = out.dtype if isinstance(out, torch.Tensor) else usual
+    if wanted not in HALF_TYPES:
+        raise TypeError(f"the output must be float16 or bfloat16, not {dtype_name(wanted)}")
+    return wanted
+
+
+def require_activations(
+    a: torch.Tensor, weight: torch.Tensor | PackedWeight, shape: tuple[int, ...]
+) -> None:
+    """`shape` is the weight's as the caller knows it, and ends in K."""
+    types = HALF_TYPES if isinstance(weight, PackedWeight) else [weight.dtype]
+    require_tensor("a", a, types, dimensions=2, device=weight.device)
+    if isinstance(weight, PackedWeight) and FORMATS[weight.format].scaling == "group":
+        require_tensor(f"for this {weight.format} weight's scales, a", a, [weight._scales.dtype])
+    if a.shape[1] != shape[-1] or len(a) >= 2**31:
+        raise ValueError(
+            f"a must be [M,{shape[-1]}] for a {list(shape)} weight, not {list(a.shape)}"
+        )
+
+
+def unpacking_product(a: torch.Tensor, weight: PackedWeight, out: torch.Tensor) -> Product:
+    """Of arguments that are already checked."""
+    kind = FORMATS[weight.format]
     words, scales, zeros = weight._words, weight._scales, weight._zeros
-    require_tensor("a", a, HALF_TYPES, dimensions=2, device=weight.device)
-    if kind.scaling == "group":
-        require_tensor(f"for this {weight.format} weight's scales, a", a, [scales.dtype])
-    if a.shape[1] != k or len(a) >= 2**31:
-        raise ValueError(f"a must be [M,{k}] for a {[n, k]} weight, not {list(a.shape)}")
-    out = output_for(a, n, out, a.dtype)
     by_group = scales if kind.scaling in ("group", "mx") else scales.mT
     return Product(
         a,
@@ -118,7 +140,16 @@ def packed_product(a: torch.Tensor, weight: PackedWeight, *, out: torch.Tensor |
     )
 
 
+def _refuse_gated(a: object, b: object) -> None:
+    if isinstance(a, GatedWeight) or isinstance(b, GatedWeight):
+        raise TypeError(
+            "a GatedWeight interleaves gate and up, so only swiglu_matmul and grouped_matmul "
+            "can multiply by it"
+        )
+
+
 def _check_operands(a: torch.Tensor, b: torch.Tensor, allowed: tuple[torch.dtype, ...]) -> None:
+    _refuse_gated(a, b)
     if torch.is_tensor(a) and torch.is_tensor(b) and a.dtype != b.dtype:
         raise TypeError(
             f"a and b must share a type; got {dtype_name(a.dtype)} and {dtype_name(b.dtype)}"

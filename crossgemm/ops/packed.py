@@ -10,12 +10,15 @@ from torch.utils._pytree import register_pytree_node
 from crossgemm.backends.tiling import ceil_div
 from crossgemm.ops.checks import HALF_TYPES, optional_integer, require_tensor
 from crossgemm.ops.scales import E8M0, Block, block_count, scale_values, spread_scales
+from crossgemm.ops.slicing import by_experts
 from crossgemm.specs import MX_BLOCK, SCALE_BLOCK, WEIGHT_BITS, Scaling
 
 PITCH = 16  # group scales are padded to this many columns, so that TMA can load them
 # The kernel folds a power of two into each scale, which must stay finite in 16 bits.
 LARGEST_SCALE = 2.0**24
 LARGEST_FP16_SCALE = 65504 / 8
+
+Stored = tuple[torch.Tensor, torch.Tensor, torch.Tensor | None]
 
 
 class Format(NamedTuple):
@@ -68,13 +71,14 @@ def group_size_of(format: str, wanted: int | None) -> int:
 
 @dataclass(frozen=True, eq=False)
 class PackedWeight:
-    """A quantized [N,K] weight. quantize_weight, pack_weight, from_gptq and from_awq make one.
+    """A quantized [N,K] weight, or experts' [E,N,K] weights.
 
-    The underscored tensors' layout may change between releases: save what `unpack` returns.
+    quantize_weight, pack_weight, from_gptq and from_awq make one. The underscored tensors' layout
+    may change between releases: save what `unpack` returns.
     """
 
     format: str
-    shape: tuple[int, int]
+    shape: tuple[int, ...]
     group_size: int
     _words: torch.Tensor = field(repr=False)
     _scales: torch.Tensor = field(repr=False)
@@ -95,32 +99,68 @@ class PackedWeight:
 
     def unpack(self) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor | None]:
         """The codes, scales and zero points, as pack_weight takes them."""
-        kind, (n, k) = FORMATS[self.format], self.shape
-        halves = self._words.view(torch.int16).reshape(n, self._words.shape[1] // 4, 1, 8)
-        shifts = torch.arange(0, 16, kind.bits, dtype=torch.int16, device=self.device)
-        fields = (halves >> shifts[:, None]) & ((1 << kind.bits) - 1)
-        codes = fields.to(torch.uint8).flatten(1)[:, :k]
-        if kind.code_type == torch.int8:
-            codes = codes ^ 0x80
-        scales, zeros = self._scales, self._zeros
-        if kind.scaling in ("group", "mx"):
-            scales = scales[:, :n].mT
-            zeros = None if zeros is None else zeros[:, :n].mT.to(torch.uint8)
-        return codes.view(kind.code_type), scales, zeros
+        kind, k = FORMATS[self.format], self.shape[-1]
+        words, scales, zeros = stored_rows(self)
+        (codes,) = by_experts(lambda some: (_codes(kind, some, k),), words)
+        return codes, scales, None if zeros is None else zeros.to(torch.uint8)
 
     def dequantize(self, dtype: torch.dtype = torch.float32) -> torch.Tensor:
         """The [N,K] values that the weight stands for."""
         if dtype not in (*HALF_TYPES, torch.float32, torch.float64):
             raise TypeError(f"dtype must be a torch float type of 16 bits or more, not {dtype!r}")
-        values, scales, block = decode(self)
         exact = torch.promote_types(dtype, torch.float32)
-        return (values.to(exact) * spread_scales(scales, block, self.shape)).to(dtype)
+
+        def scaled(*stored: Any) -> tuple[torch.Tensor]:
+            some = from_stored(self.format, self.shape[-2:], self.group_size, *stored)
+            values, scales, block = decode(some)
+            return ((values.to(exact) * spread_scales(scales, block, some.shape)).to(dtype),)
+
+        return by_experts(scaled, self._words, self._scales, self._zeros)[0]
+
+
+def from_stored(
+    format: str,
+    matrix_shape: tuple[int, ...],
+    group_size: int,
+    words: torch.Tensor,
+    scales: torch.Tensor,
+    zeros: torch.Tensor | None,
+) -> PackedWeight:
+    """A weight of as many experts as the tensors hold."""
+    shape = (*words.shape[:-2], *matrix_shape)
+    return PackedWeight(format, shape, group_size, words, scales, zeros)
+
+
+def stored_rows(weight: PackedWeight) -> Stored:
+    """Views of the words, scales and zero points, with a row for each row or block of rows."""
+    scales, zeros, n = weight._scales, weight._zeros, weight.shape[-2]
+    if FORMATS[weight.format].scaling in ("group", "mx"):
+        scales, zeros = scales[..., :n].mT, None if zeros is None else zeros[..., :n].mT
+    return weight._words, scales, zeros
+
+
+def from_rows(
+    format: str,
+    k: int,
+    group_size: int,
+    words: torch.Tensor,
+    scales: torch.Tensor,
+    zeros: torch.Tensor | None,
+) -> PackedWeight:
+    """The reverse of stored_rows."""
+    if FORMATS[format].scaling in ("group", "mx"):
+        scales = _group_major(scales.view(torch.uint8) if scales.dtype == E8M0 else scales)
+        zeros = None if zeros is None else _group_major(zeros.to(scales.dtype))
+    else:
+        scales = scales.to(torch.float32, memory_format=torch.contiguous_format, copy=True)
+    shape = words.shape[-2], k
+    return from_stored(format, shape, group_size, words.contiguous(), scales.detach(), zeros)
 
 
 def decode(weight: PackedWeight) -> tuple[torch.Tensor, torch.Tensor, Block]:
     """The unscaled values, the fp32 scales, and the block that shares each."""
     codes, scales, zeros = weight.unpack()
-    block = FORMATS[weight.format].block(weight.shape[1], weight.group_size)
+    block = FORMATS[weight.format].block(weight.shape[-1], weight.group_size)
     values = codes.to(torch.bfloat16)  # which holds every code exactly
     if weight.format == "w4a16":
         values = values - (8 if zeros is None else spread_scales(zeros, block, weight.shape))
@@ -139,21 +179,21 @@ def pack_weight(
     *,
     group_size: int | None = None,
 ) -> PackedWeight:
-    """Repack a weight that is already quantized: one code an element of `codes`, which is [N,K].
+    """Repack a weight that is already quantized: one code an element of `codes`, [N,K] or [E,N,K].
 
     docs/api.md gives each format's types and shapes. The scales' shape implies `group_size`.
     """
     kind = find_format(format)
-    n, k = require_tensor(f"{format} codes", codes, [kind.code_type], dimensions=2).shape
-    if not n or not k:
-        raise ValueError(f"a weight cannot be empty; got {[n, k]}")
-    if group_size is None and isinstance(scales, torch.Tensor) and scales.shape[:-1] == (n,):
+    k = require_tensor(f"{format} codes", codes, [kind.code_type], dimensions=(2, 3)).shape[-1]
+    if not codes.numel():
+        raise ValueError(f"a weight cannot be empty; got {list(codes.shape)}")
+    if group_size is None and torch.is_tensor(scales) and scales.shape[:-1] == codes.shape[:-1]:
         # Two sizes give the same count only where one group holds all of K, and then agree.
-        groups = scales.shape[1]
+        groups = scales.shape[-1]
         fitting = (size for size in kind.group_sizes if size and ceil_div(k, size) == groups)
         group_size = next(fitting, None)
     group_size = group_size_of(format, group_size)
-    shape, device = block_count((n, k), kind.block(k, group_size)), codes.device
+    shape, device = block_count(codes.shape, kind.block(k, group_size)), codes.device
     allowed = {"mx": (E8M0, torch.uint8), "group": HALF_TYPES}.get(
         kind.scaling, (torch.float32, *HALF_TYPES)
     )
@@ -162,15 +202,14 @@ def pack_weight(
         if kind.scaling != "group":
             raise ValueError(f"{format} has no zero points")
         require_tensor("zeros", zeros, [torch.uint8], shape=shape, device=device)
-    if not codes.is_meta:  # as a plugin's are under `crossgemm compile`
-        _check_values(kind, codes, scales, zeros)
 
-    if kind.scaling in ("group", "mx"):
-        scales = _group_major(scales.view(torch.uint8) if scales.dtype == E8M0 else scales)
-        zeros = None if zeros is None else _group_major(zeros.to(scales.dtype))
-    else:
-        scales = scales.to(torch.float32, memory_format=torch.contiguous_format, copy=True)
-    return PackedWeight(format, (n, k), group_size, _words(kind, codes), scales.detach(), zeros)
+    def packed(codes: torch.Tensor, *others: Any) -> tuple[torch.Tensor]:
+        if not codes.is_meta:  # as a plugin's are under `crossgemm compile`
+            _check_values(kind, codes, *others)
+        return (_words(kind, codes),)
+
+    (words,) = by_experts(packed, codes, scales, zeros)
+    return from_rows(format, k, group_size, words, scales, zeros)
 
 
 def _check_values(
@@ -189,17 +228,26 @@ def _check_values(
 
 
 def _words(kind: Format, codes: torch.Tensor) -> torch.Tensor:
-    n, k = codes.shape
+    *rows, k = codes.shape
     unsigned = codes.view(torch.uint8) ^ (0x80 if kind.code_type == torch.int8 else 0)
-    runs = pad(unsigned, (0, -k % (128 // kind.bits))).reshape(n, -1, 16 // kind.bits, 8)
+    runs = pad(unsigned, (0, -k % (128 // kind.bits))).reshape(*rows, -1, 16 // kind.bits, 8)
     if kind.bits == 4:
-        runs = runs[:, :, 0::2] | (runs[:, :, 1::2] << 4)
-    return runs.mT.reshape(n, -1).contiguous().view(torch.int32)
+        runs = runs[..., 0::2, :] | (runs[..., 1::2, :] << 4)
+    return runs.mT.reshape(*rows, -1).contiguous().view(torch.int32)
+
+
+def _codes(kind: Format, words: torch.Tensor, k: int) -> torch.Tensor:
+    halves = words.view(torch.int16).reshape(*words.shape[:-1], words.shape[-1] // 4, 1, 8)
+    shifts = torch.arange(0, 16, kind.bits, dtype=torch.int16, device=words.device)
+    fields = (halves >> shifts[:, None]) & ((1 << kind.bits) - 1)
+    codes = fields.to(torch.uint8).flatten(-3)[..., :k]
+    return (codes ^ 0x80 if kind.code_type == torch.int8 else codes).view(kind.code_type)
 
 
 def _group_major(matrix: torch.Tensor) -> torch.Tensor:
-    stored = matrix.new_zeros(matrix.shape[1], len(matrix) + -len(matrix) % PITCH)
-    stored[:, : len(matrix)] = matrix.mT
+    *experts, n, groups = matrix.shape
+    stored = matrix.new_zeros(*experts, groups, n + -n % PITCH)
+    stored[..., :n] = matrix.mT
     return stored
 
 

@@ -1,5 +1,6 @@
 """Quantizers, in plain torch. docs/workloads.md defines the formats."""
 
+from functools import partial
 from typing import Literal
 
 import torch
@@ -8,6 +9,7 @@ from crossgemm.ops.checks import HALF_TYPES, require_tensor
 from crossgemm.ops.packed import FORMATS, PackedWeight, find_format, group_size_of, pack_weight
 from crossgemm.ops.scales import Block, block_peaks, divided, in_blocks, rounded_up_to_e8m0
 from crossgemm.ops.scales import spread_scales as spread
+from crossgemm.ops.slicing import by_experts
 from crossgemm.specs import MX_BLOCK, SCALE_BLOCK
 
 FLOAT_TYPES = (*HALF_TYPES, torch.float32)
@@ -25,9 +27,11 @@ def quantize(
     """Values and scales for scaled_matmul, from its [M,K] operand "a" or its [K,N] operand "b".
 
     `format` is a workload's name. The values come back K-contiguous. A block of zeros stays
-    zeros, and a NaN makes its block's scale NaN.
+    zeros, and a NaN makes its block's scale NaN. For grouped_matmul, an "fp8-block" operand "b"
+    may be [E,K,N].
     """
-    require_tensor("the matrix", matrix, FLOAT_TYPES, dimensions=2)
+    takes_experts = (format, operand) == ("fp8-block", "b")
+    require_tensor("the matrix", matrix, FLOAT_TYPES, dimensions=(2, 3) if takes_experts else 2)
     if format not in OPERAND_FORMATS:
         raise ValueError(
             f"unknown format {format!r}; choose from {', '.join(OPERAND_FORMATS)}, "
@@ -39,34 +43,37 @@ def quantize(
     if fp8_dtype not in flavours:
         raise TypeError(f"fp8_dtype must be {' or '.join(map(str, flavours))}, not {fp8_dtype}")
     lines = (matrix.mT if operand == "b" else matrix).detach()
-    rows, k = (max(1, size) for size in lines.shape)
+    rows, k = (max(1, size) for size in lines.shape[-2:])
     block = {
         "fp8-tensor": (rows, k),
         "fp8-block": (SCALE_BLOCK if operand == "b" else 1, SCALE_BLOCK),
         "mxfp8": (1, MX_BLOCK),
     }.get(format, (1, k))
     dtype = torch.int8 if format == "int8-scaled" else fp8_dtype
-    values, scales = _symmetric(lines, block, dtype, powers_of_two=format == "mxfp8")
+    rounded = partial(_symmetric, block=block, dtype=dtype, powers_of_two=format == "mxfp8")
+    values, scales = by_experts(rounded, lines)
     if format == "fp8-tensor":
         scales = scales.sum()  # of the one scale, or of none if the matrix is empty
     elif format in ("int8-scaled", "fp8-row") and not lines.shape[1]:
         scales = scales.new_ones(len(lines), 1)
     elif format == "fp8-block" and operand == "a":
         scales = scales.mT.contiguous().mT  # as cuBLASLt wants them, and as tiles read them best
-    return (values, scales) if operand == "a" else (values.mT, scales.t())
+    if operand == "a":
+        return values, scales
+    return values.mT, scales.mT if scales.dim() else scales
 
 
 def quantize_weight(
     weight: torch.Tensor, format: str, *, group_size: int | None = None, zero_points: bool = False
 ) -> PackedWeight:
-    """A linear layer's [N,K] weight, rounded to nearest and packed for dequant_matmul.
+    """A linear layer's [N,K] weight, or experts' [E,N,K], rounded to nearest and packed.
 
     `format` is a workload's name. Only "w4a16" has a choice of `group_size` (32, 64 or the default
     128) and `zero_points`. Its scales take the weight's 16-bit type, which the activations share.
     """
     kind = find_format(format)
     allowed = HALF_TYPES if kind is FORMATS["w4a16"] else FLOAT_TYPES
-    weight = require_tensor(f"a {format} weight", weight, allowed, dimensions=2).detach()
+    weight = require_tensor(f"a {format} weight", weight, allowed, dimensions=(2, 3)).detach()
     group_size = group_size_of(format, group_size)
     if zero_points not in (False, True):  # the variant's "no" would count as true
         raise TypeError(f"zero_points must be True or False, not {zero_points!r}")
@@ -74,17 +81,22 @@ def quantize_weight(
         raise ValueError(f"{format} has no zero points")
     if not weight.numel():
         raise ValueError(f"a weight cannot be empty; got {list(weight.shape)}")
+    block = kind.block(weight.shape[-1], group_size)
+    rounded = by_experts(lambda some: _weight_codes(some, format, block, zero_points), weight)
+    return pack_weight(format, *rounded, group_size=group_size or None)
+
+
+def _weight_codes(
+    weight: torch.Tensor, format: str, block: Block, zero_points: bool
+) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor | None]:
     if not weight.is_meta and not weight.isfinite().all():
         raise ValueError("the weight holds infinite or NaN values")
-    block, zeros = kind.block(weight.shape[1], group_size), None
     if format == "wmxfp4a16":
         scales = rounded_up_to_e8m0(block_peaks(weight, block) / E2M1_LARGEST)
-        codes = _e2m1_codes(divided(weight, scales, block))
-    elif format == "w4a16":
-        codes, scales, zeros = _int4(weight, block, zero_points)
-    else:
-        codes, scales = _symmetric(weight, block, kind.code_type)
-    return pack_weight(format, codes, scales, zeros, group_size=group_size or None)
+        return _e2m1_codes(divided(weight, scales, block)), scales.view(torch.uint8), None
+    if format == "w4a16":
+        return _int4(weight, block, zero_points)
+    return *_symmetric(weight, block, FORMATS[format].code_type), None
 
 
 def _symmetric(
@@ -106,7 +118,8 @@ def _int4(
         codes = divided(weight, scales, block).round_() + 8
         return codes.clamp_(0, 15).to(torch.uint8), scales, None
     groups = in_blocks(weight, block)
-    low, high = groups.amin((1, 3)).float().clamp_(max=0), groups.amax((1, 3)).float().clamp_(min=0)
+    low = groups.amin((-3, -1)).float().clamp_(max=0)
+    high = groups.amax((-3, -1)).float().clamp_(min=0)
     scales = ((high - low) / 15).to(weight.dtype)
     zeros = divided(-low, scales, (1, 1)).round_().clamp_(0, 15)
     codes = divided(weight, scales, block).round_() + spread(zeros, block, weight.shape)

@@ -1,4 +1,4 @@
-"""Block arithmetic that the quantizers share."""
+"""Block arithmetic that the quantizers share. A matrix may have a leading expert dimension."""
 
 import torch
 from torch.nn.functional import pad
@@ -8,27 +8,29 @@ Block = tuple[int, int]  # the rows and columns that share a scale
 
 
 def block_count(shape: tuple[int, ...], block: Block) -> list[int]:
-    return [-(-size // side) for size, side in zip(shape, block, strict=True)]
+    *experts, rows, columns = shape
+    return [*experts, -(-rows // block[0]), -(-columns // block[1])]
 
 
 def in_blocks(matrix: torch.Tensor, block: Block) -> torch.Tensor:
     """[block rows, rows, block columns, columns], with zeros past the edges."""
-    rows, columns = matrix.shape
+    *experts, rows, columns = matrix.shape
     if rows % block[0] or columns % block[1]:
         matrix = pad(matrix, (0, -columns % block[1], 0, -rows % block[0]))
     down, across = block_count((rows, columns), block)
-    return matrix.reshape(down, block[0], across, block[1])
+    return matrix.reshape(*experts, down, block[0], across, block[1])
 
 
 def block_peaks(matrix: torch.Tensor, block: Block) -> torch.Tensor:
-    return in_blocks(matrix, block).abs().amax(dim=(1, 3)).float()
+    return in_blocks(matrix, block).abs().amax(dim=(-3, -1)).float()
 
 
 def spread_scales(scales: torch.Tensor, block: Block, shape: tuple[int, ...]) -> torch.Tensor:
     """Each element's scale."""
-    down, across = scales.shape
-    spread = scales[:, None, :, None].expand(down, block[0], across, block[1])
-    return spread.reshape(down * block[0], across * block[1])[: shape[0], : shape[1]]
+    *experts, down, across = scales.shape
+    spread = scales[..., None, :, None].expand(*experts, down, block[0], across, block[1])
+    whole_blocks = spread.reshape(*experts, down * block[0], across * block[1])
+    return whole_blocks[..., : shape[-2], : shape[-1]]
 
 
 def divided(matrix: torch.Tensor, scales: torch.Tensor, block: Block) -> torch.Tensor:

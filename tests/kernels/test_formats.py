@@ -187,7 +187,7 @@ def test_pack_weight_says_what_it_expected(arguments, message):
         (lambda w: crossgemm.quantize_weight(w, "w4a16", group_size=48), "32 or 64 or 128"),
         (lambda w: crossgemm.quantize_weight(w.float(), "w4a16"), "float16 or bfloat16"),
         (lambda w: crossgemm.quantize_weight(w / 0, "w8a16"), "infinite or NaN"),
-        (lambda w: crossgemm.quantize_weight(w[0], "w8a16"), "2 dimensions"),
+        (lambda w: crossgemm.quantize_weight(w[0], "w8a16"), "2 or 3 dimensions"),
         (lambda w: crossgemm.quantize_weight(w[:0], "w4a16"), "cannot be empty"),
         (lambda w: crossgemm.quantize_weight(w[:, :0], "w8a16"), "cannot be empty"),
         (lambda w: crossgemm.quantize(w, "fp6"), "unknown format 'fp6'"),
