@@ -1,8 +1,9 @@
 """The reference product and the bounds around it. docs/method.md derives the bounds."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import torch
@@ -42,10 +43,10 @@ class Factor(NamedTuple):
             down, across = (
                 torch.arange(size, device=values.device)[part] // side
                 for size, part, side in zip(
-                    self.values.shape, (rows, columns), self.block, strict=True
+                    self.values.shape[-2:], (rows, columns), self.block, strict=True
                 )
             )
-            return values * self.scale[down][:, across]
+            return values * self.scale[..., down, :][..., across]
         return values * self.scale.expand(self.values.shape)[..., rows, columns]
 
 
@@ -62,39 +63,27 @@ def weight_rounding_error(dtype: torch.dtype, same_sign: bool) -> float:
     return (2 if same_sign else 8) * torch.finfo(dtype).eps / 2
 
 
+def averaged_share(elements: int, same_sign: bool) -> float:
+    """How much of its elements' summation bounds a whole output may use."""
+    # Errors of random sign average out over the output; a drift does not.
+    return 1.0 if same_sign else min(1.0, 1 / 16 + 1 / math.sqrt(elements or 1))
+
+
 @dataclass
-class Expected:
-    """What one output must be."""
+class Bounded(ABC):
+    """What one output must be: the reference, but for its own rounding and some slack."""
 
     reference: torch.Tensor  # the fp64 result, kept as fp32 or exact int32
     dtype: torch.dtype
-    # Their product is an element's size had its terms not cancelled: ‖row‖ ‖column‖ / √K.
-    row_sizes: torch.Tensor
-    column_sizes: torch.Tensor
-    summation: float = 0.0
-    same_sign: bool = False
-    library_error: float | None = None
+    library_error: float | None = field(default=None, kw_only=True)
 
-    @classmethod
-    def product(
-        cls, a: Factor, b: Factor, dtype: torch.dtype, summation: float, same_sign: bool
-    ) -> "Expected":
-        *batch, m, k = a.values.shape
-        n = b.values.shape[-1]
-        kept = torch.float32 if dtype.is_floating_point else torch.int32
-        reference = a.values.new_zeros((*batch, m, n), dtype=kept)
-        row_sizes = reference.new_zeros((*batch, m, 1), dtype=torch.float32)
-        column_sizes = reference.new_zeros((*batch, 1, n), dtype=torch.float32)
-        elements = CHUNK_ELEMENTS // math.prod(batch)
-        width = min(n, elements // max(1, k)) or 1
-        for columns in _slices(n if k else 0, width):
-            right = b.dequantized(columns=columns)
-            column_sizes[..., columns] = right.norm(dim=-2, keepdim=True) / math.sqrt(k)
-            for rows in _slices(m, elements // max(k, width)):
-                left = a.dequantized(rows)
-                row_sizes[..., rows, :] = left.norm(dim=-1, keepdim=True)
-                reference[..., rows, columns] = left @ right
-        return cls(reference, dtype, row_sizes, column_sizes, summation, same_sign)
+    @abstractmethod
+    def slack(self, rows: slice) -> torch.Tensor:
+        """How far each element may be off before it is rounded to the output's type."""
+
+    @abstractmethod
+    def whole_slack(self, norm: float) -> float:
+        """The same for the whole output, given the norm of its elements' slack."""
 
     def judge(self, output: object) -> Accuracy:
         """Raises Incorrect unless `output` is inside every bound."""
@@ -107,13 +96,11 @@ class Expected:
         for rows in self._row_slices():
             reference = self.reference[..., rows, :]
             difference = (output[..., rows, :].float() - reference).abs_()
-            size = reference.abs()
-            bound = size * (2 * unit) + floor
-            if not self.same_sign:
-                size.addcmul_(self.row_sizes[..., rows, :], self.column_sizes)
-            used = difference / bound.add_(size, alpha=self.summation)
+            slack = self.slack(rows)
+            bound = reference.abs().mul_(2 * unit).add_(floor).add_(slack)
+            used = difference / bound
             most, *norms = torch.stack(
-                [used.max(), difference.norm(), reference.norm(), size.norm()]
+                [used.max(), difference.norm(), reference.norm(), slack.norm()]
             ).tolist()
             if not most <= 1:
                 raise self._wrong_elements(output, rows, used.nan_to_num_(math.inf), bound)
@@ -131,17 +118,14 @@ class Expected:
         return math.sqrt(difference / size) if size else 0.0
 
     def _judge_whole(
-        self, worst: float, unit: float, floor: float, error: float, norm: float, size: float
+        self, worst: float, unit: float, floor: float, error: float, norm: float, slack: float
     ) -> Accuracy:
-        # Errors of random sign average out over the output; a drift does not.
         root = math.sqrt(self.reference.numel())
-        few_elements = 1 / root
-        share = 1.0 if self.same_sign else min(1.0, 1 / 16 + few_elements)
         rounding = unit * norm + floor * root
-        bound, source = rounding + share * self.summation * size, "the bound"
+        bound, source = rounding + self.whole_slack(slack), "the bound"
         if self.library_error is not None:
             library = rounding + LIBRARY_MARGIN * self.library_error * norm
-            library += few_elements * self.summation * size
+            library += slack / root
             if library < bound:
                 bound = library
                 source = f"the library's fast mode errs {self.library_error:.2e}, so the bound"
@@ -187,9 +171,50 @@ class Expected:
 
     def _row_slices(self) -> Iterator[slice]:
         *batch, m, n = self.reference.shape
-        return _slices(m, CHUNK_ELEMENTS // max(1, math.prod(batch) * n))
+        return slices(m, CHUNK_ELEMENTS // max(1, math.prod(batch) * n))
 
 
-def _slices(size: int, step: int) -> Iterator[slice]:
+@dataclass
+class Expected(Bounded):
+    """The product of two matrices."""
+
+    # Their product is an element's size had its terms not cancelled: ‖row‖ ‖column‖ / √K.
+    row_sizes: torch.Tensor
+    column_sizes: torch.Tensor
+    summation: float = 0.0
+    same_sign: bool = False
+
+    @classmethod
+    def product(
+        cls, a: Factor, b: Factor, dtype: torch.dtype, summation: float, same_sign: bool
+    ) -> "Expected":
+        *batch, m, k = a.values.shape
+        n = b.values.shape[-1]
+        kept = torch.float32 if dtype.is_floating_point else torch.int32
+        reference = a.values.new_zeros((*batch, m, n), dtype=kept)
+        row_sizes = reference.new_zeros((*batch, m, 1), dtype=torch.float32)
+        column_sizes = reference.new_zeros((*batch, 1, n), dtype=torch.float32)
+        elements = CHUNK_ELEMENTS // math.prod(batch)
+        width = min(n, elements // max(1, k)) or 1
+        for columns in slices(n if k else 0, width):
+            right = b.dequantized(columns=columns)
+            column_sizes[..., columns] = right.norm(dim=-2, keepdim=True) / math.sqrt(k)
+            for rows in slices(m, elements // max(k, width)):
+                left = a.dequantized(rows)
+                row_sizes[..., rows, :] = left.norm(dim=-1, keepdim=True)
+                reference[..., rows, columns] = left @ right
+        return cls(reference, dtype, row_sizes, column_sizes, summation, same_sign)
+
+    def slack(self, rows: slice) -> torch.Tensor:
+        size = self.reference[..., rows, :].abs()
+        if not self.same_sign:
+            size.addcmul_(self.row_sizes[..., rows, :], self.column_sizes)
+        return size.mul_(self.summation)
+
+    def whole_slack(self, norm: float) -> float:
+        return averaged_share(self.reference.numel(), self.same_sign) * norm
+
+
+def slices(size: int, step: int) -> Iterator[slice]:
     step = max(1, step)
     return (slice(start, min(start + step, size)) for start in range(0, size, step))

@@ -1,0 +1,151 @@
+"""What the gated and the grouped workloads share."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+
+from crossgemm.backends.base import Backend
+from crossgemm.kernels.launch import Launch
+from crossgemm.ops.dispatch import Product
+from crossgemm.ops.gated import GatedWeight
+from crossgemm.ops.packed import FORMATS, PackedWeight
+from crossgemm.specs import SCALE_BLOCK, Case, KernelConfig, Problem
+from crossgemm.suite.accuracy import (
+    EVERYTHING,
+    PRECISE_CHAIN,
+    Factor,
+    summation_error,
+    weight_rounding_error,
+)
+from crossgemm.suite.quantized_output import ExpectedQuantized
+from crossgemm.suite.slab import bits
+from crossgemm.suite.workloads.base import TIMED, Dataset, Expectation, Operands, Output, Workload
+from crossgemm.suite.workloads.dequant import ACTIVATIONS
+from crossgemm.suite.workloads.ffn_operands import Layer
+from crossgemm.suite.workloads.ffn_reference import (
+    ExpectedFfn,
+    expect_sums,
+    expect_swiglu,
+    grouped_sums,
+)
+
+ROW_BLOCK = 1, SCALE_BLOCK
+
+
+class Parts(NamedTuple):
+    """Operands in grouped_matmul's order."""
+
+    a: torch.Tensor
+    b: Any
+    offsets: torch.Tensor | None = None
+    row_index: torch.Tensor | None = None
+    scale_a: torch.Tensor | None = None
+    scale_b: torch.Tensor | None = None
+
+
+@dataclass(frozen=True)
+class FfnWorkload(Workload):
+    name: str
+    description: str
+    is_fp8: bool
+    variants: tuple[str, ...]
+    other_variants: tuple[str, ...]
+
+    has_native = True
+    scratch_bytes_per_element = 12
+
+    @abstractmethod
+    def layer(self, case: Case, backend: Backend) -> Layer: ...
+
+    @abstractmethod
+    def product(self, operands: Operands, out: Output) -> Product: ...
+
+    @abstractmethod
+    def arguments(self, parts: Parts) -> Operands:
+        """Those that the public op takes."""
+
+    @abstractmethod
+    def parts(self, operands: Operands) -> Parts:
+        """The reverse of `arguments`."""
+
+    def routes(self, layer: Layer, device: str, dataset: Dataset) -> tuple[Any, Any]:
+        """The offsets and the index."""
+        return None, None
+
+    def types(self, case: Case, backend: Backend) -> tuple[torch.dtype, torch.dtype | None]:
+        fp8_dtype = getattr(torch, backend.fp8_dtype) if self.is_fp8 else None
+        return ACTIVATIONS[case.options.get("dtype", "bf16")], fp8_dtype
+
+    def baseline(self, case: Case) -> str:
+        return f"{self.family}-bf16"
+
+    def templates(self, case: Case, backend: Backend) -> tuple[Operands, Output]:
+        layer = self.layer(case, backend)
+        (b, scale_b), (a, scale_a) = layer.weight_templates(), layer.token_templates()
+        parts = Parts(a, b, *self.routes(layer, "meta", TIMED), scale_a, scale_b)
+        return self.arguments(parts), layer.output_template()
+
+    def draw(self, case: Case, backend: Backend, dataset: Dataset) -> Operands:
+        layer, device = self.layer(case, backend), backend.torch_device
+        tokens, *halves = layer.draw(device, dataset)
+        (a, scale_a), (b, scale_b) = layer.quantized_tokens(tokens), layer.packed_weight(halves)
+        return self.arguments(Parts(a, b, *self.routes(layer, device, dataset), scale_a, scale_b))
+
+    def expect(
+        self, case: Case, backend: Backend, operands: Operands, dataset: Dataset
+    ) -> Expectation:
+        layer, parts = self.layer(case, backend), self.parts(operands)
+        expected = _expected(layer, parts, _halves(parts), dataset.same_sign)
+        if not (layer.gated and layer.fp8_dtype):
+            return expected
+        return ExpectedQuantized.around(
+            expected.reference, expected.tolerance, ROW_BLOCK, layer.fp8_dtype, torch.float32
+        )
+
+    def quantization_loss(self, case: Case, backend: Backend, timed: Expectation) -> float | None:
+        layer, device = self.layer(case, backend), backend.torch_device
+        if not layer.fp8_dtype and layer.format not in FORMATS:
+            return None
+        tokens, *halves = layer.draw(device, TIMED)
+        parts = Parts(tokens, None, *self.routes(layer, device, TIMED))
+        exact = _expected(layer, parts, [(half, None) for half in halves], same_sign=False)
+        if isinstance(timed, ExpectedQuantized):
+            return exact.distance(timed.values(EVERYTHING)[0])
+        return exact.distance(timed.reference) if isinstance(timed, ExpectedFfn) else None
+
+    def problem(self, case: Case, backend: Backend) -> Problem:
+        return self.product(*self.templates(case, backend)).describe()
+
+    def launch(
+        self, operands: Operands, out: Output, problem: Problem, config: KernelConfig, cores: int
+    ) -> Launch:
+        return self.product(operands, out).prepare(problem, config, cores)
+
+
+def _halves(parts: Parts) -> list[tuple[Any, Any]]:
+    """The [E,N,K] weights, or those of gate and of up, each with its FP8 scales."""
+    if isinstance(parts.b, GatedWeight):
+        gate, up, scales = parts.b.unpack()
+        return list(zip((gate, up), scales or (None, None), strict=True))
+    if isinstance(parts.b, PackedWeight):
+        return [(parts.b, None)]
+    return [(parts.b.mT, None if parts.scale_b is None else parts.scale_b.mT)]
+
+
+def _expected(
+    layer: Layer, parts: Parts, halves: list[tuple[Any, Any]], same_sign: bool
+) -> ExpectedFfn:
+    a, scale_a, index, k = parts.a, parts.scale_a, parts.row_index, layer.case.k
+    if index is not None:
+        a, scale_a = bits(a)[index].view(a.dtype), None if scale_a is None else scale_a[index]
+    ends = [len(a)] if parts.offsets is None else parts.offsets.tolist()
+    sums = [grouped_sums(Factor(a, scale_a, ROW_BLOCK), *half, ends) for half in halves]
+    chain = min(k, PRECISE_CHAIN) if layer.fp8_dtype else 0
+    summation = summation_error(k, fp8_chain=chain, same_sign=same_sign)
+    if layer.format in FORMATS and FORMATS[layer.format].scaling != "mx":
+        summation += weight_rounding_error(layer.dtype, same_sign)
+    if layer.gated:
+        return expect_swiglu(sums[0], sums[1], layer.dtype, summation, same_sign)
+    return expect_sums(sums[0], layer.dtype, summation, same_sign)

@@ -1,0 +1,141 @@
+"""The reference for gated and grouped products. docs/method.md derives the bounds."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+
+from crossgemm.ops.gated import Half
+from crossgemm.ops.packed import decode, from_stored
+from crossgemm.specs import SCALE_BLOCK
+from crossgemm.suite.accuracy import CHUNK_ELEMENTS, Bounded, Factor, averaged_share, slices
+
+STEEPEST_SILU = 1.1  # its slope's bound; that of its curvature is 1/2
+EVALUATION_ERROR = 2.0**-15  # of SiLU and the multiplication in fp32
+
+
+@dataclass
+class ExpectedFfn(Bounded):
+    tolerance: torch.Tensor
+    whole_tolerance: float
+
+    def slack(self, rows: slice) -> torch.Tensor:
+        return self.tolerance[rows]
+
+    def whole_slack(self, norm: float) -> float:
+        return self.whole_tolerance
+
+
+class Sums(NamedTuple):
+    """A grouped product in fp32, and what gives each element its size."""
+
+    values: torch.Tensor
+    row_sizes: torch.Tensor  # [M,1]
+    column_sizes: torch.Tensor  # [E+1,N]. Rows past the last expert's have the last, of zeros
+    experts: torch.Tensor  # each row's
+
+    def errors(self, rows: slice, summation: float, same_sign: bool) -> torch.Tensor:
+        size = self.values[rows].abs()
+        if not same_sign:
+            size.addcmul_(self.row_sizes[rows], self.column_sizes[self.experts[rows]])
+        return size.mul_(summation)
+
+    def row_slices(self) -> Iterator[slice]:
+        m, n = self.values.shape
+        return slices(m, CHUNK_ELEMENTS // max(1, n))
+
+
+def grouped_sums(a: Factor, weight: Half, scales: torch.Tensor | None, ends: Sequence[int]) -> Sums:
+    """In fp64. `weight` is [E,N,K] or one expert's [N,K], and `scales` are its FP8 blocks'."""
+    (m, k), n = a.values.shape, weight.shape[-2]
+    zeros = torch.zeros((), device=a.values.device).new_zeros
+    rows_of = torch.tensor(ends, device=a.values.device)
+    experts = torch.bucketize(torch.arange(m, device=rows_of.device), rows_of, right=True)
+    sums = Sums(zeros(m, n), zeros(m, 1), zeros(len(ends) + 1, n), experts)
+    starts = [0, *ends]
+    width = max(1, min(n, CHUNK_ELEMENTS // max(1, k)))
+    for some in slices(len(ends) if k else 0, CHUNK_ELEMENTS // max(1, n * k)):
+        first, last = starts[some.start], starts[some.stop]
+        if first == last:
+            continue
+        b = _factor(weight, scales, some)
+        for columns in slices(n, width):
+            right = b.dequantized(columns=columns)
+            sums.column_sizes[some, columns] = right.norm(dim=-2) / math.sqrt(k)
+            for part in slices(last - first, CHUNK_ELEMENTS // max(k, width)):
+                rows = slice(first + part.start, first + part.stop)
+                left = a.dequantized(rows)
+                sums.row_sizes[rows] = left.norm(dim=-1, keepdim=True)
+                cuts = [min(max(end - rows.start, 0), len(left)) for end in ends[some][:-1]]
+                runs = zip(left.tensor_split(cuts), right, strict=True)
+                sums.values[rows, columns] = torch.cat([x @ w for x, w in runs if len(x)])
+    return sums
+
+
+def expect_sums(sums: Sums, dtype: torch.dtype, summation: float, same_sign: bool) -> ExpectedFfn:
+    tolerance = torch.empty_like(sums.values)
+    for rows in sums.row_slices():
+        tolerance[rows] = sums.errors(rows, summation, same_sign)
+    whole = averaged_share(tolerance.numel(), same_sign) * float(tolerance.norm())
+    return ExpectedFfn(sums.values, dtype, tolerance, whole)
+
+
+def expect_swiglu(
+    gate: Sums, up: Sums, dtype: torch.dtype, summation: float, same_sign: bool
+) -> ExpectedFfn:
+    """silu(gate) · up, where either sum may first be rounded to `dtype`. Both are overwritten."""
+    limits = torch.finfo(dtype)
+    unit, floor = limits.eps / 2, limits.smallest_normal * limits.eps
+    squares = gate.values.new_zeros(2, dtype=torch.float64)
+    for rows in gate.row_slices():
+        g, v = gate.values[rows], up.values[rows]
+        roundings = [one.abs().mul_(unit).add_(floor) for one in (g, v)]
+        errors = [
+            one.errors(rows, summation, same_sign).mul_(1 + unit).add_(rounding)
+            for one, rounding in zip((gate, up), roundings, strict=True)
+        ]
+        sigmoid = g.sigmoid()
+        silu, slope = g * sigmoid, (1 - sigmoid).mul_(g).add_(1).mul_(sigmoid).abs_()
+        reference = silu * v
+        # An eager SiLU is rounded too, which may cost a subnormal step.
+        evaluation = reference.abs().mul_(EVALUATION_ERROR).add_(v.abs(), alpha=floor)
+        from_rounding, tolerance = (
+            _carried(silu, slope, v, *pair).mul_(1 + 3 * unit).add_(evaluation)
+            for pair in (roundings, errors)
+        )
+        squares += torch.stack([from_rounding.norm(), (tolerance - from_rounding).norm()]) ** 2
+        gate.values[rows], up.values[rows] = reference, tolerance
+    rounding, summing = squares.sqrt().tolist()
+    whole = rounding + averaged_share(gate.values.numel(), same_sign) * summing
+    return ExpectedFfn(gate.values, dtype, up.values, whole)
+
+
+def _carried(
+    silu: torch.Tensor,
+    slope: torch.Tensor,
+    up: torch.Tensor,
+    gate_error: torch.Tensor,
+    up_error: torch.Tensor,
+) -> torch.Tensor:
+    """The most that silu(gate) · up can move, by the mean value theorem."""
+    silu_error = slope.add(gate_error, alpha=0.5).clamp_(max=STEEPEST_SILU).mul_(gate_error)
+    return silu_error.mul_(up.abs().add_(up_error)).addcmul_(silu.abs(), up_error)
+
+
+def _factor(weight: Half, scales: torch.Tensor | None, experts: slice) -> Factor:
+    """Some experts' weights as [E,K,N]."""
+
+    def some(stack: torch.Tensor) -> torch.Tensor:
+        return stack[experts] if stack.dim() == 3 else stack[None]
+
+    if isinstance(weight, torch.Tensor):
+        blocks = None if scales is None else some(scales).mT
+        return Factor(some(weight).mT, blocks, (SCALE_BLOCK, SCALE_BLOCK))
+    zeros = None if weight._zeros is None else some(weight._zeros)
+    stored = some(weight._words), some(weight._scales), zeros
+    values, scales, block = decode(
+        from_stored(weight.format, weight.shape[-2:], weight.group_size, *stored)
+    )
+    return Factor(values.mT, scales.mT, block[::-1])
