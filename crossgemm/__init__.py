@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from crossgemm.errors import InputError, Unsupported
     from crossgemm.ops.checkpoints import from_awq, from_gptq
     from crossgemm.ops.gemm import dequant_matmul, matmul, scaled_matmul
+    from crossgemm.ops.mx_swiglu import swiglu_mxfp8, swiglu_mxfp8_backward
     from crossgemm.ops.packed import PackedWeight, pack_weight
     from crossgemm.ops.quantize import quantize, quantize_weight
     from crossgemm.results.frame import load_runs
@@ -33,6 +34,8 @@ __all__ = [
     "quantize_weight",
     "run",
     "scaled_matmul",
+    "swiglu_mxfp8",
+    "swiglu_mxfp8_backward",
 ]
 
 _HOMES = {
@@ -50,6 +53,8 @@ _HOMES = {
     "quantize_weight": "ops.quantize",
     "run": "suite.api",
     "scaled_matmul": "ops.gemm",
+    "swiglu_mxfp8": "ops.mx_swiglu",
+    "swiglu_mxfp8_backward": "ops.mx_swiglu",
 }
 
 

@@ -3,12 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import torch
 
-from crossgemm.backends import quantized
+from crossgemm.backends import activation, quantized
 from crossgemm.backends.machine_code import Assembly
 from crossgemm.backends.tiling import by_waves, shared_bytes
 from crossgemm.errors import Unsupported
@@ -54,6 +55,10 @@ class Backend(ABC):
 
     def candidates(self, problem: Problem) -> list[KernelConfig]:
         """The proposals that fit the chip and suit the shape. The first is the default."""
+        if problem.activation != "none":
+            self.require_mxfp8()
+            configs = activation.propose(problem, self.device)
+            return [replace(one, dependent_launch=self.has_dependent_launch) for one in configs]
         if problem.is_fp8 and problem.a_dtype != self.fp8_dtype:
             raise Unsupported(
                 f"{self.device.name} multiplies {self.fp8_dtype}, not {problem.a_dtype}"
@@ -81,6 +86,10 @@ class Backend(ABC):
     def fp8_dtype(self) -> str:
         """The e4m3 flavour of the matrix units. Raises Unsupported where they have none."""
         return "float8_e4m3fn"
+
+    def require_mxfp8(self) -> None:
+        if self.fp8_dtype != "float8_e4m3fn":
+            raise Unsupported(f"MXFP8 is e4m3fn, and this chip multiplies {self.fp8_dtype}")
 
     @property
     def has_dependent_launch(self) -> bool:

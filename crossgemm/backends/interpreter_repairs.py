@@ -1,9 +1,11 @@
 """Corrects what Triton's interpreter gets wrong, so that kernels and the gate need no exceptions.
 
 From 3.6 to 3.9 it multiplies the bit patterns of bf16 values, truncates when it narrows to bf16,
-and misrounds FP8. Users' interpreted kernels get the same corrections.
+and misrounds FP8. NumPy also warns of the infinities and NaNs that a GPU makes in silence. Users'
+interpreted kernels get the same corrections.
 """
 
+import warnings
 from functools import cache
 from typing import Any
 
@@ -28,7 +30,7 @@ def repair_interpreter() -> None:
     dot, binary_op = builder.create_dot, builder.binary_op
     cast, float_cast = builder.cast_impl, builder.create_fp_to_fp
     fma, patch_tensor = builder.create_fma, interpreter._patch_lang_tensor
-    patch_core = interpreter._patch_lang_core
+    patch_core, launch = interpreter._patch_lang_core, interpreter.GridExecutor.__call__
 
     def repaired_dot(self: Any, a: Any, b: Any, *rest: Any) -> Any:
         return dot(self, _widen(a), _widen(b), *rest)
@@ -71,11 +73,17 @@ def repair_interpreter() -> None:
             lang.dtype, "to_ir", lambda self, ir: self if self.is_fp8e4b8() else to_ir(self, ir)
         )
 
+    def quiet_launch(self: Any, /, *arguments: Any, **options: Any) -> Any:
+        with np.errstate(over="ignore", invalid="ignore"), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "All-NaN slice")
+            return launch(self, *arguments, **options)
+
     builder.create_dot, builder.binary_op = repaired_dot, repaired_binary_op
     builder.cast_impl, builder.create_fp_to_fp = repaired_cast, repaired_float_cast
     builder.create_fma = repaired_fma
     interpreter._patch_lang_tensor = repaired_patch_tensor
     interpreter._patch_lang_core = repaired_patch_core
+    interpreter.GridExecutor.__call__ = quiet_launch
 
 
 def _is_packed(dtype: Any) -> bool:

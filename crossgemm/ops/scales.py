@@ -41,9 +41,13 @@ def divided(matrix: torch.Tensor, scales: torch.Tensor, block: Block) -> torch.T
 
 def rounded_up_to_e8m0(scales: torch.Tensor) -> torch.Tensor:
     """The next power of two, so that no element is clipped. Infinity gives 2^127, and NaN, NaN."""
+    return rounded_up_exponents(scales).to(torch.uint8).view(E8M0)
+
+
+def rounded_up_exponents(scales: torch.Tensor) -> torch.Tensor:
+    """The same as int32."""
     exponents = ((scales.view(torch.int32) + 0x7FFFFF) >> 23).clamp_(max=254)
-    exponents = exponents.where(scales > 2.0**-127, 0).where(~scales.isnan(), 255)
-    return exponents.to(torch.uint8).view(E8M0)
+    return exponents.where(scales > 2.0**-127, 0).where(~scales.isnan(), 255)
 
 
 def scale_values(scales: torch.Tensor) -> torch.Tensor:
@@ -53,3 +57,22 @@ def scale_values(scales: torch.Tensor) -> torch.Tensor:
     exponents = scales.view(torch.uint8).int()
     powers = (exponents << 23).clamp(min=1 << 22).view(torch.float32)
     return powers.where(exponents != 255, torch.nan)
+
+
+def swizzled_size(lines: int, groups: int) -> int:
+    return (lines + -lines % 128) * (groups + -groups % 4)
+
+
+def swizzled_scales(scales: torch.Tensor) -> torch.Tensor:
+    """[lines, groups] in cuBLASLt's order: 128×4 tiles, each as 32 rows of 4 lines' 4 groups."""
+    lines, groups = scales.shape
+    padded = pad(scales.view(torch.uint8), (0, -groups % 4, 0, -lines % 128))
+    tiles = padded.reshape(len(padded) // 128, 4, 32, padded.shape[1] // 4, 4)
+    return tiles.permute(0, 3, 2, 1, 4).flatten().view(scales.dtype)
+
+
+def unswizzled_scales(scales: torch.Tensor, lines: int, groups: int) -> torch.Tensor:
+    """The inverse, as bytes, with the padding left on."""
+    down, across = block_count((lines, groups), (128, 4))
+    tiles = scales.view(torch.uint8).reshape(down, across, 32, 4, 4)
+    return tiles.permute(0, 3, 2, 1, 4).reshape(down * 128, across * 4)

@@ -19,6 +19,7 @@ COMMON_SOURCES = ("access", "epilogue", "form", "gemm", "launch", "tiles")
 NATIVE_SOURCES = ("native/launch", "native/ring", "native/steps", "native/weights_first")
 FP8_SOURCES = ("block_scaled", "native/promoting", *NATIVE_SOURCES)
 PACKED_SOURCES = ("block_scaled", "dequant", *NATIVE_SOURCES)
+ACTIVATION_SOURCES = ("mx_swiglu", "mx_swiglu_launch")
 
 
 class Choice(NamedTuple):
@@ -27,16 +28,23 @@ class Choice(NamedTuple):
 
 
 @cache
-def kernel_source_digest(names: tuple[str, ...] = FP8_SOURCES + PACKED_SOURCES) -> str:
+def kernel_source_digest(names: tuple[str, ...] | None = None) -> str:
+    """Of the named kernel files, or of them all."""
     folder = Path(kernels.__file__).parent
-    paths = [folder / f"{name}.py" for name in COMMON_SOURCES + names]
+    paths = [folder / f"{name}.py" for name in names] if names else sorted(folder.rglob("*.py"))
     text = "".join(path.read_text(encoding="utf-8") for path in paths)
     return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
+def kernel_sources(problem: Problem) -> tuple[str, ...]:
+    if problem.activation != "none":
+        return ACTIVATION_SOURCES
+    own = PACKED_SOURCES if problem.is_packed else FP8_SOURCES if problem.is_fp8 else ()
+    return COMMON_SOURCES + own
+
+
 def tuning_key(device: Device, problem: Problem) -> TuningKey:
-    sources = PACKED_SOURCES if problem.is_packed else FP8_SOURCES if problem.is_fp8 else ()
-    digest = kernel_source_digest(sources)
+    digest = kernel_source_digest(kernel_sources(problem))
     return TuningKey(device.name, device.arch, device.cores, triton.__version__, digest, problem)
 
 
@@ -55,6 +63,8 @@ def fastest_config(backend: Backend, problem: Problem) -> KernelConfig:
 
 
 def candidates_of(backend: Backend, problem: Problem, provider: str) -> list[KernelConfig]:
+    if provider == "native" and problem.activation != "none":
+        raise Unsupported("the native kernels are GEMMs")
     return (backend.native_candidates if provider == "native" else backend.candidates)(problem)
 
 

@@ -25,12 +25,15 @@ EXPECTED = {
     "fp8, block": NATIVE | {"sm_80": NO_FP8},
     "fp8, mx": NATIVE | {"sm_80": NO_FP8, "sm_89": EMULATED, "sm_90": EMULATED, "gfx942": NO_MX},
     "16-bit × packed weights": NATIVE,  # the kernel itself unpacks them to 16 bits
+    "activation": dict.fromkeys(NATIVE, NO_MATRIX_WORK) | {"sm_80": NO_FP8, "gfx942": NO_MX},
 }
 MUST_NOT_SPILL = ("sm_90", "sm_100", "gfx942")
 
 
 def operand_kind(problem):
     """Workloads that multiply the same types, with scales applied in the same place, share one."""
+    if problem.activation != "none":
+        return "activation"
     kind = "fp8" if problem.is_fp8 else "16-bit" if problem.operand_bytes == 2 else problem.a_dtype
     if problem.a_dtype != problem.b_dtype:
         return f"{kind} × packed weights"

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import crossgemm
-from crossgemm.suite.workloads.fp8_blocks import swizzled_scales
+from crossgemm.ops.scales import swizzled_scales
 
 E4M3 = [
     (1 + code % 8 / 8) * 2.0 ** (code // 8 - 7) if code >= 8 else code * 2.0**-9

@@ -17,7 +17,10 @@ from crossgemm.suite.workloads.registry import WORKLOADS
 
 SHAPE = (128, 128, 4096)  # square, so that swapped scales still have the right shape
 VARIANTS = [
-    (name, variant) for name, workload in WORKLOADS.items() for variant in workload.variants
+    (name, variant)
+    for name, workload in WORKLOADS.items()
+    if workload.family == "gemm"
+    for variant in workload.variants
 ]
 every_workload = pytest.mark.parametrize(("name", "variant"), VARIANTS)
 WHERE_AND_HOW_MUCH = r"element \[\d+, \d+\] is \S+.*, expected \S+ ± |errs by \S+ of its size"

@@ -53,7 +53,8 @@ def test_records_for_an_absent_device_travel_unchecked(tmp_path):
 
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_every_workload_has_records_that_open_and_replay(backend, name):
-    case = Case(name, 16, 128, 256, WORKLOADS[name].variants[-1])
+    k = 0 if WORKLOADS[name].family == "activation" else 256
+    case = Case(name, 16, 128, k, WORKLOADS[name].variants[-1])
     try:
         config = backend.candidates(WORKLOADS[name].problem(case, backend))[0]
     except Unsupported as reason:

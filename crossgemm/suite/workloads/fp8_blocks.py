@@ -5,13 +5,19 @@ from dataclasses import replace
 from functools import partial
 
 import torch
-from torch.nn.functional import pad
 
 from crossgemm.backends.base import Backend
 from crossgemm.errors import Unsupported
 from crossgemm.kernels.launch import Launch
 from crossgemm.ops.quantize import quantize
-from crossgemm.ops.scales import E8M0, Block, block_count, scale_values, spread_scales
+from crossgemm.ops.scales import (
+    E8M0,
+    Block,
+    block_count,
+    scale_values,
+    spread_scales,
+    swizzled_scales,
+)
 from crossgemm.specs import MX_BLOCK, SCALE_BLOCK, Case
 from crossgemm.suite.accuracy import PRECISE_CHAIN, Factor
 from crossgemm.suite.workloads.base import Dataset, Implementation, Operands
@@ -65,8 +71,7 @@ class Mxfp8(Fp8Block):
     has_native = False
 
     def operand_dtype(self, backend: Backend) -> torch.dtype:
-        if backend.fp8_dtype != "float8_e4m3fn":
-            raise Unsupported(f"MXFP8 is e4m3fn, and this chip multiplies {backend.fp8_dtype}")
+        backend.require_mxfp8()
         return torch.float8_e4m3fn
 
     def scale_templates(self, case: Case) -> list[torch.Tensor]:
@@ -101,14 +106,6 @@ class Mxfp8(Fp8Block):
             may_refuse=True,
         )
         return [replace(template, name=name, setting=one) for name, one in libraries.items()]
-
-
-def swizzled_scales(scales: torch.Tensor) -> torch.Tensor:
-    """[lines, groups] in cuBLASLt's order: 128×4 tiles, each as 32 rows of 4 lines' 4 groups."""
-    lines, groups = scales.shape
-    padded = pad(scales.view(torch.uint8), (0, -groups % 4, 0, -lines % 128))
-    tiles = padded.reshape(len(padded) // 128, 4, 32, -1, 4)
-    return tiles.permute(0, 3, 2, 1, 4).flatten().view(E8M0)
 
 
 def _widened(values: torch.Tensor, scales: torch.Tensor) -> torch.Tensor:

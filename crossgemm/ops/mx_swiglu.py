@@ -1,0 +1,198 @@
+"""SwiGLU and its gradient, with MXFP8 results."""
+
+from contextlib import nullcontext
+from functools import lru_cache
+from itertools import combinations, product
+from typing import NamedTuple, get_args
+
+import torch
+
+from crossgemm.backends.registry import live_backend
+from crossgemm.kernels.launch import Launch
+from crossgemm.kernels.mx_swiglu_launch import prepare_mx_swiglu
+from crossgemm.ops.checks import HALF_TYPES, require_tensor
+from crossgemm.ops.problem import dtype_name, overlaps, span
+from crossgemm.ops.scales import E8M0, Block, block_count, swizzled_size
+from crossgemm.ops.selection import fastest_config
+from crossgemm.specs import MX_BLOCK, KernelConfig, Problem, ScaleAxes
+
+Tensors = tuple[torch.Tensor, ...]
+
+FP8_TYPES = (torch.float8_e4m3fn, torch.float8_e5m2)
+BLOCKS: dict[str, tuple[Block, ...]] = {
+    "rowwise": ((1, MX_BLOCK),),
+    "columnwise": ((MX_BLOCK, 1),),
+    "both": ((1, MX_BLOCK), (MX_BLOCK, 1)),
+}
+NARROW_SPAN = 2**31 - 2**16  # leaves 32-bit indices room for a tile that overhangs the edge
+
+_cached_config = lru_cache(maxsize=4096)(fastest_config)
+
+
+def swiglu_mxfp8(
+    x: torch.Tensor,
+    *,
+    axes: ScaleAxes = "rowwise",
+    fp8_dtype: torch.dtype | None = None,
+    clamped: bool = False,
+    swizzled: bool = False,
+    out: Tensors | None = None,
+) -> Tensors:
+    """silu(a) * b as [M,H] MXFP8, for a float16 or bfloat16 x = [a, b] of [M,2H] with any strides.
+
+    Returns codes and float8_e8m0fnu scales. 32 elements share a scale: of a row if `axes` is
+    "rowwise", which is how scaled_matmul takes its first operand, or of a column if "columnwise".
+    "both" returns the rowwise pair and then the columnwise one.
+
+    The codes are float8_e4m3fn, unless `fp8_dtype` or `out` says float8_e5m2. `clamped` selects
+    gpt-oss's form of SwiGLU. `swizzled` scales are flat, in cuBLASLt's padded 128×4 tiles.
+    """
+    return checked_swiglu((x,), axes, fp8_dtype, clamped, swizzled, out).run()
+
+
+def swiglu_mxfp8_backward(
+    x: torch.Tensor,
+    grad: torch.Tensor,
+    *,
+    axes: ScaleAxes = "rowwise",
+    fp8_dtype: torch.dtype | None = None,
+    clamped: bool = False,
+    swizzled: bool = False,
+    out: Tensors | None = None,
+) -> Tensors:
+    """The gradient of x as [M,2H] MXFP8, from the [M,H] gradient of SwiGLU's result.
+
+    The keywords and the results are those of swiglu_mxfp8.
+    """
+    return checked_swiglu((x, grad), axes, fp8_dtype, clamped, swizzled, out).run()
+
+
+class MxSwiglu(NamedTuple):
+    """One call, as the kernel takes it."""
+
+    x: torch.Tensor
+    grad: torch.Tensor | None
+    out: Tensors
+    axes: ScaleAxes
+    clamped: bool
+    swizzled: bool
+
+    def describe(self) -> Problem:
+        inputs = [self.x] if self.grad is None else [self.x, self.grad]
+        m, n = self.x.shape
+        return Problem(
+            *(m, n, 0, dtype_name(self.x.dtype), dtype_name(self.x.dtype)),
+            out_dtype=dtype_name(self.out[0].dtype),
+            scaling="mx",
+            aligned=n % 32 == 0 and all(map(_vectorises, inputs)),
+            out_aligned=all(map(_vectorises, self.out[::2])),
+            wide_offsets=any(span(tensor) >= NARROW_SPAN for tensor in (*inputs, *self.out)),
+            activation="forward" if self.grad is None else "backward",
+            scale_axes=self.axes,
+            clamped=self.clamped,
+            swizzled=self.swizzled,
+        )
+
+    def prepare(self, problem: Problem, config: KernelConfig, cores: int) -> Launch:
+        return prepare_mx_swiglu(self.x, self.grad, self.out, problem, config, cores)
+
+    def run(self) -> Tensors:
+        if torch.compiler.is_compiling():
+            torch.ops.crossgemm.mx_swiglu(self.x, self.grad, list(self.out), *self[3:])
+        else:
+            _launch(self)
+        return self.out
+
+
+def checked_swiglu(
+    inputs: Tensors,
+    axes: ScaleAxes = "rowwise",
+    fp8_dtype: torch.dtype | None = None,
+    clamped: bool = False,
+    swizzled: bool = False,
+    out: Tensors | None = None,
+) -> MxSwiglu:
+    """`inputs` is x, with its result's gradient in the backward direction."""
+    x = require_tensor("x", inputs[0], HALF_TYPES, dimensions=2)
+    (m, n), grad = x.shape, None
+    if n % 2:
+        raise ValueError(f"x must be [M,2H], two halves side by side, not {[m, n]}")
+    if max(m, n) >= 2**31:
+        raise ValueError(f"each dimension must be under 2^31; got {[m, n]}")
+    if len(inputs) > 1:
+        grad = require_tensor("grad", inputs[1], [x.dtype], shape=[m, n // 2], device=x.device)
+    if axes not in get_args(ScaleAxes):
+        raise ValueError(f'axes must be "rowwise", "columnwise" or "both", not {axes!r}')
+    for name, flag in (("clamped", clamped), ("swizzled", swizzled)):
+        if flag not in (False, True):  # a limit such as 5.0 would count as true
+            raise TypeError(f"{name} must be True or False, not {flag!r}")
+    if fp8_dtype is not None and fp8_dtype not in FP8_TYPES:
+        raise TypeError(f"fp8_dtype must be {' or '.join(map(str, FP8_TYPES))}, not {fp8_dtype!r}")
+    shapes = output_shapes(m, n // 2 if grad is None else n, axes, swizzled)
+    if out is None:
+        dtypes = (fp8_dtype or FP8_TYPES[0], E8M0) * 2
+        out = tuple(x.new_empty(shape, dtype=dtypes[i]) for i, shape in enumerate(shapes))
+    else:
+        _check_out(out, shapes, fp8_dtype, x.device)
+    return MxSwiglu(x, grad, tuple(out), axes, bool(clamped), bool(swizzled))
+
+
+def output_shapes(m: int, width: int, axes: str, swizzled: bool) -> list[list[int]]:
+    """Of the codes and the scales, for each axis."""
+    shapes = []
+    for block in BLOCKS[axes]:
+        scales = block_count((m, width), block)
+        lines, groups = scales if block[0] == 1 else scales[::-1]
+        shapes += [[m, width], [swizzled_size(lines, groups)] if swizzled else scales]
+    return shapes
+
+
+def _check_out(
+    out: Tensors, shapes: list[list[int]], fp8_dtype: torch.dtype | None, device: torch.device
+) -> None:
+    if not isinstance(out, tuple | list) or len(out) != len(shapes):
+        found = f"{len(out)} items" if isinstance(out, tuple | list) else type(out).__name__
+        names = ", ".join(["codes, scales"] * (len(shapes) // 2))
+        raise TypeError(f"out must be ({names}) or None, not {found}")
+    code_types = [fp8_dtype] if fp8_dtype else list(FP8_TYPES)
+    for index, shape in enumerate(shapes):
+        name, dtypes = f"out[{index}]", [E8M0] if index % 2 else code_types
+        tensor = require_tensor(name, out[index], dtypes, shape=shape, device=device)
+        steps = [step for size, step in zip(shape, tensor.stride(), strict=True) if size > 1]
+        if 0 in steps and tensor.numel():
+            raise ValueError(f"{name} is a broadcast view, whose elements share memory")
+        code_types = [out[0].dtype]
+
+
+def _vectorises(matrix: torch.Tensor) -> bool:
+    """Triton knows only whether 16 divides a stride, whatever the element's size."""
+    return matrix.stride(1) == 1 and matrix.stride(0) % 16 == matrix.data_ptr() % 16 == 0
+
+
+def _launch(call: MxSwiglu) -> None:
+    x, grad = call.x, call.grad
+    backend = live_backend(x.device)
+    if x.numel() == 0:
+        return
+    read = [("x", x)] if grad is None else [("x", x), ("grad", grad)]
+    written = [(f"out[{index}]", tensor) for index, tensor in enumerate(call.out)]
+    for first, second in (*product(written, read), *combinations(written, 2)):
+        if overlaps(first[1], second[1]):
+            raise ValueError(f"{first[0]} shares memory with {second[0]}")
+    # A negative view's sign is not in its memory.
+    call = call._replace(x=x.resolve_neg(), grad=None if grad is None else grad.resolve_neg())
+    problem = call.describe()
+    config = _cached_config(backend, problem)
+    # Triton launches on the current device, wherever the tensors are.
+    with nullcontext() if backend.interpreted else backend.runtime.device(x.device):
+        call.prepare(problem, config, backend.device.cores)()
+
+
+# torch.compile sees one opaque operator, because a launch depends on addresses that it cannot know.
+torch.library.custom_op(
+    "crossgemm::mx_swiglu",
+    lambda x, grad, out, *options: _launch(MxSwiglu(x, grad, tuple(out), *options)),
+    mutates_args=["out"],
+    schema="(Tensor x, Tensor? grad, Tensor(a!)[] out, "
+    "str axes, bool clamped, bool swizzled) -> ()",
+)
