@@ -34,7 +34,7 @@ class Contender:
         self.implementation, self.bench, self._timer = implementation, bench, timer
         self.error = self.bound_used = 0.0
         bench.load(SAME_SIGN)
-        self._arguments = [self._prepared(operands) for operands in bench.copies]
+        self._arguments = [prepared(implementation, operands) for operands in bench.copies]
         outs = bench.outputs.copies if implementation.writes_out else [None] * len(bench.copies)
         self._calls = [
             implementation.bind(arguments, out)
@@ -101,21 +101,13 @@ class Contender:
             return [tree_map_only(torch.Tensor, torch.clone, one) for one in outputs]
         return outputs
 
-    def _prepared(self, operands: tuple[Any, ...]) -> tuple[Any, ...]:
-        if self.implementation.prepare is None:
-            return operands
-        prepared = self.implementation.prepare(*operands)
-        if prepared is None:
-            raise TypeError("prepare returned None, and must return the function's arguments")
-        return tuple(prepared) if isinstance(prepared, tuple | list) else (prepared,)
-
     def _load(self, dataset: Dataset) -> None:
         """New data, prepared if need be, in the very buffers that the calls read."""
         self.bench.load(dataset)
         if self.implementation.prepare is None:
             return
         for held, operands in zip(self._arguments, self.bench.copies, strict=True):
-            new = self._prepared(operands)
+            new = prepared(self.implementation, operands)
             for target, source in zip(tree_leaves(held), tree_leaves(new), strict=True):
                 if isinstance(target, torch.Tensor) and target.data_ptr() != source.data_ptr():
                     # A broadcast view can be written only where its elements are distinct.
@@ -141,6 +133,15 @@ class Contender:
                 self.bench.backend.synchronize()  # a fault is no refusal
                 raise Unsupported(str(error)) from error
             raise
+
+
+def prepared(implementation: Implementation, operands: tuple[Any, ...]) -> tuple[Any, ...]:
+    if implementation.prepare is None:
+        return operands
+    arguments = implementation.prepare(*operands)
+    if arguments is None:
+        raise TypeError("prepare returned None, and must return the function's arguments")
+    return tuple(arguments) if isinstance(arguments, tuple | list) else (arguments,)
 
 
 def _poison_all(outputs: Sequence[Any]) -> None:

@@ -1,7 +1,7 @@
 """One case in one process: check every provider, choose its best, race them, check again."""
 
 import gc
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
@@ -23,6 +23,8 @@ from crossgemm.suite.settings import Failure, Losses, Settings, Suspect
 from crossgemm.suite.timer import FIRST_HEAT, SUSTAINED, TimerKind, race
 from crossgemm.suite.workloads.base import TIMED, Workload, tensors_of
 
+Winners = dict[Hashable, str]  # the implementation that ranked first, by Provider.work_key
+
 
 def timer_kind(backend: Backend, settings: Settings) -> TimerKind:
     if backend.interpreted:
@@ -42,10 +44,14 @@ def measure_case(
     settings: Settings,
     losses: Losses | None = None,
     announce: Callable[[Suspect], None] = lambda suspect: None,
+    winners: Winners | None = None,
 ) -> Measurement:
     """Raises Uncapturable if a provider needs the events timer, and DeviceLost after a fault."""
     with backend.private_stream(), torch.no_grad():
-        measurement = _CaseRun(case, backend, settings, losses or {}, announce).run(providers)
+        winners = {} if winners is None else winners
+        measurement = _CaseRun(case, backend, settings, losses or {}, announce, winners).run(
+            providers
+        )
     if not backend.interpreted:
         gc.collect()  # graphs and closures hold each other
     held = {"memory_after_bytes": backend.release_memory()} if measurement.telemetry else {}
@@ -70,6 +76,7 @@ class _CaseRun:
     settings: Settings
     losses: Losses
     announce: Callable[[Suspect], None]
+    winners: Winners
     benches: dict[str, Bench] = field(default_factory=dict)
     telemetry: dict[str, Any] = field(default_factory=dict)
 
@@ -107,10 +114,13 @@ class _CaseRun:
         if Suspect(provider.name) in self.losses:
             entry.failures[""] = self.losses[Suspect(provider.name)]
             return
-        implementations = []
+        implementations, work = [], None
         with self._attempt(entry, ""):
             bench = self._bench(provider.workload(self.case))
             implementations = provider.implementations(self.case, self.backend, self.settings)
+            work = provider.work_key(self.case, self.backend)
+        if work in self.winners:  # a dozen workloads share one baseline, which is ranked once
+            implementations = [one for one in implementations if one.name == self.winners[work]]
         ranked = self.is_timed and len(implementations) > 1
         final_pace = SUSTAINED if self.is_timed else None
         for implementation in implementations:
@@ -128,6 +138,8 @@ class _CaseRun:
             passed, entry.first_heat_us = tuner.rank(passed)
             passed[0].record(final_pace)
             entry.contender = passed[0]
+            if work and not entry.failures:  # else all are tried, and reported, each time
+                self.winners[work] = passed[0].implementation.name
 
     def _race(self, racers: dict[str, Contender]) -> dict[str, list[float]]:
         self.announce(Suspect(*racers) if len(racers) == 1 else Suspect())

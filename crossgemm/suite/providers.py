@@ -1,6 +1,7 @@
 """The built-in providers: our kernel and its rivals."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Hashable
 from functools import partial
 from typing import Any
 
@@ -11,7 +12,7 @@ from crossgemm.errors import Unsupported
 from crossgemm.ops.selection import Choice, candidates_of, choose_config, fastest_config
 from crossgemm.specs import Case
 from crossgemm.suite.settings import Settings
-from crossgemm.suite.workloads.base import Call, Implementation, Output, Workload
+from crossgemm.suite.workloads.base import Call, Implementation, Output, Workload, tensors_of
 from crossgemm.suite.workloads.registry import WORKLOADS
 
 
@@ -36,6 +37,10 @@ class Provider(ABC):
     def choices(self, case: Case, backend: Backend, settings: Settings) -> list[Choice]:
         """The kernel configs that it will launch, so that they can be compiled ahead."""
         return []
+
+    def work_key(self, case: Case, backend: Backend) -> Hashable | None:
+        """Equal for cases in which it does the very same work, if there are such."""
+        return None
 
     @abstractmethod
     def implementations(
@@ -110,6 +115,13 @@ class TorchProvider(Provider):
 
     def workload(self, case: Case) -> Workload:
         return WORKLOADS[super().workload(case).baseline(case)]
+
+    def work_key(self, case: Case, backend: Backend) -> Hashable | None:
+        workload = self.workload(case)
+        if workload.family != "gemm":  # a fused one's work depends on its options too
+            return None
+        tensors = tensors_of(workload.templates(case, backend))
+        return workload.name, *((one.shape, one.stride(), one.storage_offset()) for one in tensors)
 
     def implementations(
         self, case: Case, backend: Backend, settings: Settings

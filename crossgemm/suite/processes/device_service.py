@@ -2,6 +2,7 @@
 
 import gc
 import platform
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
@@ -17,17 +18,20 @@ from crossgemm.ops.selection import kernel_source_digest
 from crossgemm.results.schema import Ceilings, Measurement, Row
 from crossgemm.specs import Case, KernelConfig
 from crossgemm.suite.cases import expand_cases
-from crossgemm.suite.ceilings import measure_ceilings
+from crossgemm.suite.ceilings import compile_probes, measure_ceilings
 from crossgemm.suite.edge_cases import edge_cases
 from crossgemm.suite.forecast import forecast
-from crossgemm.suite.measure import measure_case, timer_kind
+from crossgemm.suite.measure import Winners, measure_case, timer_kind
 from crossgemm.suite.planning import choose_providers, plan_case
 from crossgemm.suite.plugins import load_providers
+from crossgemm.suite.precompile import compiled_implementations, precompile, process_bytes
 from crossgemm.suite.replay import case_records, replay, staleness
 from crossgemm.suite.settings import Environment, Forecast, Losses, PlannedCase, Settings, Suspect
 from crossgemm.suite.shapes.shape import Shape
 from crossgemm.suite.workloads.registry import WORKLOADS
 from crossgemm.tuned.record import TuningKey, TuningRecord
+
+MANY_MODULES = 50
 
 
 class DeviceService:
@@ -38,7 +42,8 @@ class DeviceService:
             raise InputError(f"--tunableop needs an AMD GPU, not {self._backend.device.name}")
         self._available = load_providers(settings.plugins)
         self._chosen = choose_providers(self._available, settings)
-        gc.freeze()  # else each case's collection walks all of torch
+        self._winners: Winners = {}
+        self._freeze()
 
     def environment(self) -> Environment:
         software = {
@@ -91,6 +96,33 @@ class DeviceService:
                     found += [(case, name, choice.config) for choice in choices]
         return found
 
+    def graphs(self, planned: Sequence[PlannedCase]) -> tuple[list[tuple[Case, str]], int]:
+        """Each case and provider that uses torch.compile, and how many the device holds at once."""
+        backend, settings = self._backend, self._settings
+        if settings.tunableop:  # it times and saves its choices where we cannot stop it
+            return [], 0
+        found = dict.fromkeys(
+            (case, name)
+            for case, providers, refusal, _ in planned
+            for name in (() if refusal else providers)
+            if compiled_implementations(case, self._available[name], backend, settings)
+        )
+        largest = max((process_bytes(case) for case, _ in found), default=1)
+        return list(found), backend.free_bytes() // largest
+
+    def precompile(self, case: Case, provider: str) -> None:
+        precompile(case, self._available[provider], self._backend, self._settings)
+        gc.collect()
+        self._backend.release_memory()
+        self._freeze_after_imports()
+
+    def warm_up(self) -> None:
+        """Pay for first uses while others compile. Nothing that is timed here is used."""
+        if not self._backend.interpreted:
+            with suppress(Exception):  # whoever needs these meets the same error, and reports it
+                compile_probes(self._backend)
+                torch.compile(lambda x: x + 1)(torch.zeros(1, device=self._backend.torch_device))
+
     def forecast(self, planned: Sequence[PlannedCase]) -> list[Forecast]:
         return forecast(planned, self._available, self._backend, self._settings)
 
@@ -111,7 +143,21 @@ class DeviceService:
         self, case: Case, providers: Sequence[str], settings: Settings, losses: Losses
     ) -> Measurement:
         rivals = [self._available[name] for name in providers]
-        return measure_case(case, rivals, self._backend, settings, losses, self._announce)
+        self._freeze_after_imports()
+        return measure_case(
+            case, rivals, self._backend, settings, losses, self._announce, self._winners
+        )
+
+    def _freeze(self) -> None:
+        gc.freeze()  # else each case's collection walks all of torch
+        self._frozen_modules = len(sys.modules)
+
+    def _freeze_after_imports(self) -> None:
+        """torch loads its compiler lazily, and that is larger than all the rest."""
+        if len(sys.modules) > self._frozen_modules + MANY_MODULES:
+            torch.compiler.reset()  # what is frozen is never freed
+            gc.collect()
+            self._freeze()
 
     def _plan(self, cases: list[tuple[Case, str]]) -> list[PlannedCase]:
         planned = [

@@ -1,14 +1,17 @@
 """Keeps a device worker alive, and turns each of its deaths into one provider's failed row."""
 
+import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from concurrent.futures import as_completed
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Self
 
 from crossgemm.errors import InputError
 from crossgemm.results.schema import Measurement, Row
 from crossgemm.specs import Case, Device, KernelConfig
-from crossgemm.suite.processes.pool import run_pooled
+from crossgemm.suite.processes.pool import Pool, pool_size, run_pooled
 from crossgemm.suite.processes.worker import NeedsEvents, Worker, WorkerLost
 from crossgemm.suite.progress import Progress
 from crossgemm.suite.settings import Failure, Losses, PlannedCase, Settings, Suspect
@@ -17,6 +20,8 @@ DEVICE_SERVICE = f"{__package__}.boot:device_service"
 COMPILE_SERVICE = f"{__package__}.compile_service:CompileService"
 CASES_PER_WORKER = 200  # loaded kernels stay in host memory, some megabytes a case
 FEW_KERNELS = 4  # compiled sooner than a pool starts
+GRAPHS_A_PROCESS = 3  # of torch.compile's, which repay starting it
+HOST_BYTES_A_PROCESS = 4 << 30  # one that runs torch.compile, with room for the other pool
 
 
 class Supervisor:
@@ -42,7 +47,24 @@ class Supervisor:
 
     def compile_ahead(self, device: Device, planned: Sequence[PlannedCase]) -> None:
         """Compile on every core what the worker would compile on one."""
-        self.compile(device, self.ask("configs", planned, self.settings))
+        kernels = self.ask("configs", planned, self.settings)
+        graphs, size = self._graphs(planned)
+        if size < 2:
+            self.compile(device, kernels)
+            return
+        # These open the device, so they must be gone before anything is timed.
+        with Pool(size, DEVICE_SERVICE, self.settings, environment=self._environment) as pool:
+            futures = [pool.submit("precompile", job, self.settings.timeout_s) for job in graphs]
+            self.compile(device, kernels)
+            with suppress(WorkerLost):
+                self.call("warm_up")
+            failures = 0
+            for done in self._progress.track(
+                as_completed(futures), "compiling rivals", len(graphs)
+            ):
+                failures += bool(done.exception() or done.result())
+                if failures >= 2 * size:  # as where a GPU admits one process only
+                    break
 
     def compile(self, device: Device, kernels: Sequence[tuple[Case, str, KernelConfig]]) -> None:
         if len(kernels) <= FEW_KERNELS:
@@ -103,6 +125,15 @@ class Supervisor:
 
     def __exit__(self, *exception: object) -> None:
         self.fresh_process()
+
+    def _graphs(self, planned: Sequence[PlannedCase]) -> tuple[list[tuple[Case, str]], int]:
+        """The rivals that use torch.compile, and how many processes should share them."""
+        try:
+            graphs, room = self.call("graphs", planned)
+        except WorkerLost:  # measuring finds whose fault that was
+            return [], 0
+        host_room = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // HOST_BYTES_A_PROCESS
+        return graphs, min(pool_size(), len(graphs) // GRAPHS_A_PROCESS, room, host_room)
 
     def _measure_around_losses(self, case: Case, providers: Sequence[str]) -> Measurement:
         """Try until no worker dies. Raises WorkerLost for a death that is nobody's alone."""
