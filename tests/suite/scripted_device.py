@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+from crossgemm.suite.processes.pool import SPENT
+
 
 class Service:
     def __init__(self, announce, settings):
@@ -21,3 +23,4 @@ class Service:
         (self.folder / str(case.m)).write_text(str(os.getpid()))
         if case.m == 3:
             os.abort()
+        return SPENT if case.m == 5 else ""

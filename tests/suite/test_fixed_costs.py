@@ -1,7 +1,9 @@
 """Work that is done ahead, or only once, must not change what is measured."""
 
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -35,9 +37,35 @@ def test_precompiling_stops_each_call_where_it_would_time(backend):
             bind = calling(autotuning)
             return [Implementation("", bind, compiles=one) for one in (True, False, True)]
 
-    precompile(Case("matmul-bf16", 4, 8, 16, "pad=8"), Rival(), backend, Settings())
+    assert not precompile(Case("matmul-bf16", 4, 8, 16, "pad=8"), Rival(), backend, Settings())
     assert seen == [((1, 24), False, False)] * 2
     assert benchmarker.benchmark_cpu(lambda: None, warmup=0, rep=1) >= 0
+
+
+@pytest.mark.parametrize("descends", [False, True])
+def test_only_coordinate_descent_may_time_and_it_saves_nothing(backend, monkeypatch, descends):
+    from torch._inductor.runtime.benchmarking import benchmarker
+    from torch._inductor.runtime.triton_heuristics import CachingAutotuner
+
+    events = []
+
+    def run(kernel, *arguments):
+        benchmarker.benchmark_cpu(lambda: None, warmup=0, rep=1)
+        events.append("timed")
+        if kernel.save_cache_hook:
+            kernel.save_cache_hook("saved")
+
+    class Rival(VendorProvider):
+        def implementations(self, case, backend, settings):
+            meta = {"coordinate_descent_tuning": descends}
+            kernel = SimpleNamespace(inductor_meta=meta, save_cache_hook=events.append)
+            return [
+                Implementation("", calling(partial(CachingAutotuner.run, kernel)), compiles=True)
+            ]
+
+    monkeypatch.setattr(CachingAutotuner, "run", run)
+    assert precompile(Case("matmul-bf16", 4, 8, 16), Rival(), backend, Settings()) == descends
+    assert events == (["timed"] if descends else [])
 
 
 def test_precompiling_processes_may_die_and_are_gone_before_timing(tmp_path, monkeypatch):
@@ -47,9 +75,9 @@ def test_precompiling_processes_may_die_and_are_gone_before_timing(tmp_path, mon
     planned = [PlannedCase(Case("w8a16", m, 1, 1), ("inductor",)) for m in range(12)]
     with supervising.Supervisor(Settings(), Progress(quiet=True), {"JOBS": str(tmp_path)}) as one:
         one.compile_ahead(None, planned)
-        ids = [job.read_text() for job in tmp_path.iterdir()]
-        assert len(ids) == 12
-        assert len(set(ids)) <= 3  # the device has room for two, and one was replaced
+        ids = [(tmp_path / str(m)).read_text() for m in range(12)]
+        assert len(set(ids)) <= 4  # the device has room for two; one died, and one was spent
+        assert ids[5] not in ids[6:]
         assert not any(Path("/proc", pid).exists() for pid in ids)
         assert not one.losses
 

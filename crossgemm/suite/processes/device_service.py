@@ -25,6 +25,7 @@ from crossgemm.suite.measure import Winners, measure_case, timer_kind
 from crossgemm.suite.planning import choose_providers, plan_case
 from crossgemm.suite.plugins import load_providers
 from crossgemm.suite.precompile import compiled_implementations, precompile, process_bytes
+from crossgemm.suite.processes.pool import SPENT
 from crossgemm.suite.replay import case_records, replay, staleness
 from crossgemm.suite.settings import Environment, Forecast, Losses, PlannedCase, Settings, Suspect
 from crossgemm.suite.shapes.shape import Shape
@@ -110,11 +111,13 @@ class DeviceService:
         largest = max((process_bytes(case) for case, _ in found), default=1)
         return list(found), backend.free_bytes() // largest
 
-    def precompile(self, case: Case, provider: str) -> None:
-        precompile(case, self._available[provider], self._backend, self._settings)
+    def precompile(self, case: Case, provider: str) -> str:
+        if precompile(case, self._available[provider], self._backend, self._settings):
+            return SPENT
         gc.collect()
         self._backend.release_memory()
         self._freeze_after_imports()
+        return ""
 
     def warm_up(self) -> None:
         """Pay for first uses while others compile. Nothing that is timed here is used."""

@@ -10,6 +10,7 @@ from typing import Any, Self
 from crossgemm.suite.processes.worker import Worker, WorkerLost
 
 MAX_WORKERS = 32  # each holds torch, about half a gigabyte
+SPENT = "spent"  # the answer of a worker that must take no other job
 
 
 def pool_size() -> int:
@@ -49,10 +50,13 @@ class Pool:
         if self._stopping.is_set():
             return None
         try:
-            return self._workers[thread].call(method, *job, timeout_s=timeout_s)
+            answer = self._workers[thread].call(method, *job, timeout_s=timeout_s)
         except WorkerLost as lost:
             del self._workers[thread]
             return lost
+        if answer == SPENT:
+            self._workers.pop(thread).close()
+        return answer
 
 
 def run_pooled(

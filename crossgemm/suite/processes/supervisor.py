@@ -62,7 +62,7 @@ class Supervisor:
             for done in self._progress.track(
                 as_completed(futures), "compiling rivals", len(graphs)
             ):
-                failures += bool(done.exception() or done.result())
+                failures += bool(done.exception() or isinstance(done.result(), WorkerLost))
                 if failures >= 2 * size:  # as where a GPU admits one process only
                     break
 
