@@ -130,6 +130,15 @@ class Problem:
     def is_fp8(self) -> bool:
         return self.a_dtype.startswith("float8")
 
+    @property
+    def can_prefetch(self) -> bool:
+        """Where a tile's lines lie is known before the previous kernel has finished."""
+        return self.aligned and self.layout == "kk" and self.batch == 1 and not self.experts
+
+    def most_bands(self, block_m: int) -> int:
+        """Rows of tiles. With experts it is a bound, since each may end in a partial one."""
+        return min(self.m, (self.m + max(1, self.experts) * (block_m - 1)) // block_m)
+
 
 @dataclass(frozen=True)
 class Device:
@@ -168,6 +177,8 @@ class KernelConfig:
     compiler_options: tuple[tuple[str, int | str | bool], ...] = ()  # passed to Triton unread
     wait_each_step: bool = False  # leave no matrix instruction in flight between K steps
     native: bool = False  # launch this architecture's own kernel in place of the portable one
+    second_n: int = 0  # of block_n, the columns that have an accumulator of their own
+    prefetch_bytes: int = 0  # of each operand line, fetched to cache while a dependent launch waits
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self) | {"compiler_options": dict(self.compiler_options)}

@@ -40,12 +40,19 @@ def open_matrix(
 
 
 @triton.jit
-def _batch_base(
+def batch_base(
     pointer: tl.tensor, extent: tl.tuple, batch: tl.tensor, BATCHED: tl.constexpr
 ) -> tl.tensor:
     if BATCHED:
         pointer += batch.to(tl.int64) * extent[3]
     return pointer
+
+
+@triton.jit
+def lines_from(first: tl.tensor, COUNT: tl.constexpr) -> tl.tensor:
+    """COUNT lines in a row, unless `first` already lists gathered ones."""
+    first = tl.cast(first, tl.int32)
+    return first if len(first.shape) == 1 else first + tl.arange(0, COUNT)
 
 
 @triton.jit
@@ -113,18 +120,17 @@ def load_tile(
         else:
             tile = _descriptor_load(source, batch, row, column, BATCHED)
     elif MODE == "block_pointers":
-        base = _batch_base(source, extent, batch, BATCHED)
+        base = batch_base(source, extent, batch, BATCHED)
         block = _block_pointer(base, extent, row, column, ROWS, COLUMNS, COLUMN_MAJOR)
         tile = tl.load(block, boundary_check=(0, 1), padding_option="zero")
     else:
-        rows = row + tl.arange(0, ROWS)[:, None]
-        columns = column + tl.arange(0, COLUMNS)[None, :]
+        rows, columns = lines_from(row, ROWS)[:, None], lines_from(column, COLUMNS)[None, :]
         inside = tl.full((ROWS, COLUMNS), True, tl.int1)
         if RAGGED_ROWS:
             inside &= rows < extent[1]
         if RAGGED_COLUMNS:
             inside &= columns < extent[2]
-        base = _batch_base(source, extent, batch, BATCHED)
+        base = batch_base(source, extent, batch, BATCHED)
         tile = tl.load(_pointers(base, extent, rows, columns, MODE), inside, other=0.0)
     return tile
 
@@ -149,7 +155,7 @@ def store_tile(
         else:
             target.store([row, column], tile.to(target.dtype))
     else:
-        base = _batch_base(target, extent, batch, BATCHED)
+        base = batch_base(target, extent, batch, BATCHED)
         rounded = tile.to(target.dtype.element_ty)
         if MODE == "block_pointers":
             block = _block_pointer(base, extent, row, column, ROWS, COLUMNS, False)

@@ -143,16 +143,18 @@ def _rescale(pairs: tl.tensor, gain: tl.tensor, offset: tl.tensor, scale: tl.ten
 
 @triton.jit
 def _group_tile(
-    source: tl.tensor, extent: tl.tuple, row: tl.tensor, k: tl.tensor, FORM: tl.constexpr
+    source: tl.tensor, extent: tl.tuple, position: tl.tuple, FORM: tl.constexpr
 ) -> tl.tensor:
+    batch, row, _, k = position
     if FORM.a_rows_per_scale > 1:
-        tl.static_assert(FORM.block_m <= FORM.a_rows_per_scale, "a tile spans two rows of blocks")
-        groups = k // FORM.group_size + tl.arange(0, FORM.groups)
-        tile = line_scales(source, extent, row, groups, 1, FORM.a_rows_per_scale)[None, :]
+        groups = k // FORM.group_size + tl.arange(0, FORM.groups)[None, :]
+        tile = line_scales(
+            source, extent, batch, row, groups, FORM.block_m, FORM.a_rows_per_scale, FORM.a_batched
+        )
     else:
         tile = load_tile(
-            source, extent, 0, row, k // FORM.group_size, FORM.block_m, FORM.groups,
-            FORM.scale_mode, True, False, True, FORM.ragged_k,
+            source, extent, batch, row, k // FORM.group_size, FORM.block_m, FORM.groups,
+            FORM.scale_mode, True, FORM.a_batched, True, FORM.ragged_k,
         )  # fmt: skip
     return tile
 
@@ -166,8 +168,7 @@ def multiply_packed(
     position: tl.tuple,
     FORM: tl.constexpr,
 ) -> tl.tensor:
-    row, _, k = position
-    scale = _group_tile(scales[0], scales[1], row, k, FORM) if FORM.group_size > 0 else None
-    zero = _group_tile(scales[4], scales[1], row, k, FORM) if scales[4] is not None else None
+    scale = _group_tile(scales[0], scales[1], position, FORM) if FORM.group_size > 0 else None
+    zero = _group_tile(scales[4], scales[1], position, FORM) if scales[4] is not None else None
     weights = unpack_weights(words, scale, zero, FORM, _rescale, activations.dtype)
     return tl.dot(weights, activations, acc)

@@ -1,49 +1,54 @@
-"""What happens to a finished accumulator: split-K reduction, scaling and the store."""
+"""What happens to finished sums: scaling, the gated activation, quantizing and the store."""
 
 import triton
 import triton.language as tl
 
 from crossgemm.kernels.access import store_tile
 
-
-@triton.jit
-def _partial_pointers(partials_ptr: tl.tensor, slot: tl.tensor, like: tl.tensor) -> tl.tensor:
-    ROWS: tl.constexpr = like.shape[0]
-    COLUMNS: tl.constexpr = like.shape[1]
-    within = tl.arange(0, ROWS)[:, None] * COLUMNS + tl.arange(0, COLUMNS)[None, :]
-    return partials_ptr + slot.to(tl.int64) * (ROWS * COLUMNS) + within
+SMALLEST_PEAK = tl.constexpr(1e-8)  # keeps the scale of a block of zeros from being zero
+GROUP = tl.constexpr(128)  # FP8 results that share a scale
+CLEARED_AT_ONCE = tl.constexpr(1024)
 
 
 @triton.jit
-def publish_partial(
-    acc: tl.tensor,
-    partials_ptr: tl.tensor,
-    arrivals_ptr: tl.tensor,
-    tile: tl.tensor,
-    split: tl.tensor,
-    SPLIT_K: tl.constexpr,
-) -> tl.tensor:
-    """Save one split's sum, and say whether it was the tile's last. No program ever waits."""
-    tl.store(_partial_pointers(partials_ptr, tile * SPLIT_K + split, acc), acc)
-    tl.debug_barrier()  # one thread counts the arrival, after every thread's store
-    return tl.atomic_add(arrivals_ptr + tile, 1, sem="acq_rel", scope="gpu") == SPLIT_K - 1
+def _alternate_runs(tile: tl.tensor, RUN: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
+    """The even and the odd runs of columns. On NVIDIA no element changes thread."""
+    ROWS: tl.constexpr = tile.shape[0]
+    HALF: tl.constexpr = tile.shape[1] // 2
+    even, odd = tile.reshape(ROWS, HALF // RUN, 2, RUN).permute(0, 1, 3, 2).split()
+    return even.reshape(ROWS, HALF), odd.reshape(ROWS, HALF)
 
 
 @triton.jit
-def sum_partials(
-    like: tl.tensor,
-    partials_ptr: tl.tensor,
-    arrivals_ptr: tl.tensor,
-    tile: tl.tensor,
-    SPLIT_K: tl.constexpr,
-) -> tl.tensor:
-    """Add the splits in a fixed order, so that the answer never depends on who came last."""
-    total = tl.zeros(like.shape, like.dtype)
-    for split in tl.static_range(SPLIT_K):
-        pointers = _partial_pointers(partials_ptr, tile * SPLIT_K + split, like)
-        total += tl.load(pointers, cache_modifier=".cg")  # another core wrote them: skip L1
-    tl.store(arrivals_ptr + tile, 0)  # ready for the next launch
-    return total
+def column_slices(tiles: tl.tuple, WIDTH: tl.constexpr) -> tl.tuple:
+    """Tiles that lie side by side, cut to one width."""
+    slices = ()
+    for index in tl.static_range(len(tiles)):
+        if tiles[index].shape[1] == WIDTH:
+            slices += (tiles[index],)
+        else:
+            slices += column_slices(_alternate_runs(tiles[index], tiles[index].shape[1] // 2), WIDTH)
+    return slices
+
+
+@triton.jit
+def swiglu(parts: tl.tuple, INTERLEAVE: tl.constexpr) -> tl.tensor:
+    """silu(gate) · up, from one tile that holds both or from a tile of each."""
+    gate, up = parts if len(parts) == 2 else _alternate_runs(parts[0], INTERLEAVE)
+    return gate / (1.0 + tl.exp(-gate)) * up
+
+
+@triton.jit
+def quantize_rows(tile: tl.tensor, LARGEST: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
+    """The tile in units of each row's scale, and those scales."""
+    peaks = tl.maximum(tl.max(tl.abs(tile), 1), SMALLEST_PEAK)
+    return tile * (LARGEST / peaks)[:, None], peaks / LARGEST
+
+
+@triton.jit
+def group_scale_pointers(out_scales: tl.tuple, rows: tl.tensor, group: tl.tensor) -> tl.tensor:
+    pointer, row_stride, group_stride = out_scales
+    return pointer + rows.to(tl.int64) * row_stride + group.to(tl.int64) * group_stride
 
 
 @triton.jit
@@ -55,51 +60,61 @@ def _load_scales(
 
 
 @triton.jit
-def _halves(tile: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
-    return tile.reshape(tile.shape[0], 2, tile.shape[1] // 2).permute(0, 2, 1).split()
-
-
-@triton.jit
-def _column_slices(tile: tl.tensor, SLICES: tl.constexpr) -> tl.tuple:
-    if SLICES == 1:
-        slices = (tile,)
-    elif SLICES == 2:
-        slices = _halves(tile)
-    else:
-        left, right = _halves(tile)
-        slices = _halves(left) + _halves(right)
-    return slices
-
-
-@triton.jit
-def scale_and_store(
-    acc: tl.tensor,
-    c: tl.tensor,
-    c_extent: tl.tuple,
-    scale_a_ptr: tl.tensor,
-    scale_b_ptr: tl.tensor,
-    tensor_scale: tl.tensor,
-    batch: tl.tensor,
-    row: tl.tensor,
-    column: tl.tensor,
-    SCALING: tl.constexpr,
-    SLICES: tl.constexpr,
-    MODE: tl.constexpr,
-    BATCHED: tl.constexpr,
-) -> None:
-    WIDTH: tl.constexpr = acc.shape[1] // SLICES
-    if SCALING == "row":
-        row_scales = _load_scales(scale_a_ptr, batch, row, c_extent[1], acc.shape[0])
-    slices = _column_slices(acc, SLICES)
-    for index in tl.static_range(SLICES):
-        first = column + index * WIDTH
-        if SCALING == "row" and scale_b_ptr is None:
-            result = slices[index] * row_scales[:, None]
+def _scaled(
+    tiles: tl.tuple, scales: tl.tuple, place: tl.tuple, SCALING: tl.constexpr
+) -> tl.tuple:
+    """`tiles` are of one width and lie side by side."""
+    row_scale_ptr, column_scale_ptr, tensor_scale, N = scales
+    batch, row, column, end = place
+    WIDTH: tl.constexpr = tiles[0].shape[1]
+    if SCALING == "row" and row_scale_ptr is not None:
+        row_scales = _load_scales(row_scale_ptr, batch, row, end, tiles[0].shape[0])[:, None]
+    results = ()
+    for index in tl.static_range(len(tiles)):
+        result = tiles[index]
+        if SCALING == "tensor":
+            result = result.to(tl.float32) * tensor_scale
         elif SCALING == "row":
-            column_scales = _load_scales(scale_b_ptr, batch, first, c_extent[2], WIDTH)
-            result = slices[index].to(tl.float32) * row_scales[:, None] * column_scales[None, :]
-        elif SCALING == "tensor":
-            result = slices[index].to(tl.float32) * tensor_scale
-        else:
-            result = slices[index]
-        store_tile(c, c_extent, batch, row, first, result, MODE, BATCHED)
+            result = result.to(tl.float32)
+            if row_scale_ptr is not None:
+                result *= row_scales
+            result *= _load_scales(column_scale_ptr, batch, column + index * WIDTH, N, WIDTH)[None]
+        results += (result,)
+    return results
+
+
+@triton.jit
+def finish_tile(
+    parts: tl.tuple, target: tl.tuple, scales: tl.tuple, place: tl.tuple, FINISH: tl.constexpr
+) -> None:
+    """`parts` are the tile's accumulators, and `place` is what locate_tile gave for it."""
+    c, extent, out_scales = target
+    batch, row, column, end = place
+    if FINISH.interleave > 0:
+        result = swiglu(_scaled(parts, scales, place, FINISH.scaling), FINISH.interleave)
+        column //= 2
+        if FINISH.largest_code > 0:
+            result, group_scales = quantize_rows(result, FINISH.largest_code)
+            rows = row + tl.arange(0, result.shape[0])
+            tl.store(group_scale_pointers(out_scales, rows, column // GROUP), group_scales, rows < end)
+        slices = column_slices((result,), FINISH.slice_n)
+    else:
+        slices = _scaled(column_slices(parts, FINISH.slice_n), scales, place, FINISH.scaling)
+    own_rows = (extent[0], end, extent[2], extent[3], extent[4], extent[5])
+    for index in tl.static_range(len(slices)):
+        first = column + index * FINISH.slice_n
+        store_tile(c, own_rows, batch, row, first, slices[index], FINISH.mode, FINISH.batched)
+
+
+@triton.jit
+def clear_rows(target: tl.tuple, first_row: tl.tensor, FINISH: tl.constexpr) -> None:
+    """All programs together write zeros to the rows that no expert has."""
+    c, extent, out_scales = target
+    for row in range(first_row + tl.program_id(0), extent[1], tl.num_programs(0)):
+        for column in range(0, extent[2], CLEARED_AT_ONCE):
+            zeros = tl.zeros((1, CLEARED_AT_ONCE), tl.float32)
+            store_tile(c, extent, 0, row, column, zeros, "wide_pointers", False)
+            if FINISH.largest_code > 0:
+                groups = column // GROUP + tl.arange(0, CLEARED_AT_ONCE // GROUP)
+                pointers = group_scale_pointers(out_scales, tl.cast(row, tl.int32), groups)
+                tl.store(pointers, SMALLEST_PEAK / FINISH.largest_code, groups * GROUP < extent[2])

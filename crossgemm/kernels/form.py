@@ -1,4 +1,4 @@
-"""What the main loop knows at compile time."""
+"""What a kernel knows at compile time."""
 
 from typing import NamedTuple
 
@@ -7,13 +7,17 @@ class Form(NamedTuple):
     """A and B are the matrix unit's operands, so with weight_as_a, A holds the weights."""
 
     block_m: int
-    block_n: int
+    block_n: int  # of the first accumulator
+    second_n: int  # of the second, if there is one
     block_k: int
     a_step: int  # columns of A a step: block_k, or fewer where they are packed words
-    mode: str  # of the loads, as access.py lists them
+    swapped: bool
+    a_mode: str  # of the loads, as access.py lists them
+    b_mode: str
     a_column_major: bool
     b_column_major: bool
-    batched: bool
+    a_batched: bool
+    b_batched: bool
     ragged_k: bool
     promote_every: int
     waits: bool  # for the matrix unit, at the end of each step
@@ -26,3 +30,38 @@ class Form(NamedTuple):
     scale_stages: int | None = None  # if given, loads that feed no matrix operand are prefetched
     packed_type: str = ""  # a key of specs.WEIGHT_BITS
     deferred_bits: int = 0  # the sum must still be multiplied by two to this power
+
+
+class Walk(NamedTuple):
+    """The order of the tiles, whose sizes are in the problem's M and N."""
+
+    block_m: int
+    block_n: int
+    group: int
+    row_bands: bool
+    batched: bool
+    experts: int  # rounded up to a power of two; 0 if there are none
+
+
+class Finish(NamedTuple):
+    """What becomes of a tile's sums."""
+
+    scaling: str
+    interleave: int  # of gate and up, or 0
+    largest_code: float  # of an FP8 result, or 0
+    slice_n: int  # columns stored at once
+    mode: str = ""  # of the stores
+    batched: bool = False
+
+
+class Schedule(NamedTuple):
+    """How programs come by their tiles. The fields are a KernelConfig's."""
+
+    persistent: bool
+    flatten: bool
+    warp_specialize: bool
+    split_k: int
+    chiplets: int
+    dependent_launch: bool
+    prefetch_bytes: int
+    threads: int

@@ -4,8 +4,10 @@ import triton
 import triton.language as tl
 
 from crossgemm.kernels.access import load_tile, open_matrix
-from crossgemm.kernels.epilogue import publish_partial, scale_and_store, sum_partials
-from crossgemm.kernels.tiles import locate_tile, spread_over_chiplets
+from crossgemm.kernels.dependent_launch import await_previous_kernel, prefetch_tile
+from crossgemm.kernels.epilogue import clear_rows, finish_tile
+from crossgemm.kernels.split_k import publish_partial, sum_partials
+from crossgemm.kernels.tiles import gather_rows, locate_tile, read_routing, spread_over_chiplets
 from crossgemm.specs import EVERY_STEP
 
 _EVERY_STEP = tl.constexpr(EVERY_STEP)
@@ -20,7 +22,7 @@ def multiply_plain(
     position: tl.tuple,
     FORM: tl.constexpr,
 ) -> tl.tensor:
-    """One K step. Every MULTIPLY takes these arguments; `position` is the row, column and K."""
+    """One K step. Every MULTIPLY takes these; `position` is the batch, row, column and K."""
     if FORM.promote_every == 0:
         acc = tl.dot(a, b, acc, out_dtype=acc.dtype)
     elif FORM.promote_every == _EVERY_STEP:  # the argument stops Triton folding the add back in
@@ -34,148 +36,143 @@ def multiply_plain(
 def accumulate(
     operands: tl.tuple,
     scales: tl.tuple,
-    batch: tl.tensor,
-    row: tl.tensor,
-    column: tl.tensor,
+    place: tl.tuple,
     first_step: tl.tensor,
     last_step: tl.tensor,
     MULTIPLY: tl.constexpr,
     FORM: tl.constexpr,
     ACC_TYPE: tl.constexpr,
-) -> tl.tensor:
-    """One tile's sum over a range of K steps."""
-    acc = tl.zeros((FORM.block_m, FORM.block_n), ACC_TYPE)
+) -> tl.tuple:
+    """One tile's sums over a range of K steps, in one or two accumulators side by side."""
+    batch, tokens, features, end = place
+    if operands[4] is not None:
+        count = operands[3][2] if FORM.swapped else operands[1][1]
+        rows = tokens + tl.arange(0, FORM.block_n if FORM.swapped else FORM.block_m)
+        tokens = gather_rows(operands[4], rows, end, count)
+    row, column = (features, tokens) if FORM.swapped else (tokens, features)
     # Triton overlaps steps only if the loop carries the very accumulator, and not its bits.
     CARRIED: tl.constexpr = tl.int32 if FORM.waits else ACC_TYPE
-    acc = acc.to(CARRIED, bitcast=True)
+    parts = (tl.zeros((FORM.block_m, FORM.block_n), CARRIED),)
+    if FORM.second_n > 0:
+        parts += (tl.zeros((FORM.block_m, FORM.second_n), CARRIED),)
     for step in tl.range(first_step, last_step, num_stages=FORM.scale_stages):
         k = step * FORM.block_k
         a_tile = load_tile(
             operands[0], operands[1], batch, row, step * FORM.a_step, FORM.block_m, FORM.a_step,
-            FORM.mode, FORM.a_column_major, FORM.batched, True, FORM.ragged_k,
+            FORM.a_mode, FORM.a_column_major, FORM.a_batched, True, FORM.ragged_k,
         )  # fmt: skip
-        b_tile = load_tile(
-            operands[2], operands[3], batch, k, column, FORM.block_k, FORM.block_n,
-            FORM.mode, FORM.b_column_major, FORM.batched, FORM.ragged_k, True,
-        )  # fmt: skip
-        sums = acc.to(ACC_TYPE, bitcast=True)
-        sums = MULTIPLY(a_tile, b_tile, sums, scales, (row, column, k), FORM)
-        acc = sums.to(CARRIED, bitcast=True)
-    acc = acc.to(ACC_TYPE, bitcast=True)
-    if FORM.deferred_bits > 0:
-        acc *= 2.0**FORM.deferred_bits
-    return acc
+        b_tiles, advanced = (), ()
+        for part in tl.static_range(len(parts)):
+            b_tiles += (
+                load_tile(
+                    operands[2][part], operands[3], batch, k, column + part * FORM.block_n,
+                    FORM.block_k, parts[part].shape[1],
+                    FORM.b_mode, FORM.b_column_major, FORM.b_batched, FORM.ragged_k, True,
+                ),
+            )  # fmt: skip
+        for part in tl.static_range(len(parts)):
+            position = (batch, row, column + part * FORM.block_n, k)
+            sums = parts[part].to(ACC_TYPE, bitcast=True)
+            sums = MULTIPLY(a_tile, b_tiles[part], sums, scales, position, FORM)
+            advanced += (sums.to(CARRIED, bitcast=True),)
+        parts = advanced
+    if FORM.waits or FORM.deferred_bits > 0:  # then there is one accumulator
+        parts = (parts[0].to(ACC_TYPE, bitcast=True) * 2.0**FORM.deferred_bits,)
+    return parts
+
+
+@triton.jit
+def _tokens_first(parts: tl.tuple, FORM: tl.constexpr) -> tl.tuple:
+    return (parts[0].T,) if FORM.swapped else parts
 
 
 @triton.jit(do_not_specialize=["batches", "tiles_m", "tiles_n", "k_steps"])
 def gemm_kernel(
     a: tl.tensor,
     b: tl.tensor,
+    second_b: tl.tensor,
     c: tl.tensor,
     scale_a: tl.tensor,
     scale_b: tl.tensor,
     zeros: tl.tensor,
-    partials_ptr: tl.tensor,
-    arrivals_ptr: tl.tensor,
-    batches: tl.tensor,
-    M: tl.tensor,
-    N: tl.tensor,
-    K: tl.tensor,
-    a_columns: tl.tensor,
-    stride_ab: tl.tensor,
-    stride_am: tl.tensor,
-    stride_ak: tl.tensor,
-    stride_bb: tl.tensor,
-    stride_bk: tl.tensor,
-    stride_bn: tl.tensor,
-    stride_cb: tl.tensor,
-    stride_cm: tl.tensor,
-    stride_cn: tl.tensor,
+    a_matrix: tl.tuple,
+    b_matrix: tl.tuple,
+    c_matrix: tl.tuple,
     scale_a_extent: tl.tuple,
     scale_b_extent: tl.tuple,
+    out_scales: tl.tuple,
+    offsets_ptr: tl.tensor,
+    index_ptr: tl.tensor,
+    partials_ptr: tl.tensor,
+    arrivals_ptr: tl.tensor,
+    ahead: tl.tuple,
+    batches: tl.tensor,
     tiles_m: tl.tensor,
     tiles_n: tl.tensor,
     k_steps: tl.tensor,
     MULTIPLY: tl.constexpr,
     FORM: tl.constexpr,
+    WALK: tl.constexpr,
+    FINISH: tl.constexpr,
+    SCHEDULE: tl.constexpr,
     ACC_TYPE: tl.constexpr,
-    SCALING: tl.constexpr,
-    STORE_MODE: tl.constexpr,
-    STORE_SLICES: tl.constexpr,
-    PERSISTENT: tl.constexpr,
-    FLATTEN: tl.constexpr,
-    WARP_SPECIALIZE: tl.constexpr,
-    SPLIT_K: tl.constexpr,
-    GROUP: tl.constexpr,
-    ROW_BANDS: tl.constexpr,
-    CHIPLETS: tl.constexpr,
-    DEPENDENT_LAUNCH: tl.constexpr,
 ) -> None:
-    BLOCK_M: tl.constexpr = FORM.block_m
-    BLOCK_N: tl.constexpr = FORM.block_n
-    BATCHED: tl.constexpr = FORM.batched
-    if FLATTEN:
+    """A and B are as FORM has them; C is tokens first. Each `_matrix` is an extent less batches."""
+    SPLIT_K: tl.constexpr = SCHEDULE.split_k
+    if SCHEDULE.flatten:
         tl.assume(k_steps > 0)  # spares a second copy of the loop for the empty case
-    if DEPENDENT_LAUNCH:
-        # No memory is touched until the previous kernel has finished and flushed.
-        tl.extra.cuda.gdc_wait()
-        tl.extra.cuda.gdc_launch_dependents()
+    a_extent, b_extent = (batches,) + a_matrix, (batches,) + b_matrix
+    c_extent = (batches,) + c_matrix
+    grid = (c_extent[1], tiles_m, tiles_n)
+    program = spread_over_chiplets(tl.program_id(0), SCHEDULE.chiplets)
+    tile, split = program // SPLIT_K, program % SPLIT_K
+    first, last = split * k_steps // SPLIT_K, (split + 1) * k_steps // SPLIT_K
+    if SCHEDULE.prefetch_bytes > 0:
+        threads, place = tl.arange(0, SCHEDULE.threads), locate_tile(tile, grid, (), WALK)
+        prefetch_tile(ahead, threads, place, first, WALK, SCHEDULE.prefetch_bytes)
+    if SCHEDULE.dependent_launch:
+        await_previous_kernel()
 
-    a_extent = (batches, M, a_columns, stride_ab, stride_am, stride_ak)
-    b_extent = (batches, K, N, stride_bb, stride_bk, stride_bn)
-    c_extent = (batches, M, N, stride_cb, stride_cm, stride_cn)
-    operands = (
-        open_matrix(a, a_extent, BLOCK_M, FORM.a_step, FORM.mode, FORM.a_column_major, BATCHED),
-        a_extent,
-        open_matrix(b, b_extent, FORM.block_k, BLOCK_N, FORM.mode, FORM.b_column_major, BATCHED),
-        b_extent,
+    a = open_matrix(
+        a, a_extent, FORM.block_m, FORM.a_step, FORM.a_mode, FORM.a_column_major, FORM.a_batched
     )
-    scales = (scale_a, scale_a_extent, scale_b, scale_b_extent, zeros)
-    target = open_matrix(c, c_extent, BLOCK_M, BLOCK_N // STORE_SLICES, STORE_MODE, False, BATCHED)
-    tensor_scale = 1.0
-    if SCALING == "tensor":
-        tensor_scale = tl.load(scale_a) * tl.load(scale_b)
-    program = spread_over_chiplets(tl.program_id(0), CHIPLETS)
-    tiles = batches * tiles_m * tiles_n
+    b = open_matrix(
+        b, b_extent, FORM.block_k, FORM.block_n, FORM.b_mode, FORM.b_column_major, FORM.b_batched
+    )
+    c = open_matrix(c, c_extent, WALK.block_m, FINISH.slice_n, FINISH.mode, False, FINISH.batched)
+    operands = (a, a_extent, (b, second_b), b_extent, index_ptr)
+    step_scales = (scale_a, scale_a_extent, scale_b, scale_b_extent, zeros)
+    target = (c, c_extent, out_scales)
+    tensor_scale = tl.load(scale_a) * tl.load(scale_b) if FINISH.scaling == "tensor" else 1.0
+    end_scales = (scale_a, scale_b, tensor_scale, a_extent[1] if FORM.swapped else b_extent[2])
+    if WALK.experts > 0:
+        routing = read_routing(offsets_ptr, tl.arange(0, WALK.experts), batches, grid[0], WALK)
+        tiles = tl.max(routing[1], 0) * tiles_n
+        clear_rows(target, tl.max(routing[0], 0), FINISH)
+    else:
+        routing, tiles = (), batches * tiles_m * tiles_n
 
-    if PERSISTENT:
+    if SCHEDULE.persistent:
         programs = tl.num_programs(0)
         # The epilogue counts tiles for itself: sharing the loads' count ties it to their stage.
         finished = program - programs
-        for tile in tl.range(
-            program, tiles, programs, flatten=FLATTEN, warp_specialize=WARP_SPECIALIZE
-        ):
-            batch, row, column = locate_tile(
-                tile, tiles_m, tiles_n, BLOCK_M, BLOCK_N, GROUP, ROW_BANDS, BATCHED
-            )
-            acc = accumulate(
-                operands, scales, batch, row, column, 0, k_steps, MULTIPLY, FORM, ACC_TYPE
-            )
-            if FLATTEN:
+        for started in tl.range(
+            program, tiles, programs,
+            flatten=SCHEDULE.flatten, warp_specialize=SCHEDULE.warp_specialize,
+        ):  # fmt: skip
+            where = locate_tile(started, grid, routing, WALK)
+            parts = accumulate(operands, step_scales, where, 0, k_steps, MULTIPLY, FORM, ACC_TYPE)
+            if SCHEDULE.flatten:
                 finished += programs
-                batch, row, column = locate_tile(
-                    finished, tiles_m, tiles_n, BLOCK_M, BLOCK_N, GROUP, ROW_BANDS, BATCHED
-                )
-            scale_and_store(
-                acc, target, c_extent, scale_a, scale_b, tensor_scale, batch, row, column,
-                SCALING, STORE_SLICES, STORE_MODE, BATCHED,
-            )  # fmt: skip
-    else:
-        tile, split = program // SPLIT_K, program % SPLIT_K
-        batch, row, column = locate_tile(
-            tile, tiles_m, tiles_n, BLOCK_M, BLOCK_N, GROUP, ROW_BANDS, BATCHED
-        )
-        first, last = split * k_steps // SPLIT_K, (split + 1) * k_steps // SPLIT_K
-        acc = accumulate(
-            operands, scales, batch, row, column, first, last, MULTIPLY, FORM, ACC_TYPE
-        )
+                where = locate_tile(finished, grid, routing, WALK)
+            finish_tile(_tokens_first(parts, FORM), target, end_scales, where, FINISH)
+    elif WALK.experts == 0 or tile < tiles:
+        where = locate_tile(tile, grid, routing, WALK)
+        parts = accumulate(operands, step_scales, where, first, last, MULTIPLY, FORM, ACC_TYPE)
         complete = True
         if SPLIT_K > 1:
-            complete = publish_partial(acc, partials_ptr, arrivals_ptr, tile, split, SPLIT_K)
+            complete = publish_partial(parts[0], partials_ptr, arrivals_ptr, tile, split, SPLIT_K)
         if complete:
             if SPLIT_K > 1:
-                acc = sum_partials(acc, partials_ptr, arrivals_ptr, tile, SPLIT_K)
-            scale_and_store(
-                acc, target, c_extent, scale_a, scale_b, tensor_scale, batch, row, column,
-                SCALING, STORE_SLICES, STORE_MODE, BATCHED,
-            )  # fmt: skip
+                parts = (sum_partials(parts[0], partials_ptr, arrivals_ptr, tile, SPLIT_K),)
+            finish_tile(_tokens_first(parts, FORM), target, end_scales, where, FINISH)

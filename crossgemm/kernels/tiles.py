@@ -26,23 +26,52 @@ def _walk_bands(
 
 
 @triton.jit
+def _larger(first: tl.tensor, second: tl.tensor) -> tl.tensor:
+    return tl.maximum(first, second)
+
+
+@triton.jit
+def read_routing(
+    offsets_ptr: tl.tensor, experts: tl.tensor, count: tl.tensor, M: tl.tensor, WALK: tl.constexpr
+) -> tl.tuple:
+    """Where the rows of each of `experts` end, and its bands of tiles. Any offsets are safe."""
+    earlier = tl.load(offsets_ptr + experts - 1, (experts > 0) & (experts <= count), other=0)
+    starts = tl.minimum(tl.associative_scan(earlier, 0, _larger), M)
+    ends = tl.minimum(tl.maximum(tl.load(offsets_ptr + experts, experts < count, 0), starts), M)
+    return ends, tl.cumsum(tl.cdiv(ends - starts, WALK.block_m), 0)
+
+
+@triton.jit
 def locate_tile(
-    tile: tl.tensor,
-    tiles_m: tl.tensor,
-    tiles_n: tl.tensor,
-    BLOCK_M: tl.constexpr,
-    BLOCK_N: tl.constexpr,
-    GROUP: tl.constexpr,
-    ROW_BANDS: tl.constexpr,
-    BATCHED: tl.constexpr,
-) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
-    """The batch, first row and first column of a tile, walking bands of GROUP rows or columns."""
-    batch = 0
-    if BATCHED:
+    tile: tl.tensor, grid: tl.tuple, routing: tl.tuple, WALK: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor, tl.tensor, tl.tensor]:
+    """A tile's batch or expert, its first row and column, and where its rows end.
+
+    `grid` is M and the tiles along M and N. Rows that no expert has make one expert more.
+    """
+    end, tiles_m, tiles_n = grid
+    batch, start = 0, 0
+    if WALK.batched:
         batch = tile // (tiles_m * tiles_n)
         tile = tile % (tiles_m * tiles_n)
-    if ROW_BANDS:
-        tile_m, tile_n = _walk_bands(tile, tiles_m, tiles_n, GROUP)
+    if WALK.experts > 0:
+        ends, band_ends = routing
+        earlier = band_ends <= tile // tiles_n
+        batch = tl.sum(earlier.to(tl.int32), 0)
+        tile -= tl.max(tl.where(earlier, band_ends, 0), 0) * tiles_n
+        start, end = tl.max(tl.where(earlier, ends, 0), 0), tl.min(tl.where(earlier, end, ends), 0)
+        tiles_m = tl.maximum(tl.cdiv(end - start, WALK.block_m), 1)
+    if WALK.row_bands:
+        tile_m, tile_n = _walk_bands(tile, tiles_m, tiles_n, WALK.group)
     else:
-        tile_n, tile_m = _walk_bands(tile, tiles_n, tiles_m, GROUP)
-    return batch, tile_m * BLOCK_M, tile_n * BLOCK_N
+        tile_n, tile_m = _walk_bands(tile, tiles_n, tiles_m, WALK.group)
+    return batch, start + tile_m * WALK.block_m, tile_n * WALK.block_n, end
+
+
+@triton.jit
+def gather_rows(
+    index_ptr: tl.tensor, rows: tl.tensor, end: tl.tensor, source_rows: tl.tensor
+) -> tl.tensor:
+    """The row of A for each of `rows`, or the one past A's edge where there is none."""
+    found = tl.load(index_ptr + rows, rows < end, other=-1)
+    return tl.where((found >= 0) & (found < source_rows), found, source_rows).to(tl.int32)

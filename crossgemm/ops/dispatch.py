@@ -2,16 +2,17 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import replace
 from functools import lru_cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
 from crossgemm.backends.base import Backend
 from crossgemm.backends.registry import live_backend
-from crossgemm.kernels.launch import Launch, Scales, prepare_gemm
-from crossgemm.ops.problem import describe_problem, overlaps
+from crossgemm.kernels.epilogue import SMALLEST_PEAK
+from crossgemm.kernels.gemm_launch import prepare_gemm
+from crossgemm.kernels.launch import Launch, Tensors
+from crossgemm.ops.problem import dtype_name, is_aligned, overlaps, runs_along_last, span
 from crossgemm.ops.selection import fastest_config
 from crossgemm.specs import KernelConfig, Problem, Scaling
 
@@ -40,10 +41,35 @@ class Product(NamedTuple):
     index: torch.Tensor | None = None  # the row of a for each row of out
 
     def describe(self) -> Problem:
-        problem = describe_problem(*self[:3], self.scaling, self.fast_accum, self.group_size)
-        if not self.packed_type:
-            return problem
-        return replace(problem, b_dtype=self.packed_type, zero_points=self.zeros is not None)
+        a, b, out = self[:3]
+        a_by_k, b_by_k = runs_along_last(a), runs_along_last(b.mT)
+        grouped = self.offsets is not None
+        return Problem(
+            m=out.shape[-2],
+            n=b.shape[-1],
+            k=a.shape[-1],
+            a_dtype=dtype_name(a.dtype),
+            b_dtype=self.packed_type or dtype_name(b.dtype),
+            out_dtype=dtype_name(out.dtype),
+            scaling=self.scaling,
+            fast_accum=self.fast_accum and a.dtype.is_floating_point,
+            layout=("k" if a_by_k else "m") + ("k" if b_by_k else "n"),
+            aligned=is_aligned(a if a_by_k else a.mT) and is_aligned(b.mT if b_by_k else b),
+            # A descriptor stores whole 16-byte pieces, and would overrun a row that ends inside one.
+            out_aligned=is_aligned(out) and out.shape[-1] * out.element_size() % 16 == 0,
+            wide_offsets=any(span(matrix) >= 2**31 for matrix in (a, b, out)),
+            batch=a.shape[0] if a.dim() == 3 else 1,
+            experts=len(b) if grouped else 0,
+            group_size=self.group_size,
+            zero_points=self.zeros is not None,
+            interleave=self.interleave,
+            gathered=self.index is not None,
+            experts_apart=grouped and b.stride(0) != b.shape[2] * b.stride(2),
+        )
+
+    @property
+    def tensors(self) -> Tensors:
+        return Tensors(*self[:6], self.out_scales, self.offsets, self.index)
 
     def prepare(
         self,
@@ -52,27 +78,28 @@ class Product(NamedTuple):
         cores: int,
         zeroed_counters: Callable[[int], torch.Tensor] | None = None,
     ) -> Launch:
-        scales = Scales(self.scale_a, self.scale_b, self.zeros)
         if config.native:
             # Not every vendor's Triton has Gluon.
             from crossgemm.kernels.native.launch import prepare_native
 
-            return prepare_native(*self[:3], scales, problem, config, cores)
-        return prepare_gemm(*self[:3], scales, problem, config, cores, zeroed_counters)
+            return prepare_native(self.tensors, problem, config, cores)
+        return prepare_gemm(self.tensors, problem, config, cores, zeroed_counters)
 
-    def run(self) -> torch.Tensor:
+    def run(self) -> Any:
         if torch.compiler.is_compiling():
             torch.ops.crossgemm.gemm(*self)
         else:
             _launch(self)
-        return self.out
+        return self.out if self.out_scales is None else (self.out, self.out_scales)
 
 
 def _launch(product: Product) -> None:
     a, out = product.a, product.out
     backend = live_backend(a.device)
-    if out.numel() == 0 or a.shape[-1] == 0:
+    if out.numel() == 0 or a.numel() == 0 or product.b.numel() == 0:
         out.zero_()
+        if product.out_scales is not None:
+            product.out_scales.fill_(SMALLEST_PEAK.value / torch.finfo(out.dtype).max)
         return
     for name, operand in (("a", a), ("b", product.b)):
         if overlaps(operand, out):

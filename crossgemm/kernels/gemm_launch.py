@@ -1,0 +1,194 @@
+"""Turns tensors and a config into a launch of the portable kernel."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import triton.language as tl
+from triton.tools.tensor_descriptor import TensorDescriptor
+
+from crossgemm.kernels.block_scaled import multiply_blocks, multiply_mx
+from crossgemm.kernels.dequant import deferred_bits, multiply_packed
+from crossgemm.kernels.form import Finish, Form, Schedule
+from crossgemm.kernels.gemm import gemm_kernel, multiply_plain
+from crossgemm.kernels.launch import (
+    Launch,
+    Tensors,
+    constant,
+    finish_for,
+    launch_options,
+    lines_ahead,
+    walk_for,
+)
+from crossgemm.specs import SCALE_BLOCK, KernelConfig, Problem
+
+
+def prepare_gemm(
+    tensors: Tensors,
+    problem: Problem,
+    config: KernelConfig,
+    cores: int,
+    zeroed_counters: Callable[[int], torch.Tensor] | None = None,
+) -> Launch:
+    """Split-K takes its counters from `zeroed_counters`, and leaves them zero."""
+    _check(problem, config)
+    a, b, c, scale_a, scale_b, zeros = tensors[:6]
+    form, finish = _form(tensors, problem, config), _finish(tensors, problem, config)
+    schedule = _schedule(config)
+    if problem.group_size:  # the main loop reads them all as [lines, groups]
+        scale_b, zeros = (one if one is None else one.mT for one in (scale_b, zeros))
+    if config.weight_as_a:  # the same loop on Cᵀ = Bᵀ Aᵀ
+        a, b = b.mT, a.mT
+        scale_a, scale_b = (scale_b, scale_a) if problem.group_size else (scale_a, scale_b)
+
+    tiles_m, tiles_n = problem.most_bands(config.block_m), -(-problem.n // config.block_n)
+    tiles = problem.batch * tiles_m * tiles_n
+    integer = problem.a_dtype == "int8"
+    partials = arrivals = None
+    if schedule.split_k > 1:
+        size = tiles * schedule.split_k * config.block_m * config.block_n
+        partials = c.new_empty(size, dtype=torch.int32 if integer else torch.float32)
+        arrivals = (
+            zeroed_counters(tiles) if zeroed_counters else c.new_zeros(tiles, dtype=torch.int32)
+        )
+
+    arguments = (
+        _source(a, form.block_m, form.a_step, form.a_mode, form.a_column_major),
+        *(
+            _source(b, form.block_k, width, form.b_mode, form.b_column_major) if width else None
+            for width in (form.block_n, form.second_n)
+        ),
+        _source(c, config.block_m, finish.slice_n, finish.mode, False),
+        *(
+            _source(one, form.block_m, form.groups, form.scale_mode, column_major=True)
+            for one in (scale_a, scale_b, zeros)
+        ),
+        *map(_matrix, (a, b, c)),
+        *(
+            (1, *_matrix(one)) if problem.group_size and one is not None else None
+            for one in (scale_a, scale_b)
+        ),
+        *(tensors.strided_out_scales, tensors.offsets, tensors.index, partials, arrivals),
+        lines_ahead(tensors, problem, config),
+        *(problem.experts or problem.batch, tiles_m, tiles_n, -(-problem.k // form.block_k)),
+    )
+    options = {
+        "MULTIPLY": _multiply(problem),
+        "FORM": constant(form),
+        "WALK": constant(walk_for(problem, config, finish.batched)),
+        "FINISH": constant(finish),
+        "SCHEDULE": constant(schedule),
+        "ACC_TYPE": tl.int32 if integer else tl.float32,
+        "num_stages": config.num_stages,
+        **launch_options(config),
+    }
+    programs = min(tiles, cores) if schedule.persistent else tiles * schedule.split_k
+    needs_scratch = config.addressing == "device_descriptors"
+    return Launch(gemm_kernel, programs, arguments, options, tensors.result, needs_scratch)
+
+
+def _check(problem: Problem, config: KernelConfig) -> None:
+    if problem.is_packed and not config.weight_as_a:
+        raise ValueError("packed weights need a config with weight_as_a")
+    if "descriptors" in config.addressing and not problem.aligned:
+        raise ValueError("tensor descriptors need operands whose base and strides lie on 16 bytes")
+    if config.second_n and (
+        config.weight_as_a
+        or config.wait_each_step
+        or config.schedule == "split_k"
+        or config.addressing == "device_descriptors"
+    ):
+        raise ValueError(f"there can be no second accumulator in {config.label}")
+
+
+def _multiply(problem: Problem) -> Any:
+    if problem.is_packed:
+        return multiply_packed
+    return {"block": multiply_blocks, "mx": multiply_mx}.get(problem.scaling, multiply_plain)
+
+
+def _schedule(config: KernelConfig) -> Schedule:
+    return Schedule(
+        persistent=config.schedule == "persistent",
+        flatten=config.flatten,
+        warp_specialize=config.warp_specialize,
+        split_k=config.split_k if config.schedule == "split_k" else 1,
+        chiplets=config.chiplets,
+        dependent_launch=config.dependent_launch,
+        prefetch_bytes=config.prefetch_bytes,
+        threads=32 * config.num_warps,
+    )
+
+
+def _pointer_mode(problem: Problem) -> str:
+    return "wide_pointers" if problem.wide_offsets else "pointers"
+
+
+def _mode(problem: Problem, config: KernelConfig, needs_pointers: bool = False) -> str:
+    by_pointers = needs_pointers or config.addressing == "pointers"
+    return _pointer_mode(problem) if by_pointers else config.addressing
+
+
+def _form(tensors: Tensors, problem: Problem, config: KernelConfig) -> Form:
+    mode, token_mode = _mode(problem, config), _mode(problem, config, problem.gathered)
+    shared_by = SCALE_BLOCK if problem.scaling == "block" else 1
+    # Each side's block, mode, whether it runs along K and is batched, and its lines to a scale.
+    sides = [
+        (config.block_m, token_mode, problem.layout[0] == "k", tensors.a.dim() == 3, 1),
+        (config.block_n, mode, problem.layout[1] == "k", tensors.b.dim() == 3, shared_by),
+    ]
+    a_side, b_side = reversed(sides) if config.weight_as_a else sides
+    scales_by_descriptor = (
+        problem.is_packed and problem.scaling in ("group", "mx") and mode == "host_descriptors"
+    )
+    masks = "pointers" in token_mode or problem.group_size > 0
+    return Form(
+        block_m=a_side[0],
+        block_n=b_side[0] - config.second_n,
+        second_n=config.second_n,
+        block_k=config.block_k,
+        a_step=config.block_k * problem.weight_bits // 32 if problem.is_packed else config.block_k,
+        swapped=config.weight_as_a,
+        a_mode=a_side[1],
+        b_mode=b_side[1],
+        a_column_major=not a_side[2],
+        b_column_major=b_side[2],
+        a_batched=a_side[3],
+        b_batched=b_side[3],
+        ragged_k=masks and problem.k % config.block_k != 0,
+        promote_every=config.promote_every,
+        waits=config.wait_each_step,
+        group_size=problem.group_size,
+        groups=-(-config.block_k // (problem.group_size or config.block_k)),
+        a_rows_per_scale=a_side[4],
+        b_columns_per_scale=b_side[4],
+        scale_mode=mode if scales_by_descriptor else _pointer_mode(problem),
+        scale_stages=config.num_stages if problem.scaling == "block" else None,
+        packed_type=problem.b_dtype if problem.is_packed else "",
+        deferred_bits=deferred_bits(problem.b_dtype, problem.a_dtype) if problem.is_packed else 0,
+    )
+
+
+def _finish(tensors: Tensors, problem: Problem, config: KernelConfig) -> Finish:
+    slice_n = (config.block_n - config.second_n) // config.store_slices
+    if problem.interleave:
+        slice_n = min(slice_n, config.block_n // 2)
+    # A descriptor cannot stop at an expert's last row.
+    masked = not problem.out_aligned or config.weight_as_a or problem.experts > 0
+    finish = finish_for(tensors, problem, config, min(slice_n, config.second_n or slice_n))
+    return finish._replace(mode=_mode(problem, config, masked), batched=tensors.out.dim() == 3)
+
+
+def _matrix(matrix: torch.Tensor) -> tuple[int, ...]:
+    strides = matrix.stride() if matrix.dim() == 3 else (0, *matrix.stride())
+    return *matrix.shape[-2:], *strides
+
+
+def _source(
+    matrix: torch.Tensor | None, rows: int, columns: int, mode: str, column_major: bool
+) -> Any:
+    if matrix is None or mode != "host_descriptors":
+        return matrix
+    if column_major:
+        matrix, rows, columns = matrix.mT, columns, rows
+    return TensorDescriptor.from_tensor(matrix, [1] * (matrix.dim() - 2) + [rows, columns])
