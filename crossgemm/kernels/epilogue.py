@@ -27,7 +27,9 @@ def column_slices(tiles: tl.tuple, WIDTH: tl.constexpr) -> tl.tuple:
         if tiles[index].shape[1] == WIDTH:
             slices += (tiles[index],)
         else:
-            slices += column_slices(_alternate_runs(tiles[index], tiles[index].shape[1] // 2), WIDTH)
+            slices += column_slices(
+                _alternate_runs(tiles[index], tiles[index].shape[1] // 2), WIDTH
+            )
     return slices
 
 
@@ -42,7 +44,7 @@ def swiglu(parts: tl.tuple, INTERLEAVE: tl.constexpr) -> tl.tensor:
 def quantize_rows(tile: tl.tensor, LARGEST: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
     """The tile in units of each row's scale, and those scales."""
     peaks = tl.maximum(tl.max(tl.abs(tile), 1), SMALLEST_PEAK)
-    return tile * (LARGEST / peaks)[:, None], peaks / LARGEST
+    return tile * (tl.cast(LARGEST, tl.float32) / peaks)[:, None], peaks / LARGEST
 
 
 @triton.jit
@@ -60,9 +62,7 @@ def _load_scales(
 
 
 @triton.jit
-def _scaled(
-    tiles: tl.tuple, scales: tl.tuple, place: tl.tuple, SCALING: tl.constexpr
-) -> tl.tuple:
+def _scaled(tiles: tl.tuple, scales: tl.tuple, place: tl.tuple, SCALING: tl.constexpr) -> tl.tuple:
     """`tiles` are of one width and lie side by side."""
     row_scale_ptr, column_scale_ptr, tensor_scale, N = scales
     batch, row, column, end = place
@@ -78,7 +78,8 @@ def _scaled(
             result = result.to(tl.float32)
             if row_scale_ptr is not None:
                 result *= row_scales
-            result *= _load_scales(column_scale_ptr, batch, column + index * WIDTH, N, WIDTH)[None]
+            first = column + index * WIDTH
+            result *= _load_scales(column_scale_ptr, batch, first, N, WIDTH)[None, :]
         results += (result,)
     return results
 
@@ -96,7 +97,9 @@ def finish_tile(
         if FINISH.largest_code > 0:
             result, group_scales = quantize_rows(result, FINISH.largest_code)
             rows = row + tl.arange(0, result.shape[0])
-            tl.store(group_scale_pointers(out_scales, rows, column // GROUP), group_scales, rows < end)
+            tl.store(
+                group_scale_pointers(out_scales, rows, column // GROUP), group_scales, rows < end
+            )
         slices = column_slices((result,), FINISH.slice_n)
     else:
         slices = _scaled(column_slices(parts, FINISH.slice_n), scales, place, FINISH.scaling)

@@ -76,7 +76,9 @@ def launch_options(config: KernelConfig) -> dict[str, Any]:
 
 def constant(fields: Any) -> Any:
     """A named tuple whose fields a kernel can branch on."""
-    return type(fields)(*map(tl.constexpr, fields))
+    return type(fields)(
+        *(tl.constexpr(constant(one) if isinstance(one, tuple) else one) for one in fields)
+    )
 
 
 def walk_for(problem: Problem, config: KernelConfig, batched: bool = False) -> Walk:

@@ -31,6 +31,21 @@ def _larger(first: tl.tensor, second: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def _tighter(
+    count: tl.tensor,
+    band: tl.tensor,
+    start: tl.tensor,
+    end: tl.tensor,
+    count2: tl.tensor,
+    band2: tl.tensor,
+    start2: tl.tensor,
+    end2: tl.tensor,
+) -> tl.tuple:
+    """Four reductions as one, which then share their barriers."""
+    return count + count2, tl.maximum(band, band2), tl.maximum(start, start2), tl.minimum(end, end2)
+
+
+@triton.jit
 def read_routing(
     offsets_ptr: tl.tensor, experts: tl.tensor, count: tl.tensor, M: tl.tensor, WALK: tl.constexpr
 ) -> tl.tuple:
@@ -47,9 +62,9 @@ def locate_tile(
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor, tl.tensor]:
     """A tile's batch or expert, its first row and column, and where its rows end.
 
-    `grid` is M and the tiles along M and N. Rows that no expert has make one expert more.
+    `grid` begins with M and the tiles along M and N. Rows that no expert has make one expert more.
     """
-    end, tiles_m, tiles_n = grid
+    end, tiles_m, tiles_n = grid[:3]
     batch, start = 0, 0
     if WALK.batched:
         batch = tile // (tiles_m * tiles_n)
@@ -57,9 +72,14 @@ def locate_tile(
     if WALK.experts > 0:
         ends, band_ends = routing
         earlier = band_ends <= tile // tiles_n
-        batch = tl.sum(earlier.to(tl.int32), 0)
-        tile -= tl.max(tl.where(earlier, band_ends, 0), 0) * tiles_n
-        start, end = tl.max(tl.where(earlier, ends, 0), 0), tl.min(tl.where(earlier, end, ends), 0)
+        bounds = (
+            earlier.to(tl.int32),
+            tl.where(earlier, band_ends, 0),
+            tl.where(earlier, ends, 0),
+            tl.where(earlier, end, ends),
+        )
+        batch, first_band, start, end = tl.reduce(bounds, 0, _tighter)
+        tile -= first_band * tiles_n
         tiles_m = tl.maximum(tl.cdiv(end - start, WALK.block_m), 1)
     if WALK.row_bands:
         tile_m, tile_n = _walk_bands(tile, tiles_m, tiles_n, WALK.group)

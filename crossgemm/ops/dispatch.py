@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import torch
 
 from crossgemm.backends.base import Backend
+from crossgemm.backends.fused import pairs_columns
 from crossgemm.backends.registry import live_backend
 from crossgemm.kernels.epilogue import SMALLEST_PEAK
 from crossgemm.kernels.gemm_launch import prepare_gemm
@@ -83,6 +85,8 @@ class Product(NamedTuple):
             from crossgemm.kernels.native.launch import prepare_native
 
             return prepare_native(self.tensors, problem, config, cores)
+        if problem.interleave and not pairs_columns(problem, config):
+            config = replace(config, block_n=2 * problem.interleave)
         return prepare_gemm(self.tensors, problem, config, cores, zeroed_counters)
 
     def run(self) -> Any:

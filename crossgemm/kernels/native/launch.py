@@ -8,24 +8,34 @@ from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 
 from crossgemm.kernels.dequant import deferred_bits
-from crossgemm.kernels.launch import Launch, Scales, launch_options
-from crossgemm.kernels.native.promoting import PART_M, promoting_kernel
+from crossgemm.kernels.launch import (
+    Launch,
+    Tensors,
+    constant,
+    finish_for,
+    launch_options,
+    lines_ahead,
+    walk_for,
+)
 from crossgemm.kernels.native.ring import Tiling
-from crossgemm.kernels.native.steps import FEATURES
+from crossgemm.kernels.native.tokens_first import tokens_first_kernel
+from crossgemm.kernels.native.tokens_steps import CONSUMERS, PART_M
 from crossgemm.kernels.native.weights_first import (
     FEW_TOKENS,
     LOADER_REGISTERS,
     weights_first_kernel,
 )
+from crossgemm.kernels.native.weights_steps import FEATURES
 from crossgemm.specs import KernelConfig, Problem
 
-WIDEST_PART = 128  # with the partial sum beside two of these, the registers are full
-PROMOTING_TILES = ((128, 64), (128, 128), (128, 256), (256, 128))
+LINE_BYTES = 128  # of a K step, and the most of a stored slice: TMA's widest swizzle
+STAGING_BYTES = 16384  # for each warpgroup's stores
 REGISTERS_PER_LANE = 512  # shared by the warpgroups of a core
 GLUON_TYPES = {
     torch.float8_e4m3fn: gl.float8e4nv,
     torch.float16: gl.float16,
     torch.bfloat16: gl.bfloat16,
+    torch.int8: gl.int8,
     torch.int32: gl.int32,
     torch.uint8: gl.uint8,
 }
@@ -41,59 +51,84 @@ class Packing(NamedTuple):
     stage_bytes: int
 
 
-def prepare_native(
-    a: torch.Tensor,
-    b: torch.Tensor,
-    out: torch.Tensor,
-    scales: Scales,
-    problem: Problem,
-    config: KernelConfig,
-    cores: int,
-) -> Launch:
-    bind = _weights_first if config.weight_as_a else _promoting
-    kernel, arguments, options = bind(a, b, out, scales, problem, config)
-    blocks = config.block_m, config.block_n, config.block_k
-    grid = [-(-size // block) for size, block in zip((*out.shape, problem.k), blocks, strict=True)]
-    row_bands = config.tile_order == "row"
-    tiling = Tiling(*blocks, config.num_stages, config.group, row_bands, config.dependent_launch)
-    options |= {"TILING": Tiling(*map(gl.constexpr, tiling)), **launch_options(config)}
-    tiles = grid[0] * grid[1]
-    programs = min(tiles, cores) if config.schedule == "persistent" else tiles
-    return Launch(kernel, programs, (*arguments, *grid), options | {"num_warps": 4}, out)
+class Share(NamedTuple):
+    """One warpgroup's share of a tile, where tokens come first."""
+
+    parts: int
+    down: int  # rows from the first part to the second, or 0 if they lie side by side
+    promotes: bool
+    buffers: int  # that stores pass through
 
 
-def _promoting(
-    a: torch.Tensor,
-    b: torch.Tensor,
-    out: torch.Tensor,
-    scales: Scales,
-    problem: Problem,
-    config: KernelConfig,
-) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
-    if (config.block_m, config.block_n) not in PROMOTING_TILES or config.block_k != 128:
-        raise ValueError(f"the native kernel cannot run {config.label}")
-    arguments = (
-        _descriptor(a, config.block_m, config.block_k),
-        _descriptor(b.mT, config.block_n, config.block_k),
-        _descriptor(out, PART_M.value, min(config.block_n, WIDEST_PART)),
-        _by_line(scales.a, transposed=False),
-        _by_line(scales.b, transposed=True),
+def prepare_native(tensors: Tensors, problem: Problem, config: KernelConfig, cores: int) -> Launch:
+    bind = _weights_first if config.weight_as_a else _tokens_first
+    kernel, arguments, options = bind(tensors, problem, config)
+    tiles_m, tiles_n = problem.most_bands(config.block_m), -(-problem.n // config.block_n)
+    tiling = Tiling(
+        *(config.block_m, config.block_n, config.block_k, config.num_stages),
+        *(walk_for(problem, config), config.dependent_launch, config.prefetch_bytes),
     )
-    return promoting_kernel, arguments, {"SCALING": problem.scaling}
+    arguments += (lines_ahead(tensors, problem, config), problem.m, tiles_m, tiles_n)
+    arguments += (-(-problem.k // config.block_k),)
+    options |= {"TILING": constant(tiling), **launch_options(config), "num_warps": 4}
+    tiles = tiles_m * tiles_n
+    programs = min(tiles, cores) if config.schedule == "persistent" else tiles
+    return Launch(kernel, programs, arguments, options, tensors.result)
+
+
+def _tokens_first(
+    tensors: Tensors, problem: Problem, config: KernelConfig
+) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
+    a, b, out = tensors[:3]
+    first_n, down = (
+        config.block_n - config.second_n,
+        config.block_m // CONSUMERS.value - PART_M.value,
+    )
+    promotes = problem.is_fp8 and not problem.fast_accum
+    if (
+        down not in (0, 0 if config.second_n else PART_M.value)
+        or config.block_k * problem.operand_bytes != LINE_BYTES
+        # Promotion needs registers for a partial sum, and Triton 3.6 has no wider int8 instruction.
+        or (first_n > 128 and (promotes or problem.a_dtype == "int8"))
+        or (problem.group_size and config.second_n not in (0, first_n))
+        or problem.is_packed
+        or problem.experts_apart
+    ):
+        raise ValueError(f"the native kernel cannot run {config.label}")
+    stored_n = config.block_n // 2 if problem.interleave else config.block_n
+    slice_n = min(LINE_BYTES // out.itemsize, config.second_n or first_n, stored_n)
+    staged_n = min(stored_n, STAGING_BYTES // config.store_slices // PART_M.value // out.itemsize)
+    weights = b.mT.flatten(end_dim=-2)
+    scales = _by_line(tensors.scale_a, transposed=False), _by_line(tensors.scale_b, transposed=True)
+    arguments = (
+        a if problem.gathered else _descriptor(a, config.block_m, config.block_k),
+        _descriptor(weights, first_n, config.block_k),
+        _descriptor(weights, config.second_n, config.block_k) if config.second_n else None,
+        _descriptor(out, PART_M.value, slice_n),
+        (out, out.shape[1], out.stride(0)) if problem.experts else (),
+        tensors.strided_out_scales or (),
+        scales,
+        (tensors.offsets, problem.experts, problem.n) if problem.experts else (),
+        (tensors.index, *a.shape, a.stride(0)) if problem.gathered else (),
+    )
+    options = {
+        "SHARE": constant(
+            Share(2 if down or config.second_n else 1, down, promotes, max(1, staged_n // slice_n))
+        ),
+        "FINISH": constant(finish_for(tensors, problem, config, slice_n)),
+    }
+    return tokens_first_kernel, arguments, options
 
 
 def _weights_first(
-    a: torch.Tensor,
-    b: torch.Tensor,
-    out: torch.Tensor,
-    scales: Scales,
-    problem: Problem,
-    config: KernelConfig,
+    tensors: Tensors, problem: Problem, config: KernelConfig
 ) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
+    a, b, out = tensors[:3]
     consumers, bands = config.num_warps // 4, config.block_n // FEATURES.value
     splits = consumers // max(1, bands)
     takes_turns = bands == 1 and config.schedule == "tiled" and config.num_stages % consumers == 0
     can_step = problem.is_packed or (not problem.group_size and config.block_k > 128)
+    can_step &= not problem.experts and not problem.interleave
     if consumers not in (1, 2, 4) or not (bands == consumers or takes_turns) or not can_step:
         raise ValueError(f"the native kernel cannot run {config.label}")
     groups = -(-config.block_k // (problem.group_size or config.block_k))
@@ -103,7 +138,7 @@ def _weights_first(
         _descriptor(b.mT, FEATURES.value, config.block_k * problem.weight_bits // (8 * b.itemsize)),
         *(
             _descriptor(one, groups, FEATURES.value) if by_group and one is not None else None
-            for one in (scales.b, scales.zeros)
+            for one in (tensors.scale_b, tensors.zeros)
         ),
     ]
     packing = Packing(
@@ -121,11 +156,11 @@ def _weights_first(
         *weights,
         out if config.block_m <= FEW_TOKENS else _descriptor(out, config.block_m, FEATURES.value),
         (*out.shape, *out.stride()),
-        () if by_group else _by_line(scales.b, transposed=True),
-        () if problem.is_packed else _by_line(scales.a, transposed=False),
+        () if by_group else _by_line(tensors.scale_b, transposed=True),
+        () if problem.is_packed else _by_line(tensors.scale_a, transposed=False),
     )
     options = {
-        "PACKING": Packing(*map(gl.constexpr, packing)),
+        "PACKING": constant(packing),
         "REGISTERS": registers,
         "maxnreg": average,
     }
@@ -155,7 +190,9 @@ def _box_bytes(descriptor: Any) -> int:
 
 
 def _by_line(scale: torch.Tensor | None, transposed: bool) -> tuple[Any, ...]:
-    """The pointer, the lines, and the strides between lines and between groups."""
+    """The pointer, the lines, and the strides between lines, groups and experts."""
+    if scale is None:
+        return ()
     matrix = torch.atleast_2d(scale)
     matrix = matrix.mT if transposed else matrix
-    return matrix, matrix.shape[-2], *matrix.stride()[-2:]
+    return matrix, matrix.shape[-2], *matrix.stride()[-2:], matrix.stride(0) * (matrix.dim() == 3)

@@ -11,15 +11,16 @@ from triton.experimental.gluon.language.nvidia import hopper
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 
 from crossgemm.kernels.native.ring import (
-    corner,
     load_box,
     load_scales,
     open_ring,
     stage_of,
+    stages_for,
     store_box,
     wait_released,
 )
-from crossgemm.kernels.native.steps import FEATURES, promoting_step, unpacking_step
+from crossgemm.kernels.native.weights_steps import FEATURES, promoting_step, unpacking_step
+from crossgemm.kernels.tiles import locate_tile
 
 LOADER_REGISTERS = gl.constexpr(24)
 FEW_TOKENS = gl.constexpr(32)  # stored from registers, sooner than TMA could start
@@ -37,9 +38,9 @@ def _produce(
     """`sources` are the activations and the words, then any group scales and zero points."""
     BANDS: gl.constexpr = TILING.block_n // FEATURES
     turn = 0
-    for tile in range(gl.program_id(0), grid[0] * grid[1], gl.num_programs(0)):
-        row, column = corner(tile, grid, TILING)
-        for step in range(grid[2]):
+    for tile in range(gl.program_id(0), grid[1] * grid[2], gl.num_programs(0)):
+        _, row, column, _ = locate_tile(tile, grid, (), TILING.walk)
+        for step in range(grid[3]):
             stage, k = stage_of(turn, TILING.stages), step * TILING.block_k
             loaded = ring[0].index(stage)
             wait_released(ring, turn, TILING.stages)
@@ -86,8 +87,8 @@ def _consume(
     BAND: gl.constexpr = WHO // PACKING.splits
     SPLIT: gl.constexpr = WHO % PACKING.splits
     first_turn = 0
-    for tile in range(gl.program_id(0), grid[0] * grid[1], gl.num_programs(0)):
-        row, column = corner(tile, grid, TILING)
+    for tile in range(gl.program_id(0), grid[1] * grid[2], gl.num_programs(0)):
+        _, row, column, _ = locate_tile(tile, grid, (), TILING.walk)
         feature = column + BAND * FEATURES
         gain = 2.0**PACKING.deferred_bits
         if PACKING.group_size == 0:  # loaded now, so that they have arrived by the end
@@ -97,7 +98,7 @@ def _consume(
             tokens = row + gl.arange(0, TILING.block_m, gl.SliceLayout(0, SUMS))
             gain *= load_scales(token_scales, tokens, 0)[None, :]
         acc = gl.zeros((FEATURES, TILING.block_m), gl.float32, SUMS)
-        for step in range(SPLIT, grid[2], PACKING.splits):
+        for step in range(SPLIT, grid[3], PACKING.splits):
             turn = first_turn + step
             if PACKING.packed_type == "":
                 acc = promoting_step(acc, stages, ring, turn, TILING)
@@ -105,7 +106,7 @@ def _consume(
                 acc = unpacking_step(
                     acc, weight_scales, stages, ring, turn, feature, step, TILING, PACKING, BAND
                 )
-        first_turn += grid[2]
+        first_turn += grid[3]
 
         if SPLIT > 0:  # then there is one band, and one tile a program
             handover[0].index(SPLIT - 1).store(acc)
@@ -119,13 +120,7 @@ def _consume(
     tma.store_wait(0)
 
 
-@gluon.jit
-def _stages_for(source: gl.tensor, COUNT: gl.constexpr) -> gl.tensor:
-    shape: gl.constexpr = [COUNT, source.block_shape[0], source.block_shape[1]]
-    return gl.allocate_shared_memory(source.dtype, shape, source.layout)
-
-
-@gluon.jit(do_not_specialize=["tiles_m", "tiles_n", "k_steps"])
+@gluon.jit(do_not_specialize=["M", "tiles_m", "tiles_n", "k_steps"])
 def weights_first_kernel(
     a: gl.tensor,
     weights: gl.tensor,
@@ -135,6 +130,8 @@ def weights_first_kernel(
     c_extent: gl.tuple,
     weight_scales: gl.tuple,
     token_scales: gl.tuple,
+    ahead: gl.tuple,
+    M: gl.tensor,
     tiles_m: gl.tensor,
     tiles_n: gl.tensor,
     k_steps: gl.tensor,
@@ -148,10 +145,10 @@ def weights_first_kernel(
         sources += (group_scales,)
     if zeros is not None:
         sources += (zeros,)
-    stages = (_stages_for(a, TILING.stages),)
+    stages = (stages_for(a, TILING.stages),)
     for index in gl.static_range(1, len(sources)):
-        stages += (_stages_for(sources[index], TILING.stages * BANDS),)
-    target = (c,) + c_extent if TILING.block_m <= FEW_TOKENS else (c, _stages_for(c, BANDS))
+        stages += (stages_for(sources[index], TILING.stages * BANDS),)
+    target = (c,) + c_extent if TILING.block_m <= FEW_TOKENS else (c, stages_for(c, BANDS))
     handover = ()
     if PACKING.splits > 1:
         shape: gl.constexpr = [PACKING.splits - 1, FEATURES, TILING.block_m]
@@ -161,7 +158,8 @@ def weights_first_kernel(
         summed = gl.allocate_shared_memory(gl.int64, [1], mbarrier.MBarrierLayout())
         mbarrier.init(summed, count=PACKING.splits - 1)
         handover = (sums, summed)
-    ring, grid = open_ring(TILING, BANDS), (tiles_m, tiles_n, k_steps)
+    grid = (M, tiles_m, tiles_n, k_steps)
+    ring = open_ring(ahead, grid, TILING, BANDS)
     work = (target, handover, weight_scales, token_scales, stages, ring, grid)
     # Gluon takes the partitions only as a literal list.
     if BANDS * PACKING.splits == 1:
