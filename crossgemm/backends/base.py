@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import torch
 
-from crossgemm.backends import activation, quantized
+from crossgemm.backends import activation, fused, quantized
 from crossgemm.backends.machine_code import Assembly
 from crossgemm.backends.tiling import by_waves, shared_bytes
 from crossgemm.errors import Unsupported
@@ -64,8 +64,10 @@ class Backend(ABC):
                 f"{self.device.name} multiplies {self.fp8_dtype}, not {problem.a_dtype}"
             )
         propose = self.propose if problem.is_plain else self.propose_quantized
-        fitting = [one for one in dict.fromkeys(propose(problem)) if self.fits(problem, one)]
-        return self.rank(problem, fitting) if problem.is_plain else fitting
+        plain = fused.plain_equivalent(problem)
+        adapted = (fused.adapt(problem, one, self.device) for one in propose(plain))
+        fitting = [one for one in dict.fromkeys(adapted) if self.fits(plain, one)]
+        return self.rank(plain, fitting) if problem.is_plain else fitting
 
     def propose_quantized(self, problem: Problem) -> Iterable[KernelConfig]:
         """For packed weights and for scales that vary along K, the likeliest winner first."""
@@ -113,6 +115,10 @@ class Backend(ABC):
     def matmul_modes(self) -> dict[str, Setting]:
         """Settings under which to try a 16-bit torch.matmul, by the suffix that names them."""
         return {"": nullcontext}
+
+    def has_grouped_kernel(self, dtype: str) -> bool:
+        """Whether torch._grouped_mm is one launch here, and not a loop on the host."""
+        return False
 
     def int4_library(self) -> Int4Library:
         raise Unsupported(f"torch has no int4 kernel for {self.name}")

@@ -144,6 +144,9 @@ class CudaBackend(TorchCudaBackend):
                 return {"PyTorch's CUTLASS kernel": nullcontext}
         return {"cuBLASLt": nullcontext}
 
+    def has_grouped_kernel(self, dtype: str) -> bool:
+        return dtype == "bfloat16" and self.capability // 10 in (9, 10)
+
     def mx_scale_layout(self) -> Literal["swizzled"] | None:
         return "swizzled" if self.capability >= 100 else None
 

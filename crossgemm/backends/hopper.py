@@ -6,7 +6,14 @@ slower, and with FP8 promotion or block scales it gave wrong results.
 
 from dataclasses import replace
 
-from crossgemm.backends.tiling import covering_block, split_to_fill, tile_count
+from crossgemm.backends.tiling import (
+    covering_block,
+    deepest_that_fits,
+    filling_width,
+    split_to_fill,
+    tile_count,
+    with_columns,
+)
 from crossgemm.specs import DTYPE_BYTES, Device, KernelConfig, Problem
 
 PROMOTE_EVERY = 128  # as cuBLASLt does
@@ -18,6 +25,7 @@ def propose(problem: Problem, device: Device) -> list[KernelConfig]:
         configs += _wide(problem, device)
     for config in _narrow(problem):
         configs += [config, split_to_fill(problem, config, device.cores)]
+    configs = [deepest_that_fits(problem, config, device) for config in configs]
     if problem.is_fp8:
         configs = [_with_promotion(problem, config, device) for config in configs]
     # Promotion needs a second accumulator, and this tile leaves no registers for one.
@@ -35,14 +43,16 @@ def _wide(problem: Problem, device: Device) -> list[KernelConfig]:
     tall = replace(flat, block_m=256, block_n=128)
     # Two of these fit on a core, so one multiplies while the other promotes, waits or stores.
     paired = _tile(problem, 128, 128, 128, 4, 3)
+    width = filling_width(problem, device.cores)
+    uneven = [with_columns(_tile(problem, 128, 128, 128, 8, 5), width)] if width else []
     if tile_count(problem, flat) <= device.cores:
-        return [flat, tall, paired]
+        return [flat, tall, paired, *uneven]
     looping = replace(flat, schedule="persistent")
     tall_looping = replace(tall, schedule="persistent")
     if problem.a_dtype == "int8":  # Triton waits for each int32 wgmma, so a loop hides nothing
         return [flat, tall, tall_looping, paired]
     orders = [replace(looping, group=16), replace(looping, tile_order="column")]
-    return [looping, *orders, tall_looping, flat, paired]
+    return [looping, *orders, tall_looping, flat, paired, *uneven]
 
 
 def _narrow(problem: Problem) -> list[KernelConfig]:
@@ -63,9 +73,12 @@ def _narrow(problem: Problem) -> list[KernelConfig]:
 
 
 def _with_promotion(problem: Problem, config: KernelConfig, device: Device) -> KernelConfig:
-    # Where tiles are few the library splits K, which shortens its fast sums, and ours must keep up.
-    tiles = tile_count(problem, config)
-    drifts = 2 * tiles <= device.cores and problem.k / config.split_k > max(1024, 64 * tiles)
-    if problem.fast_accum and not drifts:
+    if problem.fast_accum and not drifts(problem, config, device):
         return config
     return replace(config, promote_every=PROMOTE_EVERY)
+
+
+def drifts(problem: Problem, config: KernelConfig, device: Device) -> bool:
+    """With few tiles the library splits K, which shortens its fast sums, and ours must keep up."""
+    tiles = tile_count(problem, config)
+    return 2 * tiles <= device.cores and problem.k / config.split_k > max(1024, 64 * tiles)

@@ -5,29 +5,55 @@ With weight_as_a, each four warps take 64 of block_n; any left over take turns a
 
 from dataclasses import replace
 
-from crossgemm.backends.tiling import by_load, ceil_div, covering_block, tile_count
+from crossgemm.backends.fused import pairs_columns, plain_equivalent
+from crossgemm.backends.hopper import drifts
+from crossgemm.backends.tiling import (
+    by_load,
+    ceil_div,
+    covering_block,
+    filling_width,
+    tile_count,
+    with_columns,
+)
 from crossgemm.errors import Unsupported
 from crossgemm.specs import Device, KernelConfig, Problem
 
 BARRIER_BYTES = 384
 FEW_TOKENS = 32  # up to here the output needs no staging, and so no alignment
 LONG_K = 4096
+MOST_EXPERTS = 512  # whose offsets the loading warps have registers for
+STAGING_BYTES = 32768
 
 
 def propose(problem: Problem, device: Device) -> list[KernelConfig]:
     """The likeliest winner first. Raises Unsupported where the portable kernel should run."""
-    promotes = problem.is_fp8 and not problem.fast_accum and problem.scaling != "mx"
-    if not promotes and not problem.is_packed:
-        raise Unsupported("the native FP8 kernels are for sums that are promoted each 128 of K")
-    if problem.batch > 1 or (problem.m > FEW_TOKENS and not problem.out_aligned):
+    plain = plain_equivalent(problem)
+    is_fused = problem.experts > 0 or problem.interleave > 0
+    if problem.is_fp8 and problem.scaling == "mx":
+        raise Unsupported("Hopper has no MX instruction for a native kernel to use")
+    if problem.batch > 1 or (plain.m > FEW_TOKENS and not problem.out_aligned):
         raise Unsupported("the native kernels store one matrix, whose rows lie on 16 bytes")
-    if problem.m > 64:
-        configs = (_unpacking if problem.is_packed else _promoting)(problem, device)
-    elif problem.is_fp8 and problem.scaling == "block":
-        raise Unsupported("for so few tokens the portable kernel is already bound by memory")
-    else:
+    if problem.is_packed and is_fused:
+        raise Unsupported("the native kernel for packed weights has no experts and no activation")
+    if problem.experts_apart or problem.experts > MOST_EXPERTS or not plain.aligned:
+        raise Unsupported(
+            f"the native kernel takes up to {MOST_EXPERTS} experts that lie back to back, "
+            "and gathers rows whose length 16 divides"
+        )
+    if problem.is_packed:
+        configs = (
+            _unpacking(problem, device) if problem.m > 64 else _few_tokens(problem, device.cores)
+        )
+    elif plain.m > 64:
+        configs = _tokens_first(problem, device)
+    elif problem.is_fp8 and not problem.fast_accum and not problem.group_size:
         configs = _few_tokens(problem, device.cores)
-    if problem.k > LONG_K and all(3 * tile_count(problem, one) < device.cores for one in configs):
+    else:
+        raise Unsupported("for so few tokens the portable kernel is already bound by memory")
+    if problem.fast_accum:
+        configs = [one for one in configs if not drifts(problem, one, device)]
+    is_long = problem.k > LONG_K or not configs
+    if is_long and all(3 * tile_count(plain, one) < device.cores for one in configs):
         raise Unsupported("so few tiles need K split between cores, as the portable kernel does")
     fitted = (_deepest_that_fits(problem, config, device) for config in configs)
     return list(dict.fromkeys(config for config in fitted if config.num_stages >= 2))
@@ -68,17 +94,23 @@ def _unpacking(problem: Problem, device: Device) -> list[KernelConfig]:
     return by_load(problem, configs, device.cores)
 
 
-def _promoting(problem: Problem, device: Device) -> list[KernelConfig]:
-    tiles = [(128, 256, 4, 16), (256, 128, 4, 8), (128, 128, 6, 8), (128, 64, 8, 8)]
-    if problem.scaling == "block":  # the tall tile's scales would cost it a stage
-        del tiles[1]
-    configs = [
-        KernelConfig(
-            m, n, 128, 8, stages, "host_descriptors", "persistent", group=group, native=True
-        )
-        for m, n, stages, group in tiles
-    ]
-    return by_load(problem, configs, device.cores)
+def _tokens_first(problem: Problem, device: Device) -> list[KernelConfig]:
+    plain, block_k = plain_equivalent(problem), 128 // problem.operand_bytes
+    square = KernelConfig(128, 128, block_k, 8, 6, "host_descriptors", "persistent", native=True)
+    promotes = problem.is_fp8 and not problem.fast_accum
+    flat = replace(square, block_n=256, group=16)
+    if promotes or problem.a_dtype == "int8":
+        flat = replace(flat, second_n=128)
+    if problem.experts and problem.group_size:  # the scales and the routing need some room
+        flat = replace(flat, store_slices=2)
+    configs = [flat, square, replace(square, block_n=64, num_stages=8)]
+    if not problem.group_size:  # whose scales would cost the tall tile a stage
+        configs.insert(1, replace(square, block_m=256))
+        if width := filling_width(plain, device.cores):
+            configs.append(with_columns(square, width))
+    if problem.interleave:
+        configs = [one for one in configs if pairs_columns(problem, one)]
+    return by_load(plain, configs, device.cores)
 
 
 def _deepest_that_fits(problem: Problem, config: KernelConfig, device: Device) -> KernelConfig:
@@ -93,7 +125,8 @@ def _deepest_that_fits(problem: Problem, config: KernelConfig, device: Device) -
             scale_bytes = 1 if problem.scaling == "mx" else 2 + 2 * problem.zero_points
             stage += scale_bytes * config.block_n * ceil_div(config.block_k, problem.group_size)
     else:
-        fixed = 2 * 2 * 64 * min(config.block_n, 128)
+        fixed = STAGING_BYTES // config.store_slices
+        fixed += 8 * config.block_n if problem.scaling == "row" else 0
         stage += 4 * (config.block_m + 32) if problem.scaling == "block" else 0
     room = (device.shared_bytes - fixed - BARRIER_BYTES) // stage
     return replace(config, num_stages=min(config.num_stages, room) // turns * turns)

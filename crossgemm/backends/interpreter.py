@@ -8,6 +8,7 @@ from typing import Self
 import torch
 import triton
 
+from crossgemm.backends import fused
 from crossgemm.backends.base import Backend, Int4Library, Setting
 from crossgemm.backends.interpreter_repairs import repair_interpreter
 from crossgemm.backends.tiling import covering_block
@@ -41,7 +42,7 @@ class InterpreterBackend(Backend):
         configs = [tiled, replace(tiled, schedule="split_k", split_k=2, weight_as_a=True)]
         if problem.aligned:
             configs.append(replace(tiled, addressing="host_descriptors", schedule="persistent"))
-        return configs
+        return [fused.adapt(problem, one, self.device) for one in configs]
 
     def candidates(self, problem: Problem) -> list[KernelConfig]:
         if problem.is_fp8 and problem.scaling == "mx" and not interprets_dot_scaled():

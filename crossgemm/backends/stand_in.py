@@ -15,7 +15,8 @@ class StandInBackend(InterpreterBackend):
 
     def propose(self, problem: Problem) -> list[KernelConfig]:
         # Dependent launch is inline assembly, and the interpreter runs kernels in turn anyway.
-        return [replace(one, dependent_launch=False) for one in self._absent.candidates(problem)]
+        configs = self._absent.candidates(problem)
+        return [replace(one, dependent_launch=False, prefetch_bytes=0) for one in configs]
 
     @property
     def fp8_dtype(self) -> str:

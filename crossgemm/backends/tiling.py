@@ -10,6 +10,9 @@ MIN_STEPS_PER_SPLIT = 4  # fewer never fill the pipeline
 # Fitted on an H100. They only order the candidates; the tuner decides.
 CACHE_SPEEDUP = 3.5  # of loads from the last-level cache over loads from memory
 SPLIT_COST_BYTES = 80_000  # what a core could load during a split-K handover
+UNEVEN_WIDTHS = (192, 160, 144, 96, 80)
+WAVE_COST_COLUMNS = 48  # a narrow tile is the less efficient
+WORTH_UNEVEN = 0.95
 HOPELESS = 1.45
 HOPELESS_UNFITTED = 1.8
 
@@ -25,6 +28,22 @@ def covering_block(size: int, smallest: int, largest: int) -> int:
 
 def tile_count(problem: Problem, config: KernelConfig) -> int:
     return problem.batch * ceil_div(problem.m, config.block_m) * ceil_div(problem.n, config.block_n)
+
+
+def with_columns(config: KernelConfig, block_n: int) -> KernelConfig:
+    """Triton's tensors are powers of two, so any other width takes two accumulators."""
+    return replace(config, block_n=block_n, second_n=block_n - (1 << block_n.bit_length() - 1))
+
+
+def filling_width(problem: Problem, cores: int) -> int | None:
+    """For tiles of 128 rows, a width that wastes less of the last wave than 128 and 256 do."""
+
+    def cost(width: int) -> int:
+        tiles = tile_count(problem, KernelConfig(128, width, 1))
+        return ceil_div(tiles, cores) * (width + WAVE_COST_COLUMNS)
+
+    best = min(UNEVEN_WIDTHS, key=cost)
+    return best if cost(best) < WORTH_UNEVEN * min(map(cost, (64, 128, 256))) else None
 
 
 def vectorises(problem: Problem) -> bool:

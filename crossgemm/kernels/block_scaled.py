@@ -29,9 +29,8 @@ def line_scales(
             index = index[:, None]
     # Past an edge the operand is zero or the result is dropped, so any scale will do.
     index, group = tl.minimum(index, extent[1] - 1), tl.minimum(group, extent[2] - 1)
-    return tl.load(
-        batch_base(scale_ptr, extent, batch, BATCHED) + index * extent[4] + group * extent[5]
-    )
+    base = batch_base(scale_ptr, extent, batch, BATCHED)
+    return tl.load(base + index * extent[4] + group * extent[5])
 
 
 @triton.jit

@@ -22,14 +22,13 @@ def _alternate_runs(tile: tl.tensor, RUN: tl.constexpr) -> tuple[tl.tensor, tl.t
 @triton.jit
 def column_slices(tiles: tl.tuple, WIDTH: tl.constexpr) -> tl.tuple:
     """Tiles that lie side by side, cut to one width."""
-    slices = ()
+    slices: tl.tuple = ()
     for index in tl.static_range(len(tiles)):
         if tiles[index].shape[1] == WIDTH:
             slices += (tiles[index],)
         else:
-            slices += column_slices(
-                _alternate_runs(tiles[index], tiles[index].shape[1] // 2), WIDTH
-            )
+            halves = _alternate_runs(tiles[index], tiles[index].shape[1] // 2)
+            slices += column_slices(halves, WIDTH)
     return slices
 
 
@@ -69,7 +68,7 @@ def _scaled(tiles: tl.tuple, scales: tl.tuple, place: tl.tuple, SCALING: tl.cons
     WIDTH: tl.constexpr = tiles[0].shape[1]
     if SCALING == "row" and row_scale_ptr is not None:
         row_scales = _load_scales(row_scale_ptr, batch, row, end, tiles[0].shape[0])[:, None]
-    results = ()
+    results: tl.tuple = ()
     for index in tl.static_range(len(tiles)):
         result = tiles[index]
         if SCALING == "tensor":
@@ -97,9 +96,8 @@ def finish_tile(
         if FINISH.largest_code > 0:
             result, group_scales = quantize_rows(result, FINISH.largest_code)
             rows = row + tl.arange(0, result.shape[0])
-            tl.store(
-                group_scale_pointers(out_scales, rows, column // GROUP), group_scales, rows < end
-            )
+            pointers = group_scale_pointers(out_scales, rows, column // GROUP)
+            tl.store(pointers, group_scales, rows < end)
         slices = column_slices((result,), FINISH.slice_n)
     else:
         slices = _scaled(column_slices(parts, FINISH.slice_n), scales, place, FINISH.scaling)

@@ -52,7 +52,7 @@ def accumulate(
     row, column = (features, tokens) if FORM.swapped else (tokens, features)
     # Triton overlaps steps only if the loop carries the very accumulator, and not its bits.
     CARRIED: tl.constexpr = tl.int32 if FORM.waits else ACC_TYPE
-    parts = (tl.zeros((FORM.block_m, FORM.block_n), CARRIED),)
+    parts: tl.tuple = (tl.zeros((FORM.block_m, FORM.block_n), CARRIED),)
     if FORM.second_n > 0:
         parts += (tl.zeros((FORM.block_m, FORM.second_n), CARRIED),)
     for step in tl.range(first_step, last_step, num_stages=FORM.scale_stages):
@@ -61,7 +61,8 @@ def accumulate(
             operands[0], operands[1], batch, row, step * FORM.a_step, FORM.block_m, FORM.a_step,
             FORM.a_mode, FORM.a_column_major, FORM.a_batched, True, FORM.ragged_k,
         )  # fmt: skip
-        b_tiles, advanced = (), ()
+        b_tiles: tl.tuple = ()
+        advanced: tl.tuple = ()
         for part in tl.static_range(len(parts)):
             b_tiles += (
                 load_tile(

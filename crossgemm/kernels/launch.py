@@ -23,7 +23,7 @@ class Tensors(NamedTuple):
     zeros: torch.Tensor | None  # of packed weights, laid out as their scales
     out_scales: torch.Tensor | None
     offsets: torch.Tensor | None
-    index: torch.Tensor | None
+    index: torch.Tensor | None  # type: ignore[assignment]
 
     @property
     def result(self) -> Any:

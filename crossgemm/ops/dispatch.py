@@ -2,14 +2,12 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import torch
 
 from crossgemm.backends.base import Backend
-from crossgemm.backends.fused import pairs_columns
 from crossgemm.backends.registry import live_backend
 from crossgemm.kernels.epilogue import SMALLEST_PEAK
 from crossgemm.kernels.gemm_launch import prepare_gemm
@@ -40,7 +38,8 @@ class Product(NamedTuple):
     interleave: int = 0  # of b's gate and up columns
     out_scales: torch.Tensor | None = None  # of an FP8 result
     offsets: torch.Tensor | None = None  # where each expert's rows end, if b is [E,K,N]
-    index: torch.Tensor | None = None  # the row of a for each row of out
+    # The row of a for each row of out.
+    index: torch.Tensor | None = None  # type: ignore[assignment]
 
     def describe(self) -> Problem:
         a, b, out = self[:3]
@@ -57,7 +56,7 @@ class Product(NamedTuple):
             fast_accum=self.fast_accum and a.dtype.is_floating_point,
             layout=("k" if a_by_k else "m") + ("k" if b_by_k else "n"),
             aligned=is_aligned(a if a_by_k else a.mT) and is_aligned(b.mT if b_by_k else b),
-            # A descriptor stores whole 16-byte pieces, and would overrun a row that ends inside one.
+            # A descriptor stores whole 16-byte pieces, and would overrun a row that ends in one.
             out_aligned=is_aligned(out) and out.shape[-1] * out.element_size() % 16 == 0,
             wide_offsets=any(span(matrix) >= 2**31 for matrix in (a, b, out)),
             batch=a.shape[0] if a.dim() == 3 else 1,
@@ -85,8 +84,6 @@ class Product(NamedTuple):
             from crossgemm.kernels.native.launch import prepare_native
 
             return prepare_native(self.tensors, problem, config, cores)
-        if problem.interleave and not pairs_columns(problem, config):
-            config = replace(config, block_n=2 * problem.interleave)
         return prepare_gemm(self.tensors, problem, config, cores, zeroed_counters)
 
     def run(self) -> Any:

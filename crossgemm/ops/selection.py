@@ -15,10 +15,12 @@ from crossgemm.specs import Device, KernelConfig, Problem
 from crossgemm.tuned.record import TuningKey
 from crossgemm.tuned.store import family_records
 
-COMMON_SOURCES = ("access", "epilogue", "form", "gemm", "launch", "tiles")
-NATIVE_SOURCES = ("native/launch", "native/ring", "native/steps", "native/weights_first")
-FP8_SOURCES = ("block_scaled", "native/promoting", *NATIVE_SOURCES)
-PACKED_SOURCES = ("block_scaled", "dequant", *NATIVE_SOURCES)
+GEMM_SOURCES = (
+    *("access", "dependent_launch", "epilogue", "form", "gemm", "gemm_launch", "launch"),
+    *("split_k", "tiles", "native/launch", "native/ring"),
+)
+TOKENS_FIRST_SOURCES = ("native/tokens_epilogue", "native/tokens_first", "native/tokens_steps")
+WEIGHTS_FIRST_SOURCES = ("native/weights_first", "native/weights_steps")
 ACTIVATION_SOURCES = ("mx_swiglu", "mx_swiglu_launch")
 
 
@@ -39,8 +41,10 @@ def kernel_source_digest(names: tuple[str, ...] | None = None) -> str:
 def kernel_sources(problem: Problem) -> tuple[str, ...]:
     if problem.activation != "none":
         return ACTIVATION_SOURCES
-    own = PACKED_SOURCES if problem.is_packed else FP8_SOURCES if problem.is_fp8 else ()
-    return COMMON_SOURCES + own
+    if problem.is_packed:
+        return (*GEMM_SOURCES, "block_scaled", "dequant", *WEIGHTS_FIRST_SOURCES)
+    of_fp8 = ("block_scaled", *WEIGHTS_FIRST_SOURCES) if problem.is_fp8 else ()
+    return GEMM_SOURCES + TOKENS_FIRST_SOURCES + of_fp8
 
 
 def tuning_key(device: Device, problem: Problem) -> TuningKey:

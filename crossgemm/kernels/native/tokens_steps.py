@@ -122,7 +122,7 @@ def _promoting_step(
     """All that can be is done while the matrix unit is busy, between the issue and the wait."""
     STAGES: gl.constexpr = stages[0].shape[0]
     stage = stage_of(turn, STAGES)
-    promoted, used = (), ()
+    promoted, used = (), partials[:0]
     for part in gl.static_range(SHARE.parts):
         a, b = _operands(stages, stage, part, SHARE, TOP)
         partial = partials[part] if part < len(partials) else used[0]
