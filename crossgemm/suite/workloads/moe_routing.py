@@ -6,8 +6,7 @@ from typing import NamedTuple
 import torch
 
 from crossgemm.specs import Case
-
-USUAL_EXPERTS = 8
+from crossgemm.suite.shapes.shape import DEFAULT_EXPERTS
 
 
 class Routing(NamedTuple):
@@ -16,7 +15,7 @@ class Routing(NamedTuple):
 
 
 def expert_count(case: Case) -> int:
-    return case.experts or USUAL_EXPERTS
+    return case.experts or DEFAULT_EXPERTS
 
 
 def is_gathered(case: Case) -> bool:
