@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from crossgemm.errors import InputError, Unsupported
     from crossgemm.ops.checkpoints import from_awq, from_gptq
+    from crossgemm.ops.fused import grouped_matmul, swiglu_matmul
+    from crossgemm.ops.gated import GatedWeight, pack_swiglu
     from crossgemm.ops.gemm import dequant_matmul, matmul, scaled_matmul
     from crossgemm.ops.mx_swiglu import swiglu_mxfp8, swiglu_mxfp8_backward
     from crossgemm.ops.packed import PackedWeight, pack_weight
@@ -20,39 +22,47 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "GatedWeight",
     "InputError",
     "PackedWeight",
     "Unsupported",
     "dequant_matmul",
     "from_awq",
     "from_gptq",
+    "grouped_matmul",
     "load_runs",
     "matmul",
+    "pack_swiglu",
     "pack_weight",
     "provider",
     "quantize",
     "quantize_weight",
     "run",
     "scaled_matmul",
+    "swiglu_matmul",
     "swiglu_mxfp8",
     "swiglu_mxfp8_backward",
 ]
 
 _HOMES = {
+    "GatedWeight": "ops.gated",
     "InputError": "errors",
     "PackedWeight": "ops.packed",
     "Unsupported": "errors",
     "dequant_matmul": "ops.gemm",
     "from_awq": "ops.checkpoints",
     "from_gptq": "ops.checkpoints",
+    "grouped_matmul": "ops.fused",
     "load_runs": "results.frame",
     "matmul": "ops.gemm",
+    "pack_swiglu": "ops.gated",
     "pack_weight": "ops.packed",
     "provider": "suite.plugins",
     "quantize": "ops.quantize",
     "quantize_weight": "ops.quantize",
     "run": "suite.api",
     "scaled_matmul": "ops.gemm",
+    "swiglu_matmul": "ops.fused",
     "swiglu_mxfp8": "ops.mx_swiglu",
     "swiglu_mxfp8_backward": "ops.mx_swiglu",
 }
