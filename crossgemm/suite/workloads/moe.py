@@ -141,7 +141,7 @@ class Moe(FfnWorkload):
 
 def _library(layer: Layer, backend: Backend, *, compiled: bool) -> list[Implementation]:
     _require_library(layer)
-    is_one_kernel = getattr(backend, "has_grouped_kernel", lambda _: False)(dtype_name(layer.dtype))
+    is_one_kernel = backend.has_grouped_kernel(dtype_name(layer.dtype))
     name = ("gather + " if is_gathered(layer.case) else "") + "torch._grouped_mm"
     modes = {"": backend.matmul_modes()[""]} if is_one_kernel else backend.matmul_modes()
     gemms = [
