@@ -98,7 +98,9 @@ class MxSwiglu(NamedTuple):
 
     def run(self) -> Tensors:
         if torch.compiler.is_compiling():
-            torch.ops.crossgemm.mx_swiglu(self.x, self.grad, list(self.out), *self[3:])
+            # Inductor cannot compile an operator that writes E8M0.
+            out = [one.view(torch.uint8) if one.dtype == E8M0 else one for one in self.out]
+            torch.ops.crossgemm.mx_swiglu(self.x, self.grad, out, *self[3:])
         else:
             _launch(self)
         return self.out

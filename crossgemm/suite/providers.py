@@ -160,7 +160,7 @@ class InductorProvider(Provider):
         return [
             Implementation(
                 ", ".join(["torch.compile", *(key for key in options if options[key] is True)]),
-                lambda operands, _: partial(compiled, *workload.plain_arguments(operands)),
+                lambda operands, _: workload.bind_formula(compiled, operands),
                 may_refuse=True,
                 compiles=True,
             )

@@ -125,6 +125,19 @@ def test_torch_compile_traces_both_directions(device):
         assert torch.equal(ours.view(torch.uint8), theirs.view(torch.uint8))
 
 
+@pytest.mark.gpu
+def test_a_graph_replays_on_new_data(backend, device):
+    if not backend.has_graphs:
+        pytest.skip("this backend has no graphs")
+    with backend.private_stream():
+        x = torch.zeros(64, 512, dtype=torch.bfloat16, device=device)
+        out = swiglu_mxfp8(x)
+        replay = backend.capture(lambda: swiglu_mxfp8(x, out=out))
+        x.normal_()
+        replay()
+        assert torch.equal(out[0].float(), swiglu_mxfp8(x)[0].float())
+
+
 def test_out_gives_the_type_and_a_negative_view_keeps_its_sign(device):
     x = torch.randn(3, 64, device=device).half()
     out = swiglu_mxfp8(torch.zeros_like(x), fp8_dtype=E5M2)

@@ -1,6 +1,7 @@
 """The MXFP8 SwiGLU workloads: what their gate lets through, and every backend's configs."""
 
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
@@ -24,6 +25,10 @@ def drawn(workload, backend, m, n, variant=""):
     return case, operands, workload.expect(case, backend, operands, TIMED)
 
 
+def eagerly(workload, backend, case, *operands):
+    return workload.eager(case, backend)[0].bind(operands, None)()
+
+
 def candidates(chip, workload, m, n, variant=""):
     backend = backend_for(CHIPS[chip])
     return backend.candidates(workload.problem(Case(workload.name, m, n, 0, variant), backend))
@@ -34,26 +39,24 @@ def candidates(chip, workload, m, n, variant=""):
 @pytest.mark.parametrize("n", [448, 460])
 def test_the_rivals_formula_passes(backend, workload, variant, n):
     case, operands, expected = drawn(workload, backend, 70, n, f"{variant} data=special")
-    assert expected.judge(workload.formula(case, backend)(*operands)).bound_used < 0.5
+    assert expected.judge(eagerly(workload, backend, case, *operands)).bound_used < 0.5
 
 
 @both_directions
 def test_wrong_formulas_fail(backend, workload):
     case, (x, *grad), expected = drawn(workload, backend, 64, 256)
-    formula = workload.formula(case, backend)
-    clamped = workload.formula(replace(case, variant="clamped=yes"), backend)
-    zeros, swapped, unrounded = 0 * x, x.roll(128, 1), x.float()
-    for output in (
-        *(formula(one, *grad) for one in (zeros, swapped, unrounded)),
-        clamped(x, *grad),
-    ):
+    formula = partial(eagerly, workload, backend, case)
+    clamped = partial(eagerly, workload, backend, replace(case, variant="clamped=yes"))
+    zeros, swapped, rounded_finer = 0 * x, x.roll(128, 1), x.half()
+    outputs = [formula(wrong, *grad) for wrong in (zeros, swapped, rounded_finer)]
+    for output in (*outputs, clamped(x, *grad)):
         with pytest.raises(Incorrect, match=r"rowwise (scale|code) \[\d+, \d+\] is"):
             expected.judge(output)
 
 
 def test_the_second_axis_and_the_padding_are_judged(backend):
     case, operands, expected = drawn(FORWARD, backend, 40, 128, "axes=both scales=swizzled")
-    output = FORWARD.formula(case, backend)(*operands)
+    output = eagerly(FORWARD, backend, case, *operands)
     with pytest.raises(Incorrect, match=r"tuple of 2, not \(codes, scales, codes, scales\)"):
         expected.judge(output[:2])
     output[3].view(torch.uint8)[-1] = 1

@@ -146,6 +146,10 @@ class Workload(ABC):
         """The operands as `formula` takes them."""
         return operands
 
+    def bind_formula(self, formula: Callable[..., Output], operands: Operands) -> Call:
+        """A call of `formula` or its compiled form. Types that a compiler lacks come back here."""
+        return partial(formula, *self.plain_arguments(operands))
+
     def remark(self, launch: Launch, backend: Backend) -> str:
         """What a reader should know about the machine code of our kernel."""
         return ""

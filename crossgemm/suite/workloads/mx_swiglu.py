@@ -18,8 +18,9 @@ from crossgemm.ops.mx_swiglu import (
     swiglu_mxfp8,
     swiglu_mxfp8_backward,
 )
+from crossgemm.ops.scales import E8M0
 from crossgemm.specs import MX_BLOCK, Case, KernelConfig, Problem
-from crossgemm.suite.workloads.base import Dataset, Implementation, Operands, Workload
+from crossgemm.suite.workloads.base import Call, Dataset, Implementation, Operands, Workload
 from crossgemm.suite.workloads.edges import Edges, edge
 from crossgemm.suite.workloads.mx_swiglu_formula import ExpectedSwiglu, plain_formula
 from crossgemm.suite.workloads.placement import matrix_template
@@ -137,15 +138,20 @@ class MxSwigluWorkload(Workload):
     def formula(self, case: Case, backend: Backend) -> Callable[..., Tensors]:
         return plain_formula(**self.keywords(case))
 
+    def bind_formula(self, formula: Callable[..., Tensors], operands: Operands) -> Call:
+        return lambda: tuple(
+            one.view(E8M0) if one.dtype == torch.uint8 else one for one in formula(*operands)
+        )
+
     def eager(self, case: Case, backend: Backend) -> list[Implementation]:
-        formula = self.formula(case, backend)
-        return [Implementation("eager torch", lambda operands, _: partial(formula, *operands))]
+        bind = partial(self.bind_formula, self.formula(case, backend))
+        return [Implementation("eager torch", lambda operands, _: bind(operands))]
 
     def inductor_options(self, case: Case, backend: Backend) -> dict[str, Any]:
-        # Without the second, it would skip the rounding to the input's type.
         return {
             "coordinate_descent_tuning": not backend.interpreted,
-            "emulate_precision_casts": True,
+            "emulate_precision_casts": True,  # else it skips the rounding to the input's type
+            "realize_opcount_threshold": 200,  # else da and db pass through memory in fp32
         }
 
     def vendor(self, case: Case, backend: Backend) -> list[Implementation]:

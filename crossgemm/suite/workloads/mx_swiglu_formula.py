@@ -23,25 +23,31 @@ from crossgemm.suite.quantized_output import ExpectedQuantized, checked_tensors
 SIGMOID_ERROR = 32 * FP32_UNIT  # an approximate exp and reciprocal, and the products around them
 ARGUMENT_ERROR = 4 * FP32_UNIT  # exp magnifies the roundings of its argument
 FLUSHED = 2.0**-126  # a smaller sigmoid may be taken for zero
+INFINITY_BITS = {torch.bfloat16: 0x7F80, torch.float16: 0x7C00}
 
 
 def plain_formula(
     axes: str, fp8_dtype: torch.dtype, clamped: bool, swizzled: bool
 ) -> Callable[..., Tensors]:
-    """Written so that inductor makes one kernel of each axis, with no intermediate in memory."""
+    """Written so that inductor makes one kernel of the rowwise case, with no intermediate.
+
+    Its scales are bytes, because not every compiler that torch drives knows E8M0.
+    """
 
     def formula(x: torch.Tensor, *grad: torch.Tensor) -> Tensors:
         halves = _halves(clamped, x.float(), *(one.float() for one in grad))
-        halves = [half.to(x.dtype) for half in halves]
+        halves = [half.to(x.dtype) for half in halves]  # inductor would fold a .float() into this
         out: list[torch.Tensor] = []
         for block in BLOCKS[axes]:
             # Joining da and db comes last, unless a block lies across the two.
             parts = [_joined(halves)] if halves[0].shape[1] % block[1] else halves
-            pairs = [_quantized(part, block, fp8_dtype) for part in parts]
-            codes, scales = map(_joined, zip(*pairs, strict=True))
+            pairs = [_quantized(in_blocks(part, block), fp8_dtype) for part in parts]
+            codes, scales = (_joined(both, dim=2) for both in zip(*pairs, strict=True))
+            codes = codes.flatten(2).flatten(0, 1)[: len(x), : len(halves) * halves[0].shape[1]]
+            scales = scales[:, 0, :, 0]
             if swizzled:
                 scales = swizzled_scales(scales if block[0] == 1 else scales.mT)
-            out += [codes, scales.view(E8M0)]
+            out += [codes, scales]
         return tuple(out)
 
     return formula
@@ -105,18 +111,18 @@ def _halves(clamped: bool, x: torch.Tensor, grad: torch.Tensor | None = None) ->
     return [da.masked_fill(a > CLAMP_LIMIT, 0.0), db.masked_fill(b.abs() > CLAMP_LIMIT, 0.0)]
 
 
-def _joined(parts: Sequence[torch.Tensor]) -> torch.Tensor:
-    return torch.cat(list(parts), 1) if len(parts) > 1 else parts[0]
+def _joined(parts: Sequence[torch.Tensor], dim: int = 1) -> torch.Tensor:
+    return torch.cat(list(parts), dim) if len(parts) > 1 else parts[0]
 
 
-def _quantized(values: torch.Tensor, block: Block, dtype: torch.dtype) -> Tensors:
-    """Codes, and scales as bytes: not every compiler that torch drives knows E8M0."""
-    largest, blocks = torch.finfo(dtype).max, in_blocks(values, block)
-    peaks = blocks.abs().masked_fill(blocks.isnan(), 0.0).amax((1, 3), keepdim=True)
-    exponents = rounded_up_exponents(peaks.float() * (1 / largest))
-    inverses = ((254 - exponents) << 23).clamp(min=1 << 22).view(torch.float32)
-    codes = (blocks * inverses).clamp(-largest, largest).to(dtype).flatten(2).flatten(0, 1)
-    return codes[: len(values), : values.shape[1]], exponents.to(torch.uint8)[:, 0, :, 0]
+def _quantized(blocks: torch.Tensor, dtype: torch.dtype) -> Tensors:
+    # In integers, and without a clamp: inductor's float minimum and maximum are three instructions.
+    largest, sizes = torch.finfo(dtype).max, blocks.view(torch.int16).int() & 0x7FFF
+    peaks = sizes.masked_fill(sizes > INFINITY_BITS[blocks.dtype], 0).amax((1, 3), keepdim=True)
+    exponents = rounded_up_exponents(peaks.short().view(blocks.dtype).float() * (1 / largest))
+    units = blocks * ((254 - exponents) << 23).clamp(min=1 << 22).view(torch.float32)
+    units = torch.full_like(units, largest).copysign(units).where(units.abs() > largest, units)
+    return units.to(dtype), exponents.to(torch.uint8)
 
 
 def _without_swizzle(scales: torch.Tensor, shape: tuple[int, int], block: Block) -> torch.Tensor:
