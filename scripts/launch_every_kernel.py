@@ -24,6 +24,8 @@ SHAPES = ((5, 144, 2896), (130, 144, 208), (67, 99, 133))
 def main() -> None:
     backend, launches = live_backend(), 0
     for workload, shape in itertools.product(WORKLOADS.values(), SHAPES):
+        if workload.family == "activation":
+            shape = shape[0], 2 * shape[2], 0
         case = Case(workload.name, *shape, workload.variants[0])
         for provider in ("triton", "native"):
             with suppress(Unsupported):

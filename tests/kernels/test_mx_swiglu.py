@@ -11,7 +11,6 @@ import crossgemm
 from crossgemm import swiglu_mxfp8, swiglu_mxfp8_backward
 from crossgemm.kernels.mx_swiglu_launch import reciprocal
 
-pytestmark = pytest.mark.triton
 E4M3, E5M2, E8M0 = torch.float8_e4m3fn, torch.float8_e5m2, torch.float8_e8m0fnu
 
 
@@ -83,6 +82,7 @@ def test_random_options_and_sizes(device, seed):
         assert differing.sum() <= ours.numel() // 1000  # ties at a rounding boundary
 
 
+@pytest.mark.triton
 @pytest.mark.parametrize(("fp8", "largest"), [(E4M3, 448.0), (E5M2, 57344.0)])
 def test_scales_step_just_above_the_largest_code(device, fp8, largest):
     peaks = [largest * 2.0**power * up for power in (-127, -126, 0, 100) for up in (1, 1 + 1 / 224)]
@@ -102,6 +102,7 @@ def test_zero_infinite_and_nan_blocks(device, dtype, fp8, top, byte):
     assert scales.flatten().tolist() == [0, 254, byte, 0]
 
 
+@pytest.mark.triton
 def test_the_result_feeds_scaled_matmul(device):
     torch.manual_seed(0)
     x, w = torch.randn(20, 400, device=device).bfloat16(), torch.randn(48, 200, device=device)

@@ -150,7 +150,6 @@ class MxSwigluWorkload(Workload):
     def inductor_options(self, case: Case, backend: Backend) -> dict[str, Any]:
         return {
             "coordinate_descent_tuning": not backend.interpreted,
-            "emulate_precision_casts": True,  # else it skips the rounding to the input's type
             "realize_opcount_threshold": 200,  # else da and db pass through memory in fp32
         }
 

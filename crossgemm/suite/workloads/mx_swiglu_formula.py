@@ -36,7 +36,7 @@ def plain_formula(
 
     def formula(x: torch.Tensor, *grad: torch.Tensor) -> Tensors:
         halves = _halves(clamped, x.float(), *(one.float() for one in grad))
-        halves = [half.to(x.dtype) for half in halves]  # inductor would fold a .float() into this
+        halves = [half.to(x.dtype) for half in halves]
         out: list[torch.Tensor] = []
         for block in BLOCKS[axes]:
             # Joining da and db comes last, unless a block lies across the two.
@@ -116,13 +116,17 @@ def _joined(parts: Sequence[torch.Tensor], dim: int = 1) -> torch.Tensor:
 
 
 def _quantized(blocks: torch.Tensor, dtype: torch.dtype) -> Tensors:
-    # In integers, and without a clamp: inductor's float minimum and maximum are three instructions.
+    """Through the values' bits, or inductor would skip their rounding to 16 bits."""
+
+    def as_float(bits: torch.Tensor) -> torch.Tensor:
+        return bits.short().view(blocks.dtype).float()
+
     largest, sizes = torch.finfo(dtype).max, blocks.view(torch.int16).int() & 0x7FFF
     peaks = sizes.masked_fill(sizes > INFINITY_BITS[blocks.dtype], 0).amax((1, 3), keepdim=True)
-    exponents = rounded_up_exponents(peaks.short().view(blocks.dtype).float() * (1 / largest))
-    units = blocks * ((254 - exponents) << 23).clamp(min=1 << 22).view(torch.float32)
-    units = torch.full_like(units, largest).copysign(units).where(units.abs() > largest, units)
-    return units.to(dtype), exponents.to(torch.uint8)
+    exponents = rounded_up_exponents(as_float(peaks) * (1 / largest))
+    units = as_float(sizes) * ((254 - exponents) << 23).clamp(min=1 << 22).view(torch.float32)
+    codes = units.masked_fill(units > largest, largest).copysign(blocks).to(dtype)
+    return codes, exponents.to(torch.uint8)
 
 
 def _without_swizzle(scales: torch.Tensor, shape: tuple[int, int], block: Block) -> torch.Tensor:
