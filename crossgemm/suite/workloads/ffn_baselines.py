@@ -39,7 +39,9 @@ def _quantized(values: torch.Tensor, dtype: torch.dtype) -> Output:
     blocks = whole.unflatten(1, (-1, SCALE_BLOCK))
     peaks = blocks.abs().amax(2, keepdim=True).clamp(min=LEAST_PEAK)
     codes = (blocks * (largest / peaks)).clamp(-largest, largest).to(dtype)
-    return codes.flatten(1)[:, :h], (peaks.squeeze(2) / largest).mT.contiguous().mT
+    # Inductor fuses this copy, where a transpose would become a second kernel.
+    scales = torch.empty_strided(blocks.shape[:2], (1, len(blocks)), device=blocks.device)
+    return codes.flatten(1)[:, :h], scales.copy_(peaks.squeeze(2) / largest)
 
 
 def with_activation(
