@@ -6,36 +6,49 @@ Each tensor is an allocation of its own, so the checker sees any access outside 
 """
 
 import itertools
+from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 
 import torch
-from torch.utils._pytree import tree_map
+from torch.utils._pytree import tree_map_only
 
 from crossgemm.backends.registry import live_backend
 from crossgemm.errors import Unsupported
 from crossgemm.ops.selection import candidates_of
 from crossgemm.specs import Case
-from crossgemm.suite.workloads.base import TIMED
+from crossgemm.suite.workloads.base import TIMED, tensors_of
 from crossgemm.suite.workloads.registry import WORKLOADS
 
 SHAPES = ((5, 144, 2896), (130, 144, 208), (67, 99, 133))
 
 
+def cases() -> Iterator[Case]:
+    for workload, (m, n, k) in itertools.product(WORKLOADS.values(), SHAPES):
+        variants = workload.variants[:1]
+        if workload.family == "activation":
+            n, k = 2 * k, 0
+        if workload.family in ("swiglu", "moe"):
+            n *= 2  # gate and up
+        if workload.family == "moe":  # gathered rows have loads of their own
+            variants += workload.other_variants[:1]
+        yield from (Case(workload.name, m, n, k, variant) for variant in variants)
+
+
 def main() -> None:
     backend, launches = live_backend(), 0
-    for workload, shape in itertools.product(WORKLOADS.values(), SHAPES):
-        if workload.family == "activation":
-            shape = shape[0], 2 * shape[2], 0
-        case = Case(workload.name, *shape, workload.variants[0])
+    for case in cases():
+        workload = WORKLOADS[case.workload]
         for provider in ("triton", "native"):
             with suppress(Unsupported):
                 problem = workload.problem(case, backend)
                 configs = candidates_of(backend, problem, provider)
                 templates = workload.templates(case, backend)
-                operands, out = tree_map(
-                    lambda like: torch.empty_like(like, device=backend.torch_device), templates
-                )
-                tree_map(torch.Tensor.copy_, operands, workload.draw(case, backend, TIMED))
+                allocate = partial(torch.empty_like, device=backend.torch_device)
+                operands, out = tree_map_only(torch.Tensor, allocate, templates)
+                drawn = workload.draw(case, backend, TIMED)
+                for target, values in zip(tensors_of(operands), tensors_of(drawn), strict=True):
+                    target.copy_(values)
                 for config in configs:
                     workload.launch(operands, out, problem, config, backend.device.cores)()
                     backend.synchronize()

@@ -1,8 +1,9 @@
 """Corrects what Triton's interpreter gets wrong, so that kernels and the gate need no exceptions.
 
 From 3.6 to 3.9 it multiplies the bit patterns of bf16 values, truncates when it narrows to bf16,
-and misrounds FP8. NumPy also warns of the infinities and NaNs that a GPU makes in silence. Users'
-interpreted kernels get the same corrections.
+and misrounds FP8. In 3.6 its minimum and maximum keep NaNs that a GPU drops. NumPy also warns of
+the infinities and NaNs that a GPU makes in silence. Users' interpreted kernels get the same
+corrections.
 """
 
 import warnings
@@ -81,6 +82,8 @@ def repair_interpreter() -> None:
     builder.create_dot, builder.binary_op = repaired_dot, repaired_binary_op
     builder.cast_impl, builder.create_fp_to_fp = repaired_cast, repaired_float_cast
     builder.create_fma = repaired_fma
+    builder.create_minnumf = lambda self, lhs, rhs: self.binary_op(lhs, rhs, np.fmin)
+    builder.create_maxnumf = lambda self, lhs, rhs: self.binary_op(lhs, rhs, np.fmax)
     interpreter._patch_lang_tensor = repaired_patch_tensor
     interpreter._patch_lang_core = repaired_patch_core
     interpreter.GridExecutor.__call__ = quiet_launch

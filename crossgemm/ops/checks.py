@@ -49,13 +49,14 @@ def optional_integer(name: str, value: object) -> int | None:
 def output_for(
     a: torch.Tensor, n: int, out: torch.Tensor | None, dtype: torch.dtype
 ) -> torch.Tensor:
-    shape = [*a.shape[:-1], n]
-    return a.new_empty(shape, dtype=dtype) if out is None else require_output(a, shape, out, dtype)
+    return shaped_output(a, [*a.shape[:-1], n], out, dtype)
 
 
-def require_output(
+def shaped_output(
     a: torch.Tensor, shape: list[int], out: object, dtype: torch.dtype, name: str = "out"
 ) -> torch.Tensor:
+    if out is None:
+        return a.new_empty(shape, dtype=dtype)
     if not isinstance(out, torch.Tensor) or out.layout != torch.strided:
         raise TypeError(f"{name} must be a dense tensor or None, not {type(out).__name__}")
     if list(out.shape) != shape or out.dtype != dtype or out.device != a.device:

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from crossgemm.ops.checks import FP8_TYPES, HALF_TYPES, require_output, require_tensor
+from crossgemm.ops.checks import FP8_TYPES, HALF_TYPES, require_tensor, shaped_output
 from crossgemm.ops.dispatch import Product
 from crossgemm.ops.gated import GatedWeight, Half, Pair
 from crossgemm.ops.gemm import require_activations, scaled_output_type, unpacking_product
@@ -115,7 +115,7 @@ def grouped_product(
         product = _gated_product(a, b, scale_a, m, out)
     else:
         rows = b.mT if isinstance(b, torch.Tensor) else b
-        result = _output(a, [m, rows.shape[1]], out, out_dtype or a.dtype)
+        result = shaped_output(a, [m, rows.shape[1]], out, out_dtype or a.dtype)
         product = _product(a, rows, result, scale_a, scale_b)
     return product._replace(offsets=offsets.contiguous(), index=index)
 
@@ -158,23 +158,19 @@ def _gated_product(
 ) -> Product:
     shape = [m, weight.shape[-2]]
     if weight._scales is None:
-        product = _product(a, weight._rows, _output(a, shape, out, a.dtype), scale_a, None)
+        product = _product(a, weight._rows, shaped_output(a, shape, out, a.dtype), scale_a, None)
         return product._replace(interleave=weight.interleave)
     blocks = block_count((m, shape[1]), (1, SCALE_BLOCK))
     if out is None:
         # M-contiguous, as quantize makes them.
         codes, scales = a.new_empty(shape), a.new_empty(blocks[::-1], dtype=torch.float32).mT
-    elif isinstance(out, tuple | list) and len(out) == 2:
-        codes = require_output(a, shape, out[0], a.dtype, "out[0]")
-        scales = require_output(a, blocks, out[1], torch.float32, "out[1]")
+    elif isinstance(out, tuple | list) and len(out) == 2 and all(map(torch.is_tensor, out)):
+        codes = shaped_output(a, shape, out[0], a.dtype, "out[0]")
+        scales = shaped_output(a, blocks, out[1], torch.float32, "out[1]")
     else:
         raise TypeError("the result is FP8, so out must be a pair (codes, scales) or None")
     product = _product(a, weight._rows, codes, scale_a, weight._scales.mT)
     return product._replace(interleave=weight.interleave, out_scales=scales)
-
-
-def _output(a: torch.Tensor, shape: list[int], out: object, dtype: torch.dtype) -> torch.Tensor:
-    return a.new_empty(shape, dtype=dtype) if out is None else require_output(a, shape, out, dtype)
 
 
 def _product(

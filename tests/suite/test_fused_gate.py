@@ -40,11 +40,15 @@ class Kernel:
 
     def __call__(self, *operands):
         a, b, offsets, index, scale_a, scale_b = self.workload.parts(operands)
+        if self.fault == "scales of other groups":
+            scale_a = scale_a.flip(1)
         tokens = values(a, scale_a, (1, 128))
         tokens = tokens if index is None else tokens[index]
         if not isinstance(b, crossgemm.GatedWeight):
             return self.spoiled(self.sums(tokens, values(b, scale_b, (128, 128)).mT, offsets))
         *halves, scales = b.unpack()
+        if self.fault == "swapped scales":
+            scales = scales[::-1]
         gate, up = (
             self.sums(tokens, values(half, of_half, (128, 128)), offsets).float()
             for half, of_half in zip(halves, scales or (None, None), strict=True)
@@ -101,6 +105,7 @@ def test_an_honest_kernel_passes_however_the_reference_is_sliced(name, variant, 
         for workloads, faults in (
             (GATED + GROUPED[:2], ["zeros", "dropped K tail", "one wrong element", "3% too large"]),
             (GATED, ["swapped halves", "GELU"]),
+            (GATED[1:3], ["swapped scales", "scales of other groups"]),
             (GROUPED, ["boundaries a row late", "cached offsets"]),
         )
         for workload in workloads

@@ -15,6 +15,7 @@ from crossgemm.specs import SCALE_BLOCK, Case, KernelConfig, Problem
 from crossgemm.suite.accuracy import (
     EVERYTHING,
     PRECISE_CHAIN,
+    Bounded,
     Factor,
     summation_error,
     weight_rounding_error,
@@ -25,8 +26,8 @@ from crossgemm.suite.workloads.base import TIMED, Dataset, Expectation, Operands
 from crossgemm.suite.workloads.dequant import ACTIVATIONS
 from crossgemm.suite.workloads.ffn_operands import Layer
 from crossgemm.suite.workloads.ffn_reference import (
-    ExpectedFfn,
-    expect_sums,
+    ExpectedSums,
+    ExpectedSwiglu,
     expect_swiglu,
     grouped_sums,
 )
@@ -98,7 +99,7 @@ class FfnWorkload(Workload):
     ) -> Expectation:
         layer, parts = self.layer(case, backend), self.parts(operands)
         expected = _expected(layer, parts, _halves(parts), dataset.same_sign)
-        if not (layer.gated and layer.fp8_dtype):
+        if not (layer.fp8_dtype and isinstance(expected, ExpectedSwiglu)):
             return expected
         return ExpectedQuantized.around(
             expected.reference, expected.tolerance, ROW_BLOCK, layer.fp8_dtype, torch.float32
@@ -113,7 +114,7 @@ class FfnWorkload(Workload):
         exact = _expected(layer, parts, [(half, None) for half in halves], same_sign=False)
         if isinstance(timed, ExpectedQuantized):
             return exact.distance(timed.values(EVERYTHING)[0])
-        return exact.distance(timed.reference) if isinstance(timed, ExpectedFfn) else None
+        return exact.distance(timed.reference) if isinstance(timed, Bounded) else None
 
     def problem(self, case: Case, backend: Backend) -> Problem:
         return self.product(*self.templates(case, backend)).describe()
@@ -136,7 +137,7 @@ def _halves(parts: Parts) -> list[tuple[Any, Any]]:
 
 def _expected(
     layer: Layer, parts: Parts, halves: list[tuple[Any, Any]], same_sign: bool
-) -> ExpectedFfn:
+) -> Bounded:
     a, scale_a, index, k = parts.a, parts.scale_a, parts.row_index, layer.case.k
     if index is not None:
         a, scale_a = bits(a)[index].view(a.dtype), None if scale_a is None else scale_a[index]
@@ -148,4 +149,4 @@ def _expected(
         summation += weight_rounding_error(layer.dtype, same_sign)
     if layer.gated:
         return expect_swiglu(sums[0], sums[1], layer.dtype, summation, same_sign)
-    return expect_sums(sums[0], layer.dtype, summation, same_sign)
+    return ExpectedSums(sums[0].values, layer.dtype, sums[0], summation, same_sign)

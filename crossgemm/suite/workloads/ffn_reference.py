@@ -17,7 +17,7 @@ EVALUATION_ERROR = 2.0**-15  # of SiLU and the multiplication in fp32
 
 
 @dataclass
-class ExpectedFfn(Bounded):
+class ExpectedSwiglu(Bounded):
     tolerance: torch.Tensor
     whole_tolerance: float
 
@@ -47,6 +47,19 @@ class Sums(NamedTuple):
         return slices(m, CHUNK_ELEMENTS // max(1, n))
 
 
+@dataclass
+class ExpectedSums(Bounded):
+    sums: Sums
+    summation: float
+    same_sign: bool
+
+    def slack(self, rows: slice) -> torch.Tensor:
+        return self.sums.errors(rows, self.summation, self.same_sign)
+
+    def whole_slack(self, norm: float) -> float:
+        return averaged_share(self.reference.numel(), self.same_sign) * norm
+
+
 def grouped_sums(a: Factor, weight: Half, scales: torch.Tensor | None, ends: Sequence[int]) -> Sums:
     """In fp64. `weight` is [E,N,K] or one expert's [N,K], and `scales` are its FP8 blocks'."""
     (m, k), n = a.values.shape, weight.shape[-2]
@@ -74,17 +87,9 @@ def grouped_sums(a: Factor, weight: Half, scales: torch.Tensor | None, ends: Seq
     return sums
 
 
-def expect_sums(sums: Sums, dtype: torch.dtype, summation: float, same_sign: bool) -> ExpectedFfn:
-    tolerance = torch.empty_like(sums.values)
-    for rows in sums.row_slices():
-        tolerance[rows] = sums.errors(rows, summation, same_sign)
-    whole = averaged_share(tolerance.numel(), same_sign) * float(tolerance.norm())
-    return ExpectedFfn(sums.values, dtype, tolerance, whole)
-
-
 def expect_swiglu(
     gate: Sums, up: Sums, dtype: torch.dtype, summation: float, same_sign: bool
-) -> ExpectedFfn:
+) -> ExpectedSwiglu:
     """silu(gate) · up, where either sum may first be rounded to `dtype`. Both are overwritten."""
     limits = torch.finfo(dtype)
     unit, floor = limits.eps / 2, limits.smallest_normal * limits.eps
@@ -109,7 +114,7 @@ def expect_swiglu(
         gate.values[rows], up.values[rows] = reference, tolerance
     rounding, summing = squares.sqrt().tolist()
     whole = rounding + averaged_share(gate.values.numel(), same_sign) * summing
-    return ExpectedFfn(gate.values, dtype, up.values, whole)
+    return ExpectedSwiglu(gate.values, dtype, up.values, whole)
 
 
 def _carried(
