@@ -195,6 +195,18 @@ def test_a_gated_output_with_offsets_over_2_to_the_31(format, backend):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("gated", [False, True])
+@pytest.mark.parametrize("gathered", [False, True])
+@pytest.mark.parametrize("format", ["16bit", "fp8-block"])
+def test_any_offsets_and_indices_are_safe_with_many_rows(format, gathered, gated, backend):
+    """Enough of them, and aligned, for the op to choose a native kernel where there is one."""
+    call = Call(backend, format, rows=3000, shape=(6, 1024, 256), gated=gated)
+    index = [call.rng.randint(-50, 3050) for _ in range(3000)] if gathered else None
+    for ends in ([-7, 900, 100, 2001, -(2**31), 2900], [1, 700, 2**31 - 1, 5, 3000, 0]):
+        assert_close(call.grouped(ends, index), call.wanted(ends, index))
+
+
+@pytest.mark.gpu
 def test_a_replayed_graph_follows_new_offsets(backend):
     """A capture also fails on any synchronisation."""
     call = Call(backend, "16bit", rows=40, shape=(3, 64, 128), gated=True)

@@ -61,6 +61,7 @@ EVERYWHERE = (
 )
 IN_EVERY_VARIANT_ON_A_GPU = (
     edge("ragged tiles, persistent loop", 6000, 1568, 1056, experts=12),
+    edge("empty among large experts", 2100, 2080, 528, "groups=700+0+1+0+1290", experts=5),
     edge("few rows, a long K", 10, 544, 16416, experts=4),
 )
 ON_A_GPU = (
