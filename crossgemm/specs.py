@@ -27,7 +27,7 @@ EVERY_STEP = 1  # as promote_every: after each K step, where the matrix instruct
 # Weights that are packed into 32-bit words and unpacked inside the GEMM.
 WEIGHT_BITS = {"int8": 8, "float8_e4m3fn": 8, "uint4": 4, "float4_e2m1": 4}
 # Gate and up columns alternate in runs of this many.
-INTERLEAVES = (1, 64, 128)
+INTERLEAVES = (1, 8, 64, 128)
 MOST_EXPERTS = 1024  # a program holds all their offsets at once
 
 Activation = Literal["none", "forward", "backward"]
@@ -179,6 +179,14 @@ class KernelConfig:
     native: bool = False  # launch this architecture's own kernel in place of the portable one
     second_n: int = 0  # of block_n, the columns that have an accumulator of their own
     prefetch_bytes: int = 0  # of each operand line, fetched to cache while a dependent launch waits
+
+    def suits(self, problem: Problem) -> bool:
+        """Whether tiles keep gate and up columns together, and each part within a scale block."""
+        run, narrowest = problem.interleave, self.second_n or self.block_n
+        if problem.scaling == "block" and self.second_n and self.block_n != 2 * self.second_n:
+            return False
+        is_one_pair = self.block_n == 2 * run and self.second_n in (0, run)
+        return not run or is_one_pair or (narrowest % (2 * run) == 0 and not problem.is_fp8)
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self) | {"compiler_options": dict(self.compiler_options)}

@@ -26,24 +26,14 @@ def plain_equivalent(problem: Problem) -> Problem:
 def adapt(problem: Problem, config: KernelConfig, device: Device) -> KernelConfig:
     if problem.experts:
         config = replace(config, warp_specialize=False, prefetch_bytes=0)
-    if problem.interleave and not pairs_columns(problem, config):
+    if not config.suits(problem):
         config = _widened(problem, config, device)
     return config
-
-
-def pairs_columns(problem: Problem, config: KernelConfig) -> bool:
-    """Whether each tile holds the up column of every gate column in it."""
-    pair = 2 * problem.interleave
-    if config.second_n:
-        return config.block_n == pair == 2 * config.second_n
-    return config.block_n == pair if problem.is_fp8 else config.block_n % pair == 0
 
 
 def _widened(problem: Problem, config: KernelConfig, device: Device) -> KernelConfig:
     """One pair of runs wide, in about the same registers and shared memory."""
     pair = 2 * problem.interleave
-    if problem.interleave == 1:
-        return replace(config, block_n=config.block_n - config.second_n, second_n=0)
     sums = max(config.block_m * config.block_n, SMALL_TILE)
     factor = ceil_div(pair, config.block_n)
     wide = replace(
@@ -56,6 +46,6 @@ def _widened(problem: Problem, config: KernelConfig, device: Device) -> KernelCo
         split_k=1,
     )
     plain = plain_equivalent(problem)
-    if config.split_k > 1:
+    if wide.schedule == "tiled" and wide.block_m * pair <= SMALL_TILE:
         wide = split_to_fill(plain, wide, device.cores)
     return deepest_that_fits(plain, wide, device)

@@ -5,7 +5,7 @@ With weight_as_a, each four warps take 64 of block_n; any left over take turns a
 
 from dataclasses import replace
 
-from crossgemm.backends.fused import pairs_columns, plain_equivalent
+from crossgemm.backends.fused import plain_equivalent
 from crossgemm.backends.hopper import drifts
 from crossgemm.backends.tiling import (
     by_load,
@@ -108,9 +108,7 @@ def _tokens_first(problem: Problem, device: Device) -> list[KernelConfig]:
         configs.insert(1, replace(square, block_m=256))
         if width := filling_width(plain, device.cores):
             configs.append(with_columns(square, width))
-    if problem.interleave:
-        configs = [one for one in configs if pairs_columns(problem, one)]
-    return by_load(plain, configs, device.cores)
+    return by_load(plain, [one for one in configs if one.suits(problem)], device.cores)
 
 
 def _deepest_that_fits(problem: Problem, config: KernelConfig, device: Device) -> KernelConfig:

@@ -33,10 +33,21 @@ def column_slices(tiles: tl.tuple, WIDTH: tl.constexpr) -> tl.tuple:
 
 
 @triton.jit
-def swiglu(parts: tl.tuple, INTERLEAVE: tl.constexpr) -> tl.tensor:
-    """silu(gate) · up, from one tile that holds both or from a tile of each."""
-    gate, up = parts if len(parts) == 2 else _alternate_runs(parts[0], INTERLEAVE)
+def _gated(gate: tl.tensor, up: tl.tensor) -> tl.tensor:
     return gate / (1.0 + tl.exp(-gate)) * up
+
+
+@triton.jit
+def swiglu(parts: tl.tuple, INTERLEAVE: tl.constexpr) -> tl.tuple:
+    """silu(gate) · up. Either each part holds both, or one is the gate and the other up."""
+    results: tl.tuple = ()
+    if parts[0].shape[1] == INTERLEAVE:
+        results += (_gated(parts[0], parts[1]),)
+    else:
+        for index in tl.static_range(len(parts)):
+            gate, up = _alternate_runs(parts[index], INTERLEAVE)
+            results += (_gated(gate, up),)
+    return results
 
 
 @triton.jit
@@ -62,7 +73,7 @@ def _load_scales(
 
 @triton.jit
 def _scaled(tiles: tl.tuple, scales: tl.tuple, place: tl.tuple, SCALING: tl.constexpr) -> tl.tuple:
-    """`tiles` are of one width and lie side by side."""
+    """`tiles` lie side by side, and only the last may be narrower."""
     row_scale_ptr, column_scale_ptr, tensor_scale, N = scales
     batch, row, column, end = place
     WIDTH: tl.constexpr = tiles[0].shape[1]
@@ -78,7 +89,7 @@ def _scaled(tiles: tl.tuple, scales: tl.tuple, place: tl.tuple, SCALING: tl.cons
             if row_scale_ptr is not None:
                 result *= row_scales
             first = column + index * WIDTH
-            result *= _load_scales(column_scale_ptr, batch, first, N, WIDTH)[None, :]
+            result *= _load_scales(column_scale_ptr, batch, first, N, result.shape[1])[None, :]
         results += (result,)
     return results
 
@@ -91,14 +102,14 @@ def finish_tile(
     c, extent, out_scales = target
     batch, row, column, end = place
     if FINISH.interleave > 0:
-        result = swiglu(_scaled(parts, scales, place, FINISH.scaling), FINISH.interleave)
+        results = swiglu(_scaled(parts, scales, place, FINISH.scaling), FINISH.interleave)
         column //= 2
         if FINISH.largest_code > 0:
-            result, group_scales = quantize_rows(result, FINISH.largest_code)
-            rows = row + tl.arange(0, result.shape[0])
+            codes, group_scales = quantize_rows(results[0], FINISH.largest_code)
+            results, rows = (codes,), row + tl.arange(0, codes.shape[0])
             pointers = group_scale_pointers(out_scales, rows, column // GROUP)
             tl.store(pointers, group_scales, rows < end)
-        slices = column_slices((result,), FINISH.slice_n)
+        slices = column_slices(results, FINISH.slice_n)
     else:
         slices = _scaled(column_slices(parts, FINISH.slice_n), scales, place, FINISH.scaling)
     own_rows = (extent[0], end, extent[2], extent[3], extent[4], extent[5])

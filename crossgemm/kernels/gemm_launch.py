@@ -171,11 +171,9 @@ def _form(tensors: Tensors, problem: Problem, config: KernelConfig) -> Form:
 
 def _finish(tensors: Tensors, problem: Problem, config: KernelConfig) -> Finish:
     slice_n = (config.block_n - config.second_n) // config.store_slices
-    if problem.interleave:
-        slice_n = min(slice_n, config.block_n // 2)
     # A descriptor cannot stop at an expert's last row.
     masked = not problem.out_aligned or config.weight_as_a or problem.experts > 0
-    finish = finish_for(tensors, problem, config, min(slice_n, config.second_n or slice_n))
+    finish = finish_for(tensors, problem, config, slice_n)
     return finish._replace(mode=_mode(problem, config, masked), batched=tensors.out.dim() == 3)
 
 

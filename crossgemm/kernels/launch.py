@@ -88,17 +88,14 @@ def walk_for(problem: Problem, config: KernelConfig, batched: bool = False) -> W
 
 
 def finish_for(tensors: Tensors, problem: Problem, config: KernelConfig, slice_n: int) -> Finish:
-    quantizes = tensors.out_scales is not None
-    if problem.interleave:
-        pair = 2 * problem.interleave
-        halves = not config.second_n or config.block_n == pair == 2 * config.second_n
-        if config.block_n % pair or not halves or (quantizes and config.block_n != pair):
-            raise ValueError(
-                f"{config.label} cannot pair gate and up columns that alternate "
-                f"in runs of {problem.interleave}"
-            )
-    largest = torch.finfo(tensors.out.dtype).max if quantizes else 0.0
-    return Finish(problem.scaling, problem.interleave, largest, slice_n)
+    """Slices are `slice_n` wide, unless a part of the result is narrower."""
+    if not config.suits(problem):
+        raise ValueError(f"the columns of {config.label} do not suit this problem's blocks")
+    narrowest = config.second_n or config.block_n
+    if problem.interleave and narrowest > problem.interleave:
+        narrowest //= 2
+    largest = 0.0 if tensors.out_scales is None else torch.finfo(tensors.out.dtype).max
+    return Finish(problem.scaling, problem.interleave, largest, min(slice_n, narrowest))
 
 
 def lines_ahead(tensors: Tensors, problem: Problem, config: KernelConfig) -> tuple[Any, ...] | None:

@@ -13,7 +13,7 @@ from crossgemm.ops.problem import dtype_name
 from crossgemm.ops.scales import block_count
 from crossgemm.specs import INTERLEAVES, SCALE_BLOCK
 
-USUAL_INTERLEAVE = 64
+USUAL_INTERLEAVE = 8  # gate and up meet in one thread, whatever the tile's width
 BLOCK_FORMATS = ("fp8-block", "wfp8a16")  # 128 rows share a scale, so they must stay together
 HALF_FORMATS = {torch.bfloat16: "bf16", torch.float16: "fp16"}
 
@@ -78,7 +78,7 @@ def pack_swiglu(
 
     `gate` and `up` are [H,K] or [E,H,K]: 16-bit tensors, two like PackedWeights, or FP8 tensors
     with `scales=(gate_scales, up_scales)`, each [H/128,K/128] or [E,H/128,K/128]. Their rows
-    alternate in runs of `interleave`, which is 1, 64 or 128.
+    alternate in runs of `interleave`, which is 1, 8, 64 or 128.
     """
     if isinstance(gate, PackedWeight) and isinstance(up, PackedWeight):
         if scales is not None:

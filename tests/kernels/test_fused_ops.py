@@ -34,7 +34,7 @@ class Call:
             *(self.weight(shape) for _ in range(1 + gated)), strict=True
         )
         if gated:
-            run = None if "fp8" in format else self.rng.choice([1, 64, 128])
+            run = None if "fp8" in format else self.rng.choice([1, 8, 64, 128])
             self.b = crossgemm.pack_swiglu(
                 *halves, scales=scales if self.fp8 else None, interleave=run
             )

@@ -24,7 +24,7 @@ def assert_same(found, wanted):
         assert one is other or (one.dtype == other.dtype and one.float().equal(other.float()))
 
 
-@pytest.mark.parametrize("run", [1, 64, 128])
+@pytest.mark.parametrize("run", [1, 8, 64, 128])
 def test_rows_alternate_in_runs_and_zeros_fill_the_last(run):
     gate = torch.arange(1, 131.0)[:, None].half()
     numbers = [*range(1, 131), *[0] * (-130 % run)]
@@ -43,7 +43,7 @@ def test_a_gated_weight_gives_back_what_it_was_made_from(format, experts):
         halves = [quantize_weight(one, format, zero_points=format == "w4a16") for one in halves]
     weight = tree_map(torch.clone, pack_swiglu(*halves, scales=scales))
     assert (weight.format, weight.shape) == (format, (*experts, 150, 70))
-    assert weight.interleave == (128 if "fp8" in format else 64)
+    assert weight.interleave == (128 if "fp8" in format else 8)
     assert_same(weight.unpack(), (*halves, scales))
     assert all(one.is_meta for one in tree_leaves(weight.to("meta")))
 
@@ -85,7 +85,7 @@ REFUSALS = [
     (lambda: pack_swiglu(INT8, INT8_EXPERTS), "must share a shape"),
     (lambda: pack_swiglu(INT8, INT8, scales=(SCALE_W,) * 2), "hold their own scales"),
     (lambda: pack_swiglu(W[:0], W[:0]), "cannot be empty"),
-    (lambda: pack_swiglu(W, W, interleave=32), "must be 1 or 64 or 128, not 32"),
+    (lambda: pack_swiglu(W, W, interleave=32), "must be 1 or 8 or 64 or 128, not 32"),
     (lambda: pack_swiglu(W, W, scales=(SCALE_W,) * 2), "bfloat16 weights have no scales"),
     (lambda: pack_swiglu(W8, W8), r"need scales=\(gate_scales, up_scales\)"),
     (lambda: pack_swiglu(W8, W8, scales=(SCALE_W, SCALE_A)), "up's scales must have the shape"),

@@ -46,7 +46,6 @@ class Packing(NamedTuple):
     deferred_bits: int
     group_size: int
     groups: int  # that a step touches
-    last_group: int
     splits: int  # warpgroups that take turns along K
     stage_bytes: int
 
@@ -58,6 +57,7 @@ class Share(NamedTuple):
     down: int  # rows from the first part to the second, or 0 if they lie side by side
     promotes: bool
     buffers: int  # that stores pass through
+    skips: bool
 
 
 def prepare_native(tensors: Tensors, problem: Problem, config: KernelConfig, cores: int) -> Launch:
@@ -90,21 +90,21 @@ def _tokens_first(
         or config.block_k * problem.operand_bytes != LINE_BYTES
         # Promotion needs registers for a partial sum, and Triton 3.6 has no wider int8 instruction.
         or (first_n > 128 and (promotes or problem.a_dtype == "int8"))
-        or (problem.group_size and config.second_n not in (0, first_n))
         or problem.is_packed
         or problem.experts_apart
     ):
         raise ValueError(f"the native kernel cannot run {config.label}")
     stored_n = config.block_n // 2 if problem.interleave else config.block_n
-    slice_n = min(LINE_BYTES // out.itemsize, config.second_n or first_n, stored_n)
+    finish = finish_for(tensors, problem, config, LINE_BYTES // out.itemsize)
     staged_n = min(stored_n, STAGING_BYTES // config.store_slices // PART_M.value // out.itemsize)
+    parts, buffers = 2 if down or config.second_n else 1, max(1, staged_n // finish.slice_n)
     weights = b.mT.flatten(end_dim=-2)
     scales = _by_line(tensors.scale_a, transposed=False), _by_line(tensors.scale_b, transposed=True)
     arguments = (
         a if problem.gathered else _descriptor(a, config.block_m, config.block_k),
         _descriptor(weights, first_n, config.block_k),
         _descriptor(weights, config.second_n, config.block_k) if config.second_n else None,
-        _descriptor(out, PART_M.value, slice_n),
+        _descriptor(out, PART_M.value, finish.slice_n),
         (out, out.shape[1], out.stride(0)) if problem.experts else (),
         tensors.strided_out_scales or (),
         scales,
@@ -112,10 +112,8 @@ def _tokens_first(
         (tensors.index, *a.shape, a.stride(0)) if problem.gathered else (),
     )
     options = {
-        "SHARE": constant(
-            Share(2 if down or config.second_n else 1, down, promotes, max(1, staged_n // slice_n))
-        ),
-        "FINISH": constant(finish_for(tensors, problem, config, slice_n)),
+        "SHARE": constant(Share(parts, down, promotes, buffers, config.flatten)),
+        "FINISH": constant(finish),
     }
     return tokens_first_kernel, arguments, options
 
@@ -127,12 +125,12 @@ def _weights_first(
     consumers, bands = config.num_warps // 4, config.block_n // FEATURES.value
     splits = consumers // max(1, bands)
     takes_turns = bands == 1 and config.schedule == "tiled" and config.num_stages % consumers == 0
-    can_step = problem.is_packed or (not problem.group_size and config.block_k > 128)
+    can_step = problem.is_packed or (problem.is_fp8 and config.block_k > 128)
     can_step &= not problem.experts and not problem.interleave
     if consumers not in (1, 2, 4) or not (bands == consumers or takes_turns) or not can_step:
         raise ValueError(f"the native kernel cannot run {config.label}")
     groups = -(-config.block_k // (problem.group_size or config.block_k))
-    by_group = problem.scaling in ("group", "mx")
+    by_group = problem.is_packed and problem.scaling in ("group", "mx")
     activations = _descriptor(a, config.block_m, config.block_k)
     weights = [
         _descriptor(b.mT, FEATURES.value, config.block_k * problem.weight_bits // (8 * b.itemsize)),
@@ -146,11 +144,10 @@ def _weights_first(
         deferred_bits(problem.b_dtype, problem.a_dtype) if problem.is_packed else 0,
         problem.group_size,
         groups,
-        (problem.k - 1) // 128 if problem.scaling == "block" else 0,
         splits,
         _box_bytes(activations) + bands * sum(_box_bytes(one) for one in weights if one),
     )
-    average, registers = _register_shares(config, consumers, problem.is_packed)
+    average, registers = _register_shares(problem, config, consumers)
     arguments = (
         activations,
         *weights,
@@ -167,13 +164,17 @@ def _weights_first(
     return weights_first_kernel, arguments, options
 
 
-def _register_shares(config: KernelConfig, consumers: int, unpacks: bool) -> tuple[int, int]:
+def _register_shares(problem: Problem, config: KernelConfig, consumers: int) -> tuple[int, int]:
     """Registers a thread at launch, and in a consumer once the loader has given up its own.
 
     They are no more than the tile needs, so that small tiles can share a core.
     """
     for_sums = config.block_m // 2 + 40
-    for_step = config.block_k // 4 if unpacks else config.block_k // 128 * config.block_m // 2
+    for_step = config.block_k // (problem.group_size or 128) * config.block_m // 2
+    if problem.is_packed:
+        for_step = config.block_k // 4
+    elif problem.group_size:
+        for_step += for_step // 2 + 16
     needed = consumers * (for_sums + for_step) + LOADER_REGISTERS.value
     average = math.ceil(max(for_sums, needed / (consumers + 1)) / 8) * 8
     average = min(average, REGISTERS_PER_LANE // (consumers + 1) // 8 * 8)
@@ -190,9 +191,14 @@ def _box_bytes(descriptor: Any) -> int:
 
 
 def _by_line(scale: torch.Tensor | None, transposed: bool) -> tuple[Any, ...]:
-    """The pointer, the lines, and the strides between lines, groups and experts."""
+    """The pointer, the lines, the strides between lines, groups and experts, and the groups."""
     if scale is None:
         return ()
     matrix = torch.atleast_2d(scale)
     matrix = matrix.mT if transposed else matrix
-    return matrix, matrix.shape[-2], *matrix.stride()[-2:], matrix.stride(0) * (matrix.dim() == 3)
+    if matrix.dtype == torch.uint8 and matrix.stride(1) == 1:
+        sizes = matrix.data_ptr(), matrix.storage_offset(), matrix.shape[1], matrix.stride(0)
+        if all(size % 4 == 0 for size in sizes):  # E8M0 bytes then load four at a time
+            matrix = matrix.view(torch.int32)
+    *_, lines, groups = matrix.shape
+    return matrix, lines, *matrix.stride()[-2:], matrix.stride(0) * (matrix.dim() == 3), groups

@@ -73,14 +73,14 @@ def store_rows(
     c, extent, out_scales = target
     BUFFERS: gl.constexpr = staging.shape[0]
     if FINISH.interleave > 0:
-        result = swiglu(parts, FINISH.interleave)
+        parts = swiglu(parts, FINISH.interleave)
         column //= 2
         if FINISH.largest_code > 0:
-            result, group_scales = quantize_rows(result, FINISH.largest_code)
+            codes, group_scales = quantize_rows(parts[0], FINISH.largest_code)
             rows = top + gl.arange(0, PART_M, group_scales.type.layout)
             pointers = group_scale_pointers(out_scales, rows, column // GROUP)
             gl.store(pointers, group_scales, rows < end)
-        parts = (result,)
+            parts = (codes,)
     slices = column_slices(parts, FINISH.slice_n)
     for index in gl.static_range(len(slices)):
         buffer, left = staging.index(index % BUFFERS), column + index * FINISH.slice_n

@@ -114,7 +114,7 @@ def _consume(
     for tile in range(gl.program_id(0), tiles, gl.num_programs(0)):
         expert, row, column, end = locate_tile(tile, grid, routing, TILING.walk)
         top, steps = row + TOP, _steps_of(expert, grid, experts)
-        if TOP == 0 or top < end:
+        if TOP == 0 or not SHARE.skips or top < end:
             if FINISH.scaling == "row":
                 gains = fetch_scales(scales, zeroed_parts(stages, SHARE), top, column, SHARE)
             else:

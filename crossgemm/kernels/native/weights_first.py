@@ -94,14 +94,15 @@ def _consume(
         if PACKING.group_size == 0:  # loaded now, so that they have arrived by the end
             features = feature + gl.arange(0, FEATURES, gl.SliceLayout(1, SUMS))
             gain *= load_scales(weight_scales, features, 0)[:, None]
-        if PACKING.packed_type == "":
+        if PACKING.packed_type == "" and PACKING.group_size == 0:
             tokens = row + gl.arange(0, TILING.block_m, gl.SliceLayout(0, SUMS))
             gain *= load_scales(token_scales, tokens, 0)[None, :]
         acc = gl.zeros((FEATURES, TILING.block_m), gl.float32, SUMS)
         for step in range(SPLIT, grid[3], PACKING.splits):
             turn = first_turn + step
             if PACKING.packed_type == "":
-                acc = promoting_step(acc, stages, ring, turn, TILING)
+                scales, place = (weight_scales, token_scales), (feature, row, step)
+                acc = promoting_step(acc, scales, stages, ring, turn, place, TILING, PACKING)
             else:
                 acc = unpacking_step(
                     acc, weight_scales, stages, ring, turn, feature, step, TILING, PACKING, BAND

@@ -5,7 +5,8 @@ from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia import hopper
 
 from crossgemm.kernels.dequant import as_floats, spread, unpack_weights
-from crossgemm.kernels.native.ring import load_scales, release, stage_of, wait_loaded
+from crossgemm.kernels.epilogue import column_slices
+from crossgemm.kernels.native.ring import load_scales, release, scale_pointers, stage_of, wait_loaded
 
 FEATURES = gl.constexpr(64)
 
@@ -92,7 +93,7 @@ def unpacking_step(
     if PACKING.packed_type == "float8_e4m3fn":
         groups = gl.arange(0, PACKING.groups, gl.SliceLayout(0, GROUPS))
         groups += step * TILING.block_k // 128
-        found = load_scales(block_scales, feature // 128, gl.minimum(groups, PACKING.last_group))
+        found = load_scales(block_scales, feature // 128, gl.minimum(groups, block_scales[5] - 1))
         scale = found[None, :].broadcast_to(FEATURES, PACKING.groups)
     wait_loaded(ring, turn, TILING.stages)
     words = stages[1].index(slot).load(_fragment_layout(stages[1].shape[2], True))
@@ -108,21 +109,78 @@ def unpacking_step(
     return acc
 
 
+@gluon.constexpr_function
+def _token_layout(tokens: int, groups: int) -> gl.DistributedLinearLayout:
+    """[tokens, groups], with each token in the threads that hold its column of the sums."""
+    registers = [[0, 1 << bit] for bit in range(groups.bit_length() - 1)]
+    registers += [[1, 0], *([1 << bit, 0] for bit in range(3, tokens.bit_length() - 1))]
+    lanes = [[2, 0], [4, 0], [0, 0], [0, 0], [0, 0]]
+    return gl.DistributedLinearLayout(registers, lanes, [[0, 0], [0, 0]], [], [tokens, groups])
+
+
+@gluon.jit
+def _step_scales(
+    scales: gl.tuple,
+    first_line: gl.tensor,
+    step: gl.tensor,
+    TOKENS: gl.constexpr,
+    PACKING: gl.constexpr,
+) -> gl.tensor:
+    """[lines, groups] of TOKENS tokens or else of the features. An int32 holds four groups."""
+    COUNT: gl.constexpr = PACKING.groups // (4 if scales[0].dtype.element_ty == gl.int32 else 1)
+    LAYOUT: gl.constexpr = _token_layout(TOKENS, COUNT) if TOKENS > 0 else _fragment_layout(COUNT, False)
+    lines = first_line + gl.arange(0, TOKENS if TOKENS > 0 else FEATURES, gl.SliceLayout(1, LAYOUT))
+    if TOKENS == 0 and PACKING.group_size == 128:
+        lines = gl.zeros_like(lines) + first_line // 128
+    groups = step * COUNT + gl.arange(0, COUNT, gl.SliceLayout(0, LAYOUT))[None, :]
+    return gl.load(scale_pointers(scales, lines[:, None], groups), groups < scales[5], other=0)
+
+
+@gluon.jit
+def _group_of(scales: gl.tensor, GROUP: gl.constexpr, LAYOUT: gl.constexpr) -> gl.tensor:
+    """One group's scales in fp32. Picking the column costs no more than naming its registers."""
+    TOGETHER: gl.constexpr = 4 if scales.dtype == gl.int32 else 1
+    column = column_slices((scales,), 1)[GROUP // TOGETHER].reshape(scales.shape[0])
+    column = gl.convert_layout(column, LAYOUT, assert_trivial=True)
+    if scales.dtype != gl.float32:  # E8M0, whose 0 is subnormal and whose 255 is NaN
+        exponent = (column.to(gl.int32) >> (GROUP % TOGETHER * 8)) & 0xFF
+        column = gl.maximum(exponent << 23, 1 << 22).to(gl.float32, bitcast=True)
+        column = gl.fma(column, 0.0, column)
+    return column
+
+
 @gluon.jit
 def promoting_step(
-    acc: gl.tensor, stages: gl.tuple, ring: gl.tuple, turn: gl.tensor, TILING: gl.constexpr
+    acc: gl.tensor,
+    scales: gl.tuple,
+    stages: gl.tuple,
+    ring: gl.tuple,
+    turn: gl.tensor,
+    place: gl.tuple,
+    TILING: gl.constexpr,
+    PACKING: gl.constexpr,
 ) -> gl.tensor:
+    """`scales` are the weights' and the tokens'. `place` is the feature, token and step."""
+    DEPTH: gl.constexpr = PACKING.group_size if PACKING.group_size > 0 else 128
+    SUMS: gl.constexpr = acc.type.layout
+    if PACKING.group_size > 0:
+        of_weights = _step_scales(scales[0], place[0], place[2], 0, PACKING)
+        of_tokens = _step_scales(scales[1], place[1], place[2], TILING.block_m, PACKING)
     stage = stage_of(turn, TILING.stages)
     wait_loaded(ring, turn, TILING.stages)
     partials = ()
-    for k in gl.static_range(0, TILING.block_k, 128):
-        weights = stages[1].index(stage).slice(k, 128, dim=1)
-        tokens = stages[0].index(stage).slice(k, 128, dim=1).permute((1, 0))
+    for k in gl.static_range(0, TILING.block_k, DEPTH):
+        weights = stages[1].index(stage).slice(k, DEPTH, dim=1)
+        tokens = stages[0].index(stage).slice(k, DEPTH, dim=1).permute((1, 0))
         partials += (
             hopper.warpgroup_mma(weights, tokens, gl.zeros_like(acc), use_acc=False, is_async=True),
         )
     partials = hopper.warpgroup_mma_wait(0, deps=partials)
     release(ring, turn, TILING.stages)
-    for chunk in gl.static_range(len(partials)):
-        acc += partials[chunk]
+    for group in gl.static_range(len(partials)):
+        partial = partials[group]
+        if PACKING.group_size > 0:
+            rows = _group_of(of_weights, group, gl.SliceLayout(1, SUMS))
+            partial *= rows[:, None] * _group_of(of_tokens, group, gl.SliceLayout(0, SUMS))[None, :]
+        acc += partial
     return acc

@@ -179,9 +179,9 @@ WORKLOADS = (
         "moe-bf16",
         "each expert's rows times its 16-bit weight, in one launch",
         is_fp8=False,
-        variants=("act=none dtype=bf16 interleave=64 routing=uniform rows=sorted weights=16bit",),
+        variants=("act=none dtype=bf16 interleave=8 routing=uniform rows=sorted weights=16bit",),
         other_variants=(
-            "act=silu dtype=bf16 interleave=64 routing=skewed rows=gathered weights=16bit",
+            "act=silu dtype=bf16 interleave=8 routing=skewed rows=gathered weights=16bit",
             "act=none dtype=fp16 interleave=64 routing=skewed rows=gathered weights=16bit",
             "act=none dtype=fp16 interleave=64 routing=uniform rows=sorted weights=w8a16",
             "act=silu dtype=bf16 interleave=128 routing=uniform rows=sorted weights=wfp8a16",
