@@ -1,11 +1,12 @@
 """Argument checks whose messages say what was expected."""
 
 from collections.abc import Sequence
+from itertools import combinations, product
 from numbers import Integral
 
 import torch
 
-from crossgemm.ops.problem import dtype_name
+from crossgemm.ops.problem import dtype_name, overlaps
 
 HALF_TYPES = (torch.float16, torch.bfloat16)
 FP8_TYPES = (torch.float8_e4m3fn, torch.float8_e4m3fnuz)
@@ -36,6 +37,17 @@ def require_tensor(
     if device is not None and tensor.device != device:
         raise ValueError(f"{name} must be on {device} with the operands, not {tensor.device}")
     return tensor
+
+
+def require_apart(outputs: dict[str, torch.Tensor], inputs: dict[str, torch.Tensor]) -> None:
+    for (name, output), (other, tensor) in product(outputs.items(), inputs.items()):
+        if overlaps(output, tensor):
+            raise ValueError(
+                f"{name} shares memory with {other}, which is read while {name} is written"
+            )
+    for (name, output), (other, tensor) in combinations(outputs.items(), 2):
+        if overlaps(output, tensor):
+            raise ValueError(f"{name} shares memory with {other}, and both are written")
 
 
 def optional_integer(name: str, value: object) -> int | None:

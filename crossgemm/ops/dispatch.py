@@ -1,25 +1,22 @@
 """From checked arguments to a launch."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import torch
 
 from crossgemm.backends.base import Backend
-from crossgemm.backends.registry import live_backend
 from crossgemm.kernels.epilogue import SMALLEST_PEAK
 from crossgemm.kernels.gemm_launch import prepare_gemm
 from crossgemm.kernels.launch import Launch, Tensors
-from crossgemm.ops.problem import dtype_name, is_aligned, overlaps, runs_along_last, span
+from crossgemm.ops.calling import call_eagerly
+from crossgemm.ops.checks import require_apart
+from crossgemm.ops.problem import dtype_name, is_aligned, runs_along_last, span
 from crossgemm.ops.selection import fastest_config
 from crossgemm.specs import KernelConfig, Problem, Scaling
 
-SHARED_COUNTERS = 4096
-
 _cached_config = lru_cache(maxsize=4096)(fastest_config)
-_counters: dict[object, torch.Tensor] = {}
 
 
 class Product(NamedTuple):
@@ -86,51 +83,53 @@ class Product(NamedTuple):
             return prepare_native(self.tensors, problem, config, cores)
         return prepare_gemm(self.tensors, problem, config, cores, zeroed_counters)
 
-    def run(self) -> Any:
-        if torch.compiler.is_compiling():
-            torch.ops.crossgemm.gemm(*self)
-        else:
-            _launch(self)
+    @property
+    def result(self) -> Any:
         return self.out if self.out_scales is None else (self.out, self.out_scales)
 
+    @property
+    def inputs(self) -> dict[str, torch.Tensor]:
+        is_weight = self.packed_type or self.interleave
+        named = {
+            "a": self.a,
+            "the weight" if is_weight else "b": self.b,
+            "scale_a": self.scale_a,
+            "the weight's scales" if is_weight else "scale_b": self.scale_b,
+            "the weight's zero points": self.zeros,
+            "offsets": self.offsets,
+            "index": self.index,
+        }
+        return {name: tensor for name, tensor in named.items() if tensor is not None}
 
-def _launch(product: Product) -> None:
-    a, out = product.a, product.out
-    backend = live_backend(a.device)
-    if out.numel() == 0 or a.numel() == 0 or product.b.numel() == 0:
-        out.zero_()
-        if product.out_scales is not None:
-            product.out_scales.fill_(SMALLEST_PEAK.value / torch.finfo(out.dtype).max)
-        return
-    for name, operand in (("a", a), ("b", product.b)):
-        if overlaps(operand, out):
-            raise ValueError(f"out shares memory with {name}, which is read while out is written")
-    if a.is_neg() or product.b.is_neg():  # the sign is not in their memory
-        product = product._replace(a=a.resolve_neg(), b=product.b.resolve_neg())
-    problem = product.describe()
-    config = _cached_config(backend, problem)
-    # Triton launches on the current device, wherever the tensors are.
-    with nullcontext() if backend.interpreted else backend.runtime.device(a.device):
-        counters = partial(_zeroed_counters, backend, out)
-        product.prepare(problem, config, backend.device.cores, counters)()
+    def trace(self) -> None:
+        torch.ops.crossgemm.gemm(*self)
+
+    def bind(self, backend: Backend, counters: Callable[[int], torch.Tensor]) -> Launch | None:
+        a, b, out = self[:3]
+        scales = self.out_scales
+        if out.numel() == 0 or a.numel() == 0 or b.numel() == 0:
+            out.zero_()
+            if scales is not None:
+                scales.fill_(SMALLEST_PEAK.value / torch.finfo(out.dtype).max)
+            return None
+        outputs = {"out": out} if scales is None else {"out[0]": out, "out[1]": scales}
+        require_apart(outputs, self.inputs)
+        # A negative view's sign is not in its memory.
+        product = self._replace(a=a.resolve_neg(), b=b.resolve_neg())
+        problem = product.describe()
+        config = _cached_config(backend, problem)
+        return product.prepare(problem, config, backend.device.cores, counters)
 
 
-# torch.compile sees one opaque operator, because a launch depends on addresses that it cannot know.
+def _operator(*fields: Any) -> None:
+    call_eagerly(Product, fields, {})
+
+
 torch.library.custom_op(
     "crossgemm::gemm",
-    lambda *fields: _launch(Product(*fields)),
+    _operator,
     mutates_args=["out", "out_scales"],
     schema="(Tensor a, Tensor b, Tensor(a!) out, Tensor? scale_a, Tensor? scale_b, Tensor? zeros, "
     "str scaling, bool fast_accum, int group_size, str packed_type, int interleave, "
     "Tensor(b!)? out_scales, Tensor? offsets, Tensor? index) -> ()",
 )
-
-
-def _zeroed_counters(backend: Backend, like: torch.Tensor, count: int) -> torch.Tensor:
-    """Launches on one stream run in turn and leave the counters zero, so they can share them."""
-    stream = backend.stream_key()
-    if stream is None or count > SHARED_COUNTERS:
-        return like.new_zeros(count, dtype=torch.int32)
-    if stream not in _counters:
-        _counters[stream] = like.new_zeros(SHARED_COUNTERS, dtype=torch.int32)
-    return _counters[stream]

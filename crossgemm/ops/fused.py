@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from crossgemm.ops.calling import call_op
 from crossgemm.ops.checks import FP8_TYPES, HALF_TYPES, require_tensor, shaped_output
 from crossgemm.ops.dispatch import Product
 from crossgemm.ops.gated import GatedWeight, Half, Pair
@@ -29,7 +30,7 @@ def swiglu_matmul(
     16-bit activations give a tensor of their type. FP8 ones need `scale_a`, [M,K/128], and give
     (codes, scales) as quantize(..., "fp8-block") does; `out` is then such a pair.
     """
-    return swiglu_product(a, weight, scale_a, out=out).run()
+    return call_op(swiglu_product, a, weight, scale_a, out=out)
 
 
 def grouped_matmul(
@@ -54,9 +55,9 @@ def grouped_matmul(
     - A PackedWeight of experts.
     - A GatedWeight of experts. `scale_a` and the result are then as for swiglu_matmul.
     """
-    return grouped_product(
-        a, b, offsets, index, scale_a, scale_b, out_dtype=out_dtype, out=out
-    ).run()
+    return call_op(
+        grouped_product, a, b, offsets, index, scale_a, scale_b, out_dtype=out_dtype, out=out
+    )
 
 
 def swiglu_product(

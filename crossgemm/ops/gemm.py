@@ -2,6 +2,7 @@
 
 import torch
 
+from crossgemm.ops.calling import call_op
 from crossgemm.ops.checks import HALF_TYPES, output_for, require_tensor
 from crossgemm.ops.dispatch import Product
 from crossgemm.ops.gated import GatedWeight
@@ -19,7 +20,7 @@ def matmul(a: torch.Tensor, b: torch.Tensor, *, out: torch.Tensor | None = None)
 
     float16 and bfloat16 are summed in float32 and keep their type; int8 gives exact int32.
     """
-    return plain_product(a, b, out=out).run()
+    return call_op(plain_product, a, b, out=out)
 
 
 def scaled_matmul(
@@ -45,9 +46,16 @@ def scaled_matmul(
     `out` says otherwise. For the first two, `use_fast_accum` lets the matrix unit keep the whole
     FP8 sum in its own reduced precision.
     """
-    return scaled_product(
-        a, b, scale_a, scale_b, out_dtype=out_dtype, use_fast_accum=use_fast_accum, out=out
-    ).run()
+    return call_op(
+        scaled_product,
+        a,
+        b,
+        scale_a,
+        scale_b,
+        out_dtype=out_dtype,
+        use_fast_accum=use_fast_accum,
+        out=out,
+    )
 
 
 def dequant_matmul(
@@ -57,7 +65,7 @@ def dequant_matmul(
 
     Each weight is unpacked to the activations' type inside the kernel, and summed in float32.
     """
-    return packed_product(a, weight, out=out).run()
+    return call_op(packed_product, a, weight, out=out)
 
 
 def plain_product(a: torch.Tensor, b: torch.Tensor, *, out: torch.Tensor | None) -> Product:

@@ -1,17 +1,17 @@
 """SwiGLU and its gradient, with MXFP8 results."""
 
-from contextlib import nullcontext
+from collections.abc import Callable
 from functools import lru_cache
-from itertools import combinations, product
-from typing import NamedTuple, get_args
+from typing import Any, NamedTuple, get_args
 
 import torch
 
-from crossgemm.backends.registry import live_backend
+from crossgemm.backends.base import Backend
 from crossgemm.kernels.launch import Launch
 from crossgemm.kernels.mx_swiglu_launch import prepare_mx_swiglu
-from crossgemm.ops.checks import HALF_TYPES, require_tensor
-from crossgemm.ops.problem import dtype_name, overlaps, span
+from crossgemm.ops.calling import call_eagerly, call_op
+from crossgemm.ops.checks import HALF_TYPES, require_apart, require_tensor
+from crossgemm.ops.problem import dtype_name, span
 from crossgemm.ops.scales import E8M0, Block, block_count, swizzled_size
 from crossgemm.ops.selection import fastest_config
 from crossgemm.specs import MX_BLOCK, KernelConfig, Problem, ScaleAxes
@@ -47,7 +47,7 @@ def swiglu_mxfp8(
     The codes are float8_e4m3fn, unless `fp8_dtype` or `out` says float8_e5m2. `clamped` selects
     gpt-oss's form of SwiGLU. `swizzled` scales are flat, in cuBLASLt's padded 128×4 tiles.
     """
-    return checked_swiglu((x,), axes, fp8_dtype, clamped, swizzled, out).run()
+    return call_op(checked_swiglu, (x,), axes, fp8_dtype, clamped, swizzled, out)
 
 
 def swiglu_mxfp8_backward(
@@ -64,7 +64,7 @@ def swiglu_mxfp8_backward(
 
     The keywords and the results are those of swiglu_mxfp8.
     """
-    return checked_swiglu((x, grad), axes, fp8_dtype, clamped, swizzled, out).run()
+    return call_op(checked_swiglu, (x, grad), axes, fp8_dtype, clamped, swizzled, out)
 
 
 class MxSwiglu(NamedTuple):
@@ -96,14 +96,28 @@ class MxSwiglu(NamedTuple):
     def prepare(self, problem: Problem, config: KernelConfig, cores: int) -> Launch:
         return prepare_mx_swiglu(self.x, self.grad, self.out, problem, config, cores)
 
-    def run(self) -> Tensors:
-        if torch.compiler.is_compiling():
-            # Inductor cannot compile an operator that writes E8M0.
-            out = [one.view(torch.uint8) if one.dtype == E8M0 else one for one in self.out]
-            torch.ops.crossgemm.mx_swiglu(self.x, self.grad, out, *self[3:])
-        else:
-            _launch(self)
+    @property
+    def result(self) -> Tensors:
         return self.out
+
+    @property
+    def inputs(self) -> dict[str, torch.Tensor]:
+        return {"x": self.x} if self.grad is None else {"x": self.x, "grad": self.grad}
+
+    def trace(self) -> None:
+        # Inductor cannot compile an operator that writes E8M0.
+        out = [one.view(torch.uint8) if one.dtype == E8M0 else one for one in self.out]
+        torch.ops.crossgemm.mx_swiglu(self.x, self.grad, out, *self[3:])
+
+    def bind(self, backend: Backend, counters: Callable[[int], torch.Tensor]) -> Launch | None:
+        x, grad = self.x, self.grad
+        if x.numel() == 0:
+            return None
+        require_apart({f"out[{index}]": one for index, one in enumerate(self.out)}, self.inputs)
+        # A negative view's sign is not in its memory.
+        call = self._replace(x=x.resolve_neg(), grad=None if grad is None else grad.resolve_neg())
+        problem = call.describe()
+        return call.prepare(problem, _cached_config(backend, problem), backend.device.cores)
 
 
 def checked_swiglu(
@@ -171,29 +185,13 @@ def _vectorises(matrix: torch.Tensor) -> bool:
     return matrix.stride(1) == 1 and matrix.stride(0) % 16 == matrix.data_ptr() % 16 == 0
 
 
-def _launch(call: MxSwiglu) -> None:
-    x, grad = call.x, call.grad
-    backend = live_backend(x.device)
-    if x.numel() == 0:
-        return
-    read = [("x", x)] if grad is None else [("x", x), ("grad", grad)]
-    written = [(f"out[{index}]", tensor) for index, tensor in enumerate(call.out)]
-    for first, second in (*product(written, read), *combinations(written, 2)):
-        if overlaps(first[1], second[1]):
-            raise ValueError(f"{first[0]} shares memory with {second[0]}")
-    # A negative view's sign is not in its memory.
-    call = call._replace(x=x.resolve_neg(), grad=None if grad is None else grad.resolve_neg())
-    problem = call.describe()
-    config = _cached_config(backend, problem)
-    # Triton launches on the current device, wherever the tensors are.
-    with nullcontext() if backend.interpreted else backend.runtime.device(x.device):
-        call.prepare(problem, config, backend.device.cores)()
+def _operator(x: torch.Tensor, grad: torch.Tensor | None, out: Any, *options: Any) -> None:
+    call_eagerly(MxSwiglu, (x, grad, tuple(out), *options), {})
 
 
-# torch.compile sees one opaque operator, because a launch depends on addresses that it cannot know.
 torch.library.custom_op(
     "crossgemm::mx_swiglu",
-    lambda x, grad, out, *options: _launch(MxSwiglu(x, grad, tuple(out), *options)),
+    _operator,
     mutates_args=["out"],
     schema="(Tensor x, Tensor? grad, Tensor(a!)[] out, "
     "str axes, bool clamped, bool swizzled) -> ()",

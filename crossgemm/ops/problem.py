@@ -16,11 +16,14 @@ def span(tensor: torch.Tensor) -> int:
     )
 
 
+def reach(tensor: torch.Tensor) -> int:
+    """Bytes from its start that are surely its own. Views with gaps may interleave with others."""
+    return tensor.nbytes if span(tensor) == tensor.numel() else 1
+
+
 def overlaps(first: torch.Tensor, second: torch.Tensor) -> bool:
-    """Whether they surely share memory. Views with gaps may interleave, and get the doubt."""
-    first, second = sorted((first, second), key=torch.Tensor.data_ptr)
-    distance = second.data_ptr() - first.data_ptr()
-    return distance == 0 or (distance < first.nbytes and span(first) == first.numel())
+    """Whether they surely share memory."""
+    return -reach(second) < second.data_ptr() - first.data_ptr() < reach(first)
 
 
 def runs_along_last(matrix: torch.Tensor) -> bool:

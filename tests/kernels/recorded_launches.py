@@ -1,0 +1,135 @@
+"""Runs the ops as on an H100, on CPU tensors, with recorders in place of Triton's C code.
+
+It exits with an error unless a plan hands them just what Triton's JIT does.
+"""
+
+from contextlib import nullcontext
+from types import SimpleNamespace
+from unittest.mock import patch
+
+import torch
+import triton
+from triton.backends.nvidia import driver as nvidia
+
+import crossgemm
+from crossgemm.backends.absent import compile_for
+from crossgemm.backends.chips import find_chip
+from crossgemm.backends.registry import backend_for
+from crossgemm.ops import calling, dispatch
+from crossgemm.specs import KernelConfig
+
+launches = []
+now = SimpleNamespace(stream=7, capturing=False)
+
+
+def record(*arguments):
+    launches.append(arguments)
+
+
+def encode(*fields):
+    return "tensor map", *fields
+
+
+def pretend(launch=record):
+    backend = backend_for(find_chip("sm_90"))
+    compile_for(backend)
+    active = triton.runtime.driver.active
+    active.get_current_stream = lambda device: now.stream
+    active.launcher_cls = nvidia.CudaLauncher
+    active.utils = SimpleNamespace(
+        launch=launch,
+        fill_tma_descriptor=encode,
+        fill_tma_descriptor_tiled=encode,
+        build_signature_metadata=tuple,
+        get_device_properties=lambda device: {"max_shared_mem": backend.device.shared_bytes},
+        load_binary=lambda name, *_: (name, name, 0, 0, 1024),
+        unload_module=lambda module: None,
+    )
+    nvidia.compile_module_from_src = lambda **_: active.utils
+    nvidia.library_dirs = list
+    nvidia.PyKernelArg = dict
+    type(backend).torch_device = "cpu"
+    type(backend).runtime = SimpleNamespace(
+        device=nullcontext,
+        current_stream=lambda: now.stream,
+        is_current_stream_capturing=lambda: now.capturing,
+        synchronize=lambda: None,
+    )
+    torch.cuda.is_current_stream_capturing = lambda: now.capturing
+    calling.live_backend = lambda device: backend
+    return backend
+
+
+def as_c_reads(value):
+    if isinstance(value, torch.Tensor):
+        return value.data_ptr()
+    if isinstance(value, tuple | list):
+        return [as_c_reads(one) for one in value]
+    return None if type(value).__name__ in ("HookChain", "LazyDict") else value
+
+
+def launched(op, arguments, buffers):
+    """What C got. Each allocation of a size gets the same memory, so that addresses compare."""
+
+    def allocate(shape, *_, dtype, **__):
+        shape = (shape,) if isinstance(shape, int) else tuple(shape)
+        return buffers.setdefault((shape, dtype), torch.empty(shape, dtype=dtype))
+
+    with (
+        patch.object(torch.Tensor, "new_empty", lambda _, *a, **k: allocate(*a, **k)),
+        patch.object(torch, "empty_strided", allocate),
+    ):
+        op(*arguments)
+    return as_c_reads(launches.pop())
+
+
+def compare(op, draw, config, kernel):
+    dispatch._cached_config = lambda backend, problem: config
+    buffers, first, second = {}, draw(), draw()
+    for now.stream in (7, 8):
+        calling._plans.clear()
+        expected = launched(op, second, buffers)
+        calling._plans.clear()
+        now.stream, stream = 7, now.stream
+        assert launched(op, first, buffers) != expected
+        now.stream = stream
+        with patch.object(triton.JITFunction, "run", side_effect=AssertionError("no plan ran")):
+            for _ in range(2):
+                assert launched(op, second, buffers) == expected
+    assert expected[3:5] == [8, kernel]
+
+    now.capturing = True  # a graph may replay on any stream, so it must not share counters
+    assert (launched(op, second, buffers) != expected) == (config.schedule == "split_k")
+    now.capturing = False
+
+    hooks = triton.knobs.runtime.launch_enter_hook
+    hooks.add(print)
+    op(*second)
+    hooks.remove(print)
+    got = launches.pop()
+    (about,) = (one.get() for one in got if type(one).__name__ == "LazyDict")
+    assert any(one is hooks for one in got) and (about["name"], about["stream"]) == (kernel, 8)
+
+
+def main():
+    pretend()
+
+    def plain():
+        return torch.randn(128, 256).half(), torch.randn(64, 256).half().T
+
+    def packed():
+        a, b = plain()
+        return a[:8], crossgemm.quantize_weight(b.T, "w4a16", zero_points=True)
+
+    tma = (4, 2, "host_descriptors")
+    compare(crossgemm.matmul, plain, KernelConfig(64, 16, 32, *tma), "gemm_kernel")
+    split = KernelConfig(64, 16, 32, *tma, "split_k", split_k=2)
+    compare(crossgemm.matmul, plain, split, "gemm_kernel")
+    tokens_first = KernelConfig(128, 64, 64, 8, 2, "host_descriptors", "persistent", native=True)
+    compare(crossgemm.matmul, plain, tokens_first, "tokens_first_kernel")
+    weights_first = KernelConfig(8, 64, 128, *tma, weight_as_a=True, native=True)
+    compare(crossgemm.dequant_matmul, packed, weights_first, "weights_first_kernel")
+
+
+if __name__ == "__main__":
+    main()
