@@ -3,7 +3,7 @@
 It exits with an error unless a plan hands them just what Triton's JIT does.
 """
 
-from contextlib import nullcontext
+from contextlib import contextmanager
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -19,10 +19,11 @@ from crossgemm.ops import calling, dispatch
 from crossgemm.specs import KernelConfig
 
 launches = []
-now = SimpleNamespace(stream=7, capturing=False)
+now = SimpleNamespace(stream=7, capturing=False, device=0)
 
 
 def record(*arguments):
+    assert now.device == 0, "launched on the current device, and not the tensors'"
     launches.append(arguments)
 
 
@@ -30,10 +31,18 @@ def encode(*fields):
     return "tensor map", *fields
 
 
+@contextmanager
+def on_device(device):
+    before, now.device = now.device, 0
+    yield
+    now.device = before
+
+
 def pretend(launch=record):
     backend = backend_for(find_chip("sm_90"))
     compile_for(backend)
     active = triton.runtime.driver.active
+    active.get_current_device = lambda: now.device
     active.get_current_stream = lambda device: now.stream
     active.launcher_cls = nvidia.CudaLauncher
     active.utils = SimpleNamespace(
@@ -50,7 +59,7 @@ def pretend(launch=record):
     nvidia.PyKernelArg = dict
     type(backend).torch_device = "cpu"
     type(backend).runtime = SimpleNamespace(
-        device=nullcontext,
+        device=on_device,
         current_stream=lambda: now.stream,
         is_current_stream_capturing=lambda: now.capturing,
         synchronize=lambda: None,
@@ -94,7 +103,7 @@ def compare(op, draw, config, kernel):
         assert launched(op, first, buffers) != expected
         now.stream = stream
         with patch.object(triton.JITFunction, "run", side_effect=AssertionError("no plan ran")):
-            for _ in range(2):
+            for now.device in (1, 0):
                 assert launched(op, second, buffers) == expected
     assert expected[3:5] == [8, kernel]
 

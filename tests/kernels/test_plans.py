@@ -49,7 +49,8 @@ def is_product(result, a, b):
 
 
 def test_each_op_repeats_on_other_tensors_by_its_plan(backend, checked):
-    first, second = (op_arguments(16, 128, 128, backend) for _ in range(2))
+    shape = (16, 128, 128) if backend.interpreted else SHAPES[0]  # whose kernels are used below
+    first, second = (op_arguments(*shape, backend) for _ in range(2))
     expected = bits(every_op(second))
     calling._plans.clear()
     assert bits(every_op(first)) != expected
