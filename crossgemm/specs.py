@@ -178,7 +178,8 @@ class KernelConfig:
     wait_each_step: bool = False  # leave no matrix instruction in flight between K steps
     native: bool = False  # launch this architecture's own kernel in place of the portable one
     second_n: int = 0  # of block_n, the columns that have an accumulator of their own
-    prefetch_bytes: int = 0  # of each operand line, fetched to cache while a dependent launch waits
+    prefetch_bytes: int = 0  # of each weight row, fetched to cache while a dependent launch waits
+    tokens_by_pointers: bool = False  # whatever the addressing of the rest
 
     def suits(self, problem: Problem) -> bool:
         """Whether tiles keep gate and up columns together, and each part within a scale block."""

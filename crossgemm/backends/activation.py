@@ -11,8 +11,8 @@ from crossgemm.backends.triton_features import has_launch_control
 from crossgemm.specs import MX_BLOCK, Device, KernelConfig, Problem
 
 # Threads, elements a thread, and run. With little work the time is one thread's latency.
-SMALL_TILES = ((128, 8, 8), (256, 8, 8), (128, 4, 4), (64, 8, 8), (128, 16, 8))
-LARGE_TILES = ((128, 16, 8), (256, 8, 8), (256, 16, 8), (128, 32, 8), (128, 16, 16))
+SMALL_TILES = ((256, 8, 8), (128, 8, 8), (128, 4, 4), (64, 8, 8))
+LARGE_TILES = ((256, 8, 8), (128, 16, 8), (256, 16, 8), (128, 32, 8), (128, 16, 16))
 SCALAR_TILES = ((256, 4, 4), (128, 8, 8))  # each element has an address of its own
 # Rows, columns and threads, where a tile must hold whole blocks of a column.
 COLUMN_TILES = ((32, 64, 128), (32, 128, 256), (32, 256, 256), (64, 64, 256))
@@ -38,7 +38,7 @@ def propose(problem: Problem, device: Device) -> list[KernelConfig]:
         rows = covering_block(problem.m, 1, threads * each // columns)
         configs.append(KernelConfig(rows, columns, run, threads // lanes, 1, group=1))
     if not (is_small or is_scalar):
-        configs += _looping(configs[0], device)
+        configs += _looping(configs[1], device)
     return list(dict.fromkeys(configs))
 
 

@@ -102,6 +102,9 @@ class Backend(ABC):
         """Triton's backend, architecture and warp size, if it can compile without the device."""
         return None
 
+    def build_launcher(self, kernel: Any) -> None:  # noqa: B027
+        """Fill the cache with the kernel's host stub, if Triton compiles one for each signature."""
+
     def read_assembly(self, kernel: Any) -> Assembly:
         """Needed only where there is a `compile_target`."""
         raise NotImplementedError(f"{self.name} has no reader of machine code")

@@ -129,6 +129,12 @@ class CudaBackend(TorchCudaBackend):
     def compile_target(self) -> tuple[str, int | str, int]:
         return "cuda", self.capability, 32
 
+    def build_launcher(self, kernel: Any) -> None:
+        from triton.backends.nvidia.driver import CudaLauncher
+
+        with suppress(Exception):  # the driver may be absent, and later Tritons need no stub
+            CudaLauncher(kernel.src, kernel.metadata)
+
     def read_assembly(self, kernel: Any) -> Assembly:
         return read_ptx(kernel, self.device)
 

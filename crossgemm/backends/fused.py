@@ -36,16 +36,19 @@ def _widened(problem: Problem, config: KernelConfig, device: Device) -> KernelCo
     pair = 2 * problem.interleave
     sums = max(config.block_m * config.block_n, SMALL_TILE)
     factor = ceil_div(pair, config.block_n)
+    # A partial sum that is half as wide leaves registers for the rest.
+    halves = problem.is_fp8 and config.block_m >= 64 and not config.weight_as_a
     wide = replace(
         config,
-        block_m=min(config.block_m, 1 << (sums // pair).bit_length() - 1),
+        block_m=64 if halves else min(config.block_m, 1 << (sums // pair).bit_length() - 1),
         block_n=pair,
         block_k=max(config.block_k // factor, min(config.block_k, 128 // problem.operand_bytes)),
-        second_n=0,
+        num_warps=max(config.num_warps, 8) if halves else config.num_warps,
+        second_n=pair // 2 if halves else 0,
         schedule="persistent" if config.schedule == "persistent" else "tiled",
         split_k=1,
     )
     plain = plain_equivalent(problem)
-    if wide.schedule == "tiled" and wide.block_m * pair <= SMALL_TILE:
+    if wide.schedule == "tiled" and not halves and wide.block_m * pair <= SMALL_TILE:
         wide = split_to_fill(plain, wide, device.cores)
     return deepest_that_fits(plain, wide, device)

@@ -2,15 +2,19 @@
 
 from dataclasses import replace
 
+from crossgemm.backends.hopper import for_few_tokens
 from crossgemm.backends.tiling import covering_block, split_to_fill, tile_count
+from crossgemm.backends.triton_features import fits_paired_block_tiles
 from crossgemm.specs import Device, KernelConfig, Problem
 
 
 def propose(problem: Problem, device: Device) -> list[KernelConfig]:
     """The likeliest winner first."""
     if problem.is_packed:
-        return _packed(problem, device.cores)
-    return (_mx if problem.scaling == "mx" else _blocks)(problem, device.cores)
+        configs = _packed(problem, device.cores)
+    else:
+        configs = (_mx if problem.scaling == "mx" else _blocks)(problem, device.cores)
+    return [for_few_tokens(problem, config, device) for config in configs]
 
 
 def _tile(m: int, n: int, k: int, warps: int, stages: int, swapped: bool = False) -> KernelConfig:
@@ -37,11 +41,19 @@ def _packed(problem: Problem, cores: int) -> list[KernelConfig]:
 def _blocks(problem: Problem, cores: int) -> list[KernelConfig]:
     if problem.m <= 64:
         deep = _tile(covering_block(problem.m, 16, 64), 64, 128, 4, 8, swapped=True)
-        return [split_to_fill(problem, deep, cores), deep, replace(deep, num_stages=6)]
+        configs = [split_to_fill(problem, deep, cores), replace(deep, num_stages=6)]
+        if tile_count(problem, deep) <= 2 * cores:
+            return configs
+        return [replace(deep, block_n=128, num_stages=5), *configs[::-1]]
     narrow = _tile(128, 64, 128, 4, 8)
     if tile_count(problem, narrow) <= cores:
         return [split_to_fill(problem, narrow, cores), _tile(64, 64, 128, 4, 6)]
-    return [_tile(128, 128, 128, 8, 4), _tile(64, 128, 128, 4, 3)]
+    alone, small = _tile(128, 128, 128, 8, 4), _tile(64, 128, 128, 4, 3)
+    # Two fit on a core, so one multiplies while the other scales. Whole, its sums would spill.
+    paired = replace(_tile(128, 128, 128, 4, 3), second_n=64)
+    if tile_count(problem, alone) <= cores:
+        return [alone, small]
+    return [paired, small] if fits_paired_block_tiles() else [alone, paired, small]
 
 
 def _mx(problem: Problem, cores: int) -> list[KernelConfig]:

@@ -17,6 +17,11 @@ def has_int8_tcgen05() -> bool:
     return version_pair(triton.__version__) >= (3, 9)  # 3.6 falls back to mma.sync
 
 
+def fits_paired_block_tiles() -> bool:
+    """Whether sm_90 holds a block-scaled 128×128 tile in four warps. Triton 3.9's spills."""
+    return version_pair(triton.__version__) < (3, 7)
+
+
 def has_launch_control() -> bool:
     """Whether Blackwell's Cluster Launch Control is a compile option."""
     try:

@@ -20,6 +20,12 @@ def _alternate_runs(tile: tl.tensor, RUN: tl.constexpr) -> tuple[tl.tensor, tl.t
 
 
 @triton.jit
+def _halves(tile: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
+    """In just this form, Triton reads them from Blackwell's tensor memory one at a time."""
+    return tile.reshape(tile.shape[0], 2, tile.shape[1] // 2).permute(0, 2, 1).split()
+
+
+@triton.jit
 def column_slices(tiles: tl.tuple, WIDTH: tl.constexpr) -> tl.tuple:
     """Tiles that lie side by side, cut to one width."""
     slices: tl.tuple = ()
@@ -27,8 +33,7 @@ def column_slices(tiles: tl.tuple, WIDTH: tl.constexpr) -> tl.tuple:
         if tiles[index].shape[1] == WIDTH:
             slices += (tiles[index],)
         else:
-            halves = _alternate_runs(tiles[index], tiles[index].shape[1] // 2)
-            slices += column_slices(halves, WIDTH)
+            slices += column_slices(_halves(tiles[index]), WIDTH)
     return slices
 
 

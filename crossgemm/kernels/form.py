@@ -41,6 +41,10 @@ class Walk(NamedTuple):
     row_bands: bool
     batched: bool
     experts: int  # rounded up to a power of two; 0 if there are none
+    # TMA is slow to fill zeros, so the last tile steps back inside the matrix. Where it overlaps
+    # its neighbour, both store the same bits.
+    rows_inside: bool
+    column_grain: int  # its first column stays a multiple of this; 0 if it does not step back
 
 
 class Finish(NamedTuple):

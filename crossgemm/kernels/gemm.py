@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 
 from crossgemm.kernels.access import load_tile, open_matrix
-from crossgemm.kernels.dependent_launch import await_previous_kernel, prefetch_tile
+from crossgemm.kernels.dependent_launch import await_previous_kernel, prefetch_weights
 from crossgemm.kernels.epilogue import clear_rows, finish_tile
 from crossgemm.kernels.split_k import publish_partial, sum_partials
 from crossgemm.kernels.tiles import gather_rows, locate_tile, read_routing, spread_over_chiplets
@@ -44,9 +44,10 @@ def accumulate(
     ACC_TYPE: tl.constexpr,
 ) -> tl.tuple:
     """One tile's sums over a range of K steps, in one or two accumulators side by side."""
+    a, a_extent, b_parts, b_extent = operands[:4]
     batch, tokens, features, end = place
-    if operands[4] is not None:
-        count = operands[3][2] if FORM.swapped else operands[1][1]
+    if operands[4] is not None:  # the index
+        count = b_extent[2] if FORM.swapped else a_extent[1]
         rows = tokens + tl.arange(0, FORM.block_n if FORM.swapped else FORM.block_m)
         tokens = gather_rows(operands[4], rows, end, count)
     row, column = (features, tokens) if FORM.swapped else (tokens, features)
@@ -58,7 +59,7 @@ def accumulate(
     for step in tl.range(first_step, last_step, num_stages=FORM.scale_stages):
         k = step * FORM.block_k
         a_tile = load_tile(
-            operands[0], operands[1], batch, row, step * FORM.a_step, FORM.block_m, FORM.a_step,
+            a, a_extent, batch, row, step * FORM.a_step, FORM.block_m, FORM.a_step,
             FORM.a_mode, FORM.a_column_major, FORM.a_batched, True, FORM.ragged_k,
         )  # fmt: skip
         b_tiles: tl.tuple = ()
@@ -66,7 +67,7 @@ def accumulate(
         for part in tl.static_range(len(parts)):
             b_tiles += (
                 load_tile(
-                    operands[2][part], operands[3], batch, k, column + part * FORM.block_n,
+                    b_parts[part], b_extent, batch, k, column + part * FORM.block_n,
                     FORM.block_k, parts[part].shape[1],
                     FORM.b_mode, FORM.b_column_major, FORM.b_batched, FORM.ragged_k, True,
                 ),
@@ -124,13 +125,14 @@ def gemm_kernel(
         tl.assume(k_steps > 0)  # spares a second copy of the loop for the empty case
     a_extent, b_extent = (batches,) + a_matrix, (batches,) + b_matrix
     c_extent = (batches,) + c_matrix
-    grid = (c_extent[1], tiles_m, tiles_n)
+    N = a_extent[1] if FORM.swapped else b_extent[2]
+    grid = (c_extent[1], N, tiles_m, tiles_n)
     program = spread_over_chiplets(tl.program_id(0), SCHEDULE.chiplets)
     tile, split = program // SPLIT_K, program % SPLIT_K
     first, last = split * k_steps // SPLIT_K, (split + 1) * k_steps // SPLIT_K
     if SCHEDULE.prefetch_bytes > 0:
         threads, place = tl.arange(0, SCHEDULE.threads), locate_tile(tile, grid, (), WALK)
-        prefetch_tile(ahead, threads, place, first, WALK, SCHEDULE.prefetch_bytes)
+        prefetch_weights(ahead, threads, place[2], first, WALK.block_n, SCHEDULE.prefetch_bytes)
     if SCHEDULE.dependent_launch:
         await_previous_kernel()
 
@@ -145,7 +147,7 @@ def gemm_kernel(
     step_scales = (scale_a, scale_a_extent, scale_b, scale_b_extent, zeros)
     target = (c, c_extent, out_scales)
     tensor_scale = tl.load(scale_a) * tl.load(scale_b) if FINISH.scaling == "tensor" else 1.0
-    end_scales = (scale_a, scale_b, tensor_scale, a_extent[1] if FORM.swapped else b_extent[2])
+    end_scales = (scale_a, scale_b, tensor_scale, N)
     if WALK.experts > 0:
         routing = read_routing(offsets_ptr, tl.arange(0, WALK.experts), batches, grid[0], WALK)
         tiles = tl.max(routing[1], 0) * tiles_n

@@ -17,8 +17,8 @@ from crossgemm.kernels.launch import (
     constant,
     finish_for,
     launch_options,
-    lines_ahead,
     walk_for,
+    weights_ahead,
 )
 from crossgemm.specs import SCALE_BLOCK, KernelConfig, Problem
 
@@ -69,7 +69,7 @@ def prepare_gemm(
             for one in (scale_a, scale_b)
         ),
         *(tensors.strided_out_scales, tensors.offsets, tensors.index, partials, arrivals),
-        lines_ahead(tensors, problem, config),
+        weights_ahead(tensors, problem, config),
         *(problem.experts or problem.batch, tiles_m, tiles_n, -(-problem.k // form.block_k)),
     )
     options = {
@@ -130,7 +130,8 @@ def _mode(problem: Problem, config: KernelConfig, needs_pointers: bool = False) 
 
 
 def _form(tensors: Tensors, problem: Problem, config: KernelConfig) -> Form:
-    mode, token_mode = _mode(problem, config), _mode(problem, config, problem.gathered)
+    mode = _mode(problem, config)
+    token_mode = _mode(problem, config, problem.gathered or config.tokens_by_pointers)
     shared_by = SCALE_BLOCK if problem.scaling == "block" else 1
     # Each side's block, mode, whether it runs along K and is batched, and its lines to a scale.
     sides = [

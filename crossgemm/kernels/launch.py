@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 
 from crossgemm.kernels.form import Finish, Walk
-from crossgemm.specs import KernelConfig, Problem
+from crossgemm.specs import SCALE_BLOCK, KernelConfig, Problem
 
 
 class Tensors(NamedTuple):
@@ -83,8 +83,20 @@ def constant(fields: Any) -> Any:
 
 def walk_for(problem: Problem, config: KernelConfig, batched: bool = False) -> Walk:
     experts = problem.experts and triton.next_power_of_2(problem.experts)
-    row_bands = config.tile_order == "row"
-    return Walk(config.block_m, config.block_n, config.group, row_bands, batched, experts)
+    # Columns can step back only by whole 16-byte pieces, pairs of runs and scale blocks.
+    grain = max(16, 2 * problem.interleave, SCALE_BLOCK * (problem.scaling == "block"))
+    by_descriptor = "descriptors" in config.addressing
+    whole_rows = problem.m >= config.block_m and problem.layout[0] == "k" and not problem.experts
+    return Walk(
+        block_m=config.block_m,
+        block_n=config.block_n,
+        group=config.group,
+        row_bands=config.tile_order == "row",
+        batched=batched,
+        experts=experts,
+        rows_inside=by_descriptor and whole_rows,
+        column_grain=grain if by_descriptor and problem.n >= config.block_n else 0,
+    )
 
 
 def finish_for(tensors: Tensors, problem: Problem, config: KernelConfig, slice_n: int) -> Finish:
@@ -98,16 +110,14 @@ def finish_for(tensors: Tensors, problem: Problem, config: KernelConfig, slice_n
     return Finish(problem.scaling, problem.interleave, largest, min(slice_n, narrowest))
 
 
-def lines_ahead(tensors: Tensors, problem: Problem, config: KernelConfig) -> tuple[Any, ...] | None:
-    """The tokens and the weights, as dependent_launch.py takes them."""
+def weights_ahead(
+    tensors: Tensors, problem: Problem, config: KernelConfig
+) -> tuple[Any, ...] | None:
+    """As dependent_launch.py takes them."""
     if not config.prefetch_bytes:
         return None
     if not config.dependent_launch or not problem.can_prefetch or config.prefetch_bytes % 16:
         raise ValueError("a prefetch needs a dependent launch on two aligned K-contiguous matrices")
-    return tuple(
-        (lines, len(lines), lines.stride(0) * size, lines.shape[1] * size & -16, step_bits // 8)
-        for lines, size, step_bits in (
-            (tensors.a, tensors.a.itemsize, config.block_k * problem.operand_bytes * 8),
-            (tensors.b.mT, tensors.b.itemsize, config.block_k * problem.weight_bits),
-        )
-    )
+    lines, step_bytes = tensors.b.mT, config.block_k * problem.weight_bits // 8
+    pitch_bytes, line_bytes = lines.stride(0) * lines.itemsize, lines.shape[1] * lines.itemsize
+    return lines, len(lines), pitch_bytes, line_bytes // 16 * 16, step_bytes

@@ -6,6 +6,7 @@ A matrix argument is a tuple of its pointer and two strides, or None.
 import triton
 import triton.language as tl
 
+from crossgemm.kernels.dependent_launch import await_previous_kernel
 from crossgemm.specs import MX_BLOCK
 
 CLAMP_LIMIT, CLAMP_ALPHA = 7.0, 1.702  # of the clamped form, as gpt-oss has them
@@ -192,9 +193,7 @@ def mx_swiglu_kernel(
     DEPENDENT_LAUNCH: tl.constexpr,
 ) -> None:
     if DEPENDENT_LAUNCH:
-        # No memory is touched until the previous kernel has finished and flushed.
-        tl.extra.cuda.gdc_wait()
-        tl.extra.cuda.gdc_launch_dependents()
+        await_previous_kernel()
     outputs = (row_codes, row_scales, column_codes, column_scales)
     across = (tiles_n, reciprocal, shift)
     if PERSISTENT:

@@ -3,6 +3,8 @@
 import triton
 import triton.language as tl
 
+from crossgemm.kernels.dependent_launch import await_previous_kernel
+
 
 @triton.jit
 def read_kernel(
@@ -10,8 +12,7 @@ def read_kernel(
 ) -> None:
     """Reads each element once."""
     if DEPENDENT_LAUNCH:
-        tl.extra.cuda.gdc_wait()
-        tl.extra.cuda.gdc_launch_dependents()
+        await_previous_kernel()
     program = tl.program_id(0)
     block = tl.load(data_ptr + program * BLOCK + tl.arange(0, BLOCK))
     tl.store(sums_ptr + program, tl.sum(block))
@@ -23,8 +24,7 @@ def copy_kernel(
 ) -> None:
     """Reads each element once and writes it once."""
     if DEPENDENT_LAUNCH:
-        tl.extra.cuda.gdc_wait()
-        tl.extra.cuda.gdc_launch_dependents()
+        await_previous_kernel()
     offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     tl.store(copy_ptr + offsets, tl.load(data_ptr + offsets))
 

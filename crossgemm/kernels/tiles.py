@@ -62,9 +62,9 @@ def locate_tile(
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor, tl.tensor]:
     """A tile's batch or expert, its first row and column, and where its rows end.
 
-    `grid` begins with M and the tiles along M and N. Rows that no expert has make one expert more.
+    `grid` begins with M, N and the tiles along each. Rows that no expert has make one expert more.
     """
-    end, tiles_m, tiles_n = grid[:3]
+    end, N, tiles_m, tiles_n = grid[:4]
     batch, start = 0, 0
     if WALK.batched:
         batch = tile // (tiles_m * tiles_n)
@@ -85,7 +85,14 @@ def locate_tile(
         tile_m, tile_n = _walk_bands(tile, tiles_m, tiles_n, WALK.group)
     else:
         tile_n, tile_m = _walk_bands(tile, tiles_n, tiles_m, WALK.group)
-    return batch, start + tile_m * WALK.block_m, tile_n * WALK.block_n, end
+    row, column = start + tile_m * WALK.block_m, tile_n * WALK.block_n
+    if WALK.rows_inside:
+        row = tl.minimum(row, end - WALK.block_m)
+    if WALK.column_grain > 0:
+        column = tl.minimum(
+            column, tl.cdiv(N - WALK.block_n, WALK.column_grain) * WALK.column_grain
+        )
+    return batch, row, column, end
 
 
 @triton.jit

@@ -21,7 +21,7 @@ GEMM_SOURCES = (
 )
 TOKENS_FIRST_SOURCES = ("native/tokens_epilogue", "native/tokens_first", "native/tokens_steps")
 WEIGHTS_FIRST_SOURCES = ("native/weights_first", "native/weights_steps")
-ACTIVATION_SOURCES = ("mx_swiglu", "mx_swiglu_launch")
+ACTIVATION_SOURCES = ("dependent_launch", "launch", "mx_swiglu", "mx_swiglu_launch")
 
 
 class Choice(NamedTuple):

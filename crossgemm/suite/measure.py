@@ -63,6 +63,7 @@ class _Entry:
     """A provider's progress through the case."""
 
     provider: Provider
+    finalists: list[Contender] = field(default_factory=list)
     contender: Contender | None = None
     failures: dict[str, Failure] = field(default_factory=dict)  # by implementation
     first_heat_us: dict[str, float] = field(default_factory=dict)
@@ -93,6 +94,7 @@ class _CaseRun:
         entries = [_Entry(provider) for provider in providers]
         for entry in entries:
             self._qualify(entry)
+        self._decide([entry for entry in entries if entry.finalists])
         racers = {entry.provider.name: entry.contender for entry in entries if entry.contender}
         samples = self._race(racers) if racers and self.is_timed else {}
         for entry in entries:
@@ -109,7 +111,7 @@ class _CaseRun:
         )
 
     def _qualify(self, entry: _Entry) -> None:
-        """Leave the provider's fastest correct implementation recorded and ready to race."""
+        """Leave the provider's one correct implementation ready to race, or else its finalists."""
         provider, passed = entry.provider, []
         if Suspect(provider.name) in self.losses:
             entry.failures[""] = self.losses[Suspect(provider.name)]
@@ -135,11 +137,19 @@ class _CaseRun:
             entry.contender = passed[0] if passed else None
             return
         with self._attempt(entry, ""):
-            passed, entry.first_heat_us = tuner.rank(passed)
-            passed[0].record(final_pace)
-            entry.contender = passed[0]
-            if work and not entry.failures:  # else all are tried, and reported, each time
-                self.winners[work] = passed[0].implementation.name
+            entry.finalists, entry.first_heat_us = tuner.rank(passed)
+
+    def _decide(self, entries: Sequence[_Entry]) -> None:
+        self.announce(Suspect(entries[0].provider.name) if len(entries) == 1 else Suspect())
+        winners = tuner.decide([entry.finalists for entry in entries])
+        for entry, winner in zip(entries, winners, strict=True):
+            entry.finalists = []
+            with self._attempt(entry, ""):
+                winner.record(SUSTAINED)
+                entry.contender = winner
+                work = entry.provider.work_key(self.case, self.backend)
+                if work and not entry.failures:  # else all are tried, and reported, each time
+                    self.winners[work] = winner.implementation.name
 
     def _race(self, racers: dict[str, Contender]) -> dict[str, list[float]]:
         self.announce(Suspect(*racers) if len(racers) == 1 else Suspect())

@@ -34,7 +34,7 @@ def plan_case(
     refusal: str = "",
 ) -> PlannedCase:
     """Allocates nothing."""
-    covering = [provider for provider in providers if provider.enters(case, settings)]
+    covering = [provider for provider in providers if provider.enters(case, backend, settings)]
     names = tuple(provider.name for provider in covering)
     if refusal:
         return PlannedCase(case, names, refusal)

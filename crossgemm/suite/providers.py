@@ -23,12 +23,13 @@ class Provider(ABC):
     def covers(self, workload: str) -> bool:
         return True
 
-    def is_usual(self, case: Case) -> bool:
+    def is_usual(self, case: Case, backend: Backend) -> bool:
         """Whether it runs without being named."""
         return True
 
-    def enters(self, case: Case, settings: Settings) -> bool:
-        return self.covers(case.workload) and (bool(settings.providers) or self.is_usual(case))
+    def enters(self, case: Case, backend: Backend, settings: Settings) -> bool:
+        is_named = bool(settings.providers)
+        return self.covers(case.workload) and (is_named or self.is_usual(case, backend))
 
     def workload(self, case: Case) -> Workload:
         """Whose operands and reference it gets."""
@@ -103,10 +104,18 @@ class NativeProvider(TritonProvider):
     description = "crossgemm's kernels for Hopper alone, in Gluon and inline PTX"
 
     def covers(self, workload: str) -> bool:
-        return workload in WORKLOADS and WORKLOADS[workload].has_native
+        return workload in WORKLOADS and WORKLOADS[workload].family != "activation"
 
-    def is_usual(self, case: Case) -> bool:
-        return case.options.get("accum") != "fast" and not self.workload(case).is_empty(case)
+    def is_usual(self, case: Case, backend: Backend) -> bool:
+        workload = self.workload(case)
+        if workload.is_empty(case):
+            return False
+        if workload.expects_native and case.options.get("accum") != "fast":
+            return True
+        try:
+            return bool(candidates_of(backend, workload.problem(case, backend), self.name))
+        except (Unsupported, RuntimeError, ValueError):  # too large even for a meta tensor
+            return False
 
 
 class TorchProvider(Provider):
@@ -143,7 +152,7 @@ class InductorProvider(Provider):
     name = "inductor"
     description = "torch.compile of the plain formula"
 
-    def is_usual(self, case: Case) -> bool:
+    def is_usual(self, case: Case, backend: Backend) -> bool:
         return case.workload in WORKLOADS and not self.workload(case).has_library
 
     def implementations(

@@ -17,20 +17,24 @@ FINALIST_MARGIN = 1.08  # the first heat is short, and not at the sustained cloc
 
 
 class Ranking(NamedTuple):
-    order: list[Contender]  # fastest first
+    finalists: list[Contender]  # fastest first
     first_heat_us: dict[str, float]
 
 
 def rank(contenders: Sequence[Contender]) -> Ranking:
-    """A short heat for all, then a longer one, under load, for those near the front."""
-    contenders[0].bench.load(TIMED)
-    first = _heat(contenders, FIRST_HEAT)
-    order = sorted(contenders, key=first.__getitem__)
-    limit_us = first[order[0]] * FINALIST_MARGIN
-    finalists = [one for one in order[:FINALISTS] if first[one] <= limit_us]
-    if len(finalists) > 1:
-        order[: len(finalists)] = sorted(finalists, key=_heat(finalists, FINAL_HEAT).__getitem__)
-    return Ranking(order, {one.implementation.name: round(first[one], 2) for one in order})
+    """A short heat for all of one provider's."""
+    times = _heat(contenders, FIRST_HEAT)
+    order = sorted(contenders, key=times.__getitem__)
+    finalists = [one for one in order if times[one] <= times[order[0]] * FINALIST_MARGIN]
+    labelled = {one.implementation.name: round(times[one], 2) for one in order}
+    return Ranking(finalists[:FINALISTS], labelled)
+
+
+def decide(finalists: Sequence[Sequence[Contender]]) -> list[Contender]:
+    """Each provider's winner, from one longer heat under load that they all share."""
+    undecided = [one for group in finalists if len(group) > 1 for one in group]
+    times = _heat(undecided, FINAL_HEAT) if undecided else {}
+    return [min(group, key=lambda one: times.get(one, 0.0)) for group in finalists]
 
 
 def remember(
@@ -46,5 +50,7 @@ def remember(
 
 
 def _heat(contenders: Sequence[Contender], pace: Pace) -> dict[Contender, float]:
+    for bench in dict.fromkeys(one.bench for one in contenders):
+        bench.load(TIMED)
     samples = race(contenders[0].bench.backend, [one.recording for one in contenders], pace)
     return dict(zip(contenders, map(statistics.median, samples), strict=True))

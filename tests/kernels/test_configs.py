@@ -63,3 +63,53 @@ def test_more_splits_than_steps(backend):
 def test_descriptors_refuse_unaligned_operands(backend, case):
     with pytest.raises(ValueError, match="16 bytes"):
         check(backend, case, replace(BASE, addressing="host_descriptors"))
+
+
+TMA = replace(BASE, addressing="host_descriptors")
+UNEVEN = replace(TMA, block_n=96, second_n=32)
+PAIR = replace(TMA, block_n=256, block_k=128, second_n=128, schedule="persistent")
+FEW = replace(TMA, block_m=16, weight_as_a=True)
+SPLIT = {"schedule": "split_k", "split_k": 2}
+GATHERED = "act=silu interleave=64 rows=gathered routing=skewed"
+TILES = {
+    "uneven, stepping back": (UNEVEN, Case("int8-scaled", 70, 208, 80)),
+    "uneven, past the edge": (replace(UNEVEN, addressing="pointers"), Case("int8", 70, 203, 80)),
+    "uneven and gated": (UNEVEN, Case("swiglu-bf16", 70, 208, 80, "interleave=8")),
+    "stepping back by scale blocks": (PAIR, Case("fp8-block", 70, 384, 144)),
+    "stepping part of the way back": (PAIR, Case("fp8-block", 70, 272, 144)),
+    "stepping back by pairs": (
+        replace(TMA, block_n=256),
+        Case("swiglu-bf16", 70, 384, 80, "interleave=64"),
+    ),
+    "gate and up apart": (PAIR, Case("swiglu-fp8", 70, 400, 144)),
+    "stepping back while splitting": (replace(FEW, **SPLIT), Case("matmul-fp16", 19, 80, 144)),
+    "tokens by pointers": (replace(FEW, tokens_by_pointers=True), Case("w8a16", 5, 80, 144)),
+    "experts, looping": (replace(UNEVEN, schedule="persistent"), Case("moe-bf16", 150, 208, 80)),
+    "experts, splitting": (
+        replace(FEW, block_n=128, **SPLIT),
+        Case("moe-bf16", 40, 144, 144, GATHERED, experts=3),
+    ),
+}
+
+
+@pytest.mark.parametrize("tile", TILES)
+def test_tiles(backend, tile):
+    config, case = TILES[tile]
+    assert check(backend, case, config) <= 1
+
+
+@pytest.mark.parametrize(
+    ("config", "case"),
+    [
+        (TMA, Case("swiglu-bf16", 16, 256, 64, "interleave=64")),
+        (
+            replace(UNEVEN, block_n=192, second_n=64),
+            Case("swiglu-bf16", 16, 256, 64, "interleave=64"),
+        ),
+        (replace(PAIR, block_n=512, second_n=0), Case("swiglu-fp8", 16, 512, 128)),
+        (replace(PAIR, block_n=192, second_n=64), Case("fp8-block", 16, 512, 128)),
+    ],
+)
+def test_a_tile_that_would_cut_a_block_is_refused(backend, config, case):
+    with pytest.raises(ValueError, match="do not suit"):
+        check(backend, case, config)

@@ -152,7 +152,7 @@ def test_rows_that_cannot_run_are_kept_with_the_reason(read):
         ("some\nprose\n", "expected rows under a header with M, N and K"),
         ("m,n,k\n", "no shapes"),
         ("", "no shapes"),
-        (gzip.compress(b"m,n,k\n1,2,3"), "unpack it"),
+        (gzip.compress(b"m,n,k\n1,2,3", mtime=0), "unpack it"),
         ("x" * (2**20 + 1), "line 1: longer than the limit"),
     ],
     ids=lambda value: ascii(value)[:30],

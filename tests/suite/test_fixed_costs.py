@@ -87,7 +87,7 @@ def test_a_shared_baseline_is_ranked_once(backend, monkeypatch):
 
     def rank(contenders):
         ranked.append(contenders[0].bench.case.workload)
-        return tuner.Ranking(contenders[::-1], {})
+        return tuner.Ranking(contenders[-1:], {})
 
     modes = {"": nullcontext, ", other": nullcontext}
     monkeypatch.setattr(type(backend), "matmul_modes", lambda self: modes)

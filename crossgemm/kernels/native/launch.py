@@ -14,8 +14,8 @@ from crossgemm.kernels.launch import (
     constant,
     finish_for,
     launch_options,
-    lines_ahead,
     walk_for,
+    weights_ahead,
 )
 from crossgemm.kernels.native.ring import Tiling
 from crossgemm.kernels.native.tokens_first import tokens_first_kernel
@@ -57,7 +57,6 @@ class Share(NamedTuple):
     down: int  # rows from the first part to the second, or 0 if they lie side by side
     promotes: bool
     buffers: int  # that stores pass through
-    skips: bool
 
 
 def prepare_native(tensors: Tensors, problem: Problem, config: KernelConfig, cores: int) -> Launch:
@@ -68,8 +67,8 @@ def prepare_native(tensors: Tensors, problem: Problem, config: KernelConfig, cor
         *(config.block_m, config.block_n, config.block_k, config.num_stages),
         *(walk_for(problem, config), config.dependent_launch, config.prefetch_bytes),
     )
-    arguments += (lines_ahead(tensors, problem, config), problem.m, tiles_m, tiles_n)
-    arguments += (-(-problem.k // config.block_k),)
+    grid = (problem.m, problem.n, tiles_m, tiles_n, -(-problem.k // config.block_k))
+    arguments += (weights_ahead(tensors, problem, config), *grid)
     options |= {"TILING": constant(tiling), **launch_options(config), "num_warps": 4}
     tiles = tiles_m * tiles_n
     programs = min(tiles, cores) if config.schedule == "persistent" else tiles
@@ -80,10 +79,8 @@ def _tokens_first(
     tensors: Tensors, problem: Problem, config: KernelConfig
 ) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
     a, b, out = tensors[:3]
-    first_n, down = (
-        config.block_n - config.second_n,
-        config.block_m // CONSUMERS.value - PART_M.value,
-    )
+    first_n = config.block_n - config.second_n
+    down = config.block_m // CONSUMERS.value - PART_M.value
     promotes = problem.is_fp8 and not problem.fast_accum
     if (
         down not in (0, 0 if config.second_n else PART_M.value)
@@ -92,6 +89,7 @@ def _tokens_first(
         or (first_n > 128 and (promotes or problem.a_dtype == "int8"))
         or problem.is_packed
         or problem.experts_apart
+        or not problem.aligned
     ):
         raise ValueError(f"the native kernel cannot run {config.label}")
     stored_n = config.block_n // 2 if problem.interleave else config.block_n
@@ -108,13 +106,10 @@ def _tokens_first(
         (out, out.shape[1], out.stride(0)) if problem.experts else (),
         tensors.strided_out_scales or (),
         scales,
-        (tensors.offsets, problem.experts, problem.n) if problem.experts else (),
-        (tensors.index, *a.shape, a.stride(0)) if problem.gathered else (),
+        (tensors.offsets, problem.experts) if problem.experts else (),
+        (tensors.index, *a.shape, a.stride(0) * a.itemsize // 16) if problem.gathered else (),
     )
-    options = {
-        "SHARE": constant(Share(parts, down, promotes, buffers, config.flatten)),
-        "FINISH": constant(finish),
-    }
+    options = {"SHARE": constant(Share(parts, down, promotes, buffers)), "FINISH": constant(finish)}
     return tokens_first_kernel, arguments, options
 
 
@@ -124,10 +119,14 @@ def _weights_first(
     a, b, out = tensors[:3]
     consumers, bands = config.num_warps // 4, config.block_n // FEATURES.value
     splits = consumers // max(1, bands)
-    takes_turns = bands == 1 and config.schedule == "tiled" and config.num_stages % consumers == 0
-    can_step = problem.is_packed or (problem.is_fp8 and config.block_k > 128)
-    can_step &= not problem.experts and not problem.interleave
-    if consumers not in (1, 2, 4) or not (bands == consumers or takes_turns) or not can_step:
+    may_take_turns = bands == 1 and config.schedule == "tiled" and consumers in (2, 4)
+    has_slices = problem.is_fp8 and config.block_k > (problem.group_size or 128)
+    if (
+        not (bands == consumers <= 4 or (may_take_turns and config.num_stages % consumers == 0))
+        or not (problem.is_packed or has_slices)
+        or problem.experts
+        or problem.interleave
+    ):
         raise ValueError(f"the native kernel cannot run {config.label}")
     groups = -(-config.block_k // (problem.group_size or config.block_k))
     by_group = problem.is_packed and problem.scaling in ("group", "mx")
@@ -156,11 +155,7 @@ def _weights_first(
         () if by_group else _by_line(tensors.scale_b, transposed=True),
         () if problem.is_packed else _by_line(tensors.scale_a, transposed=False),
     )
-    options = {
-        "PACKING": constant(packing),
-        "REGISTERS": registers,
-        "maxnreg": average,
-    }
+    options = {"PACKING": constant(packing), "REGISTERS": registers, "maxnreg": average}
     return weights_first_kernel, arguments, options
 
 

@@ -8,7 +8,7 @@ from triton.experimental.gluon.language.nvidia import hopper
 from triton.experimental.gluon.language.nvidia.ampere import async_copy
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 
-from crossgemm.kernels.dependent_launch import await_previous_kernel, prefetch_tile
+from crossgemm.kernels.dependent_launch import await_previous_kernel, prefetch_weights
 from crossgemm.kernels.form import Walk
 from crossgemm.kernels.tiles import locate_tile
 
@@ -49,10 +49,9 @@ def open_ring(
 ) -> gl.tuple:
     """Each stage's two barriers: loaded, and consumed by its READERS warpgroups."""
     if TILING.prefetch_bytes > 0:
-        place = locate_tile(gl.program_id(0), grid, (), TILING.walk)
-        prefetch_tile(
-            ahead, thread_numbers(4 * LANES), place, 0, TILING.walk, TILING.prefetch_bytes
-        )
+        column = locate_tile(gl.program_id(0), grid, (), TILING.walk)[2]
+        threads = thread_numbers(4 * LANES)
+        prefetch_weights(ahead, threads, column, 0, TILING.block_n, TILING.prefetch_bytes)
     loaded = gl.allocate_shared_memory(gl.int64, [TILING.stages, 1], mbarrier.MBarrierLayout())
     consumed = gl.allocate_shared_memory(gl.int64, [TILING.stages, 1], mbarrier.MBarrierLayout())
     for stage in gl.static_range(TILING.stages):

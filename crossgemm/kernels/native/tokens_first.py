@@ -28,7 +28,6 @@ from crossgemm.kernels.native.tokens_steps import (
     baton,
     multiply_promoting,
     multiply_through,
-    stand_by,
     zeroed_parts,
 )
 from crossgemm.kernels.tiles import gather_rows, locate_tile, read_routing
@@ -37,17 +36,18 @@ from crossgemm.kernels.tiles import gather_rows, locate_tile, read_routing
 @gluon.jit
 def _survey(grid: gl.tuple, experts: gl.tuple, WALK: gl.constexpr) -> tuple[gl.tuple, gl.tensor]:
     """The routing and the number of tiles, counting those of the rows that no expert has."""
+    M, _, bands, tiles_n, _ = grid
+    routing = ()
     if WALK.experts > 0:
-        routing = read_routing(experts[0], thread_numbers(WALK.experts), experts[1], grid[0], WALK)
-        bands = gl.max(routing[1], 0) + gl.cdiv(grid[0] - gl.max(routing[0], 0), WALK.block_m)
-    else:
-        routing, bands = (), grid[1]
-    return routing, bands * grid[2]
+        routing = read_routing(experts[0], thread_numbers(WALK.experts), experts[1], M, WALK)
+        bands = gl.max(routing[1], 0) + gl.cdiv(M - gl.max(routing[0], 0), WALK.block_m)
+    return routing, bands * tiles_n
 
 
 @gluon.jit
 def _steps_of(expert: gl.tensor, grid: gl.tuple, experts: gl.tuple) -> gl.tensor:
-    return gl.where(expert < experts[1], grid[3], 0) if len(experts) > 0 else grid[3]
+    k_steps = grid[4]
+    return gl.where(expert < experts[1], k_steps, 0) if len(experts) > 0 else k_steps
 
 
 @gluon.jit
@@ -62,10 +62,10 @@ def _produce(sources: gl.tuple, work: gl.tuple, TILING: gl.constexpr) -> None:
     turn = 0
     for tile in range(gl.program_id(0), tiles, gl.num_programs(0)):
         expert, row, column, end = locate_tile(tile, grid, routing, TILING.walk)
-        line = column + expert * experts[2] if len(experts) > 0 else column
+        line = column + expert * grid[1] if len(experts) > 0 else column
         rows = row + thread_numbers(BLOCK_M)
         if len(gathered) > 0:
-            index_ptr, source_rows, K, pitch = gathered
+            index_ptr, source_rows, K, pitch_in_pieces = gathered
             lines = row + gl.arange(0, BLOCK_M, gl.SliceLayout(1, PIECES))
             lines = gather_rows(index_ptr, lines, end, source_rows)[:, None]
             rows = gather_rows(index_ptr, rows, end, source_rows)
@@ -76,7 +76,8 @@ def _produce(sources: gl.tuple, work: gl.tuple, TILING: gl.constexpr) -> None:
             if len(gathered) > 0:
                 ks = k + gl.arange(0, TILING.block_k, gl.SliceLayout(0, PIECES))[None, :]
                 inside = (lines < source_rows) & (ks < K)
-                load_elements(stages[0].index(stage), a + ks + lines.to(gl.int64) * pitch, inside)
+                pointers = a + ks + lines.to(gl.int64) * pitch_in_pieces * EACH
+                load_elements(stages[0].index(stage), pointers, inside)
             if len(stages) > 2:  # element by element, so that any strides will do
                 blocks = (column + thread_numbers(LANES) * (TILING.block_n // LANES)) // 128
                 of_blocks = scale_pointers(scales[1], blocks, step) + expert * scales[1][4]
@@ -104,7 +105,11 @@ def _consume(
     FINISH: gl.constexpr,
     TOP: gl.constexpr,
 ) -> None:
-    """TOP is where this warpgroup's rows begin in the tile."""
+    """TOP is where this warpgroup's rows begin in the tile.
+
+    It multiplies even where it has no rows. Else programs that share weights drift apart, and each
+    fetches them from memory anew.
+    """
     scales, stages, ring, grid, experts = work
     routing, tiles = _survey(grid, experts, TILING.walk)
     gain = gl.load(scales[0][0]) * gl.load(scales[1][0]) if FINISH.scaling == "tensor" else ()
@@ -114,23 +119,20 @@ def _consume(
     for tile in range(gl.program_id(0), tiles, gl.num_programs(0)):
         expert, row, column, end = locate_tile(tile, grid, routing, TILING.walk)
         top, steps = row + TOP, _steps_of(expert, grid, experts)
-        if TOP == 0 or not SHARE.skips or top < end:
-            if FINISH.scaling == "row":
-                gains = fetch_scales(scales, zeroed_parts(stages, SHARE), top, column, SHARE)
-            else:
-                gains = gain
-            if SHARE.promotes:
-                totals = multiply_promoting(stages, ring, turn, steps, SHARE, TOP)
-            else:
-                totals = multiply_through(stages, ring, turn, steps, SHARE, TOP)
-            totals = scaled(totals, gains, FINISH.scaling)
-            if SHARE.down > 0:
-                store_rows(totals[:1], target, staging, top, column, end, FINISH)
-                store_rows(totals[1:], target, staging, top + SHARE.down, column, end, FINISH)
-            else:
-                store_rows(totals, target, staging, top, column, end, FINISH)
+        if FINISH.scaling == "row":
+            gains = fetch_scales(scales, zeroed_parts(stages, SHARE), top, column, SHARE)
         else:
-            stand_by(stages, ring, turn, steps, SHARE, TOP)
+            gains = gain
+        if SHARE.promotes:
+            totals = multiply_promoting(stages, ring, turn, steps, SHARE, TOP)
+        else:
+            totals = multiply_through(stages, ring, turn, steps, SHARE, TOP)
+        totals = scaled(totals, gains, FINISH.scaling)
+        if SHARE.down > 0:
+            store_rows(totals[:1], target, staging, top, column, end, FINISH)
+            store_rows(totals[1:], target, staging, top + SHARE.down, column, end, FINISH)
+        else:
+            store_rows(totals, target, staging, top, column, end, FINISH)
         turn += steps
     if TOP == 0:
         baton("sync", True, SHARE)  # leaves the barrier as it was found
@@ -150,6 +152,7 @@ def tokens_first_kernel(
     gathered: gl.tuple,
     ahead: gl.tuple,
     M: gl.tensor,
+    N: gl.tensor,
     tiles_m: gl.tensor,
     tiles_n: gl.tensor,
     k_steps: gl.tensor,
@@ -157,7 +160,7 @@ def tokens_first_kernel(
     SHARE: gl.constexpr,
     FINISH: gl.constexpr,
 ) -> None:
-    """`experts` is their offsets, their number and the rows of b that each has."""
+    """`experts` is their offsets and their number. They lie back to back in b."""
     STAGES: gl.constexpr = TILING.stages
     PLAIN: gl.constexpr = gl.SwizzledSharedLayout(1, 1, 1, [0])
     SECOND_TOP: gl.constexpr = TILING.block_m // CONSUMERS
@@ -173,7 +176,7 @@ def tokens_first_kernel(
             gl.allocate_shared_memory(gl.float32, [STAGES, TILING.block_m], PLAIN),
             gl.allocate_shared_memory(gl.float32, [STAGES, LANES], PLAIN),
         )
-    grid, target = (M, tiles_m, tiles_n, k_steps), (c, c_extent, out_scales)
+    grid, target = (M, N, tiles_m, tiles_n, k_steps), (c, c_extent, out_scales)
     work = (scales, stages, open_ring(ahead, grid, TILING, CONSUMERS), grid, experts)
     gl.warp_specialize(
         [

@@ -162,21 +162,3 @@ def multiply_promoting(
         )
     release(ring, turn + steps - 1, STAGES, steps > 0)
     return totals
-
-
-@gluon.jit
-def stand_by(
-    stages: gl.tuple,
-    ring: gl.tuple,
-    turn: gl.tensor,
-    steps: gl.tensor,
-    SHARE: gl.constexpr,
-    TOP: gl.constexpr,
-) -> None:
-    """With no rows of its own in a tile, a warpgroup leaves the matrix unit to the other."""
-    for step in range(steps):
-        wait_loaded(ring, turn + step, stages[0].shape[0])
-        release(ring, turn + step, stages[0].shape[0])
-        for _ in gl.static_range(SHARE.parts):
-            baton("sync", TOP == 0, SHARE)
-            baton("arrive", TOP != 0, SHARE)

@@ -37,10 +37,11 @@ def _produce(
 ) -> None:
     """`sources` are the activations and the words, then any group scales and zero points."""
     BANDS: gl.constexpr = TILING.block_n // FEATURES
+    _, _, tiles_m, tiles_n, k_steps = grid
     turn = 0
-    for tile in range(gl.program_id(0), grid[1] * grid[2], gl.num_programs(0)):
-        _, row, column, _ = locate_tile(tile, grid, (), TILING.walk)
-        for step in range(grid[3]):
+    for tile in range(gl.program_id(0), tiles_m * tiles_n, gl.num_programs(0)):
+        row, column = locate_tile(tile, grid, (), TILING.walk)[1:3]
+        for step in range(k_steps):
             stage, k = stage_of(turn, TILING.stages), step * TILING.block_k
             loaded = ring[0].index(stage)
             wait_released(ring, turn, TILING.stages)
@@ -86,9 +87,10 @@ def _consume(
     SUMS: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [4, 1], [16, TILING.block_m, DEPTH])
     BAND: gl.constexpr = WHO // PACKING.splits
     SPLIT: gl.constexpr = WHO % PACKING.splits
+    _, _, tiles_m, tiles_n, k_steps = grid
     first_turn = 0
-    for tile in range(gl.program_id(0), grid[1] * grid[2], gl.num_programs(0)):
-        _, row, column, _ = locate_tile(tile, grid, (), TILING.walk)
+    for tile in range(gl.program_id(0), tiles_m * tiles_n, gl.num_programs(0)):
+        row, column = locate_tile(tile, grid, (), TILING.walk)[1:3]
         feature = column + BAND * FEATURES
         gain = 2.0**PACKING.deferred_bits
         if PACKING.group_size == 0:  # loaded now, so that they have arrived by the end
@@ -98,7 +100,7 @@ def _consume(
             tokens = row + gl.arange(0, TILING.block_m, gl.SliceLayout(0, SUMS))
             gain *= load_scales(token_scales, tokens, 0)[None, :]
         acc = gl.zeros((FEATURES, TILING.block_m), gl.float32, SUMS)
-        for step in range(SPLIT, grid[3], PACKING.splits):
+        for step in range(SPLIT, k_steps, PACKING.splits):
             turn = first_turn + step
             if PACKING.packed_type == "":
                 scales, place = (weight_scales, token_scales), (feature, row, step)
@@ -107,7 +109,7 @@ def _consume(
                 acc = unpacking_step(
                     acc, weight_scales, stages, ring, turn, feature, step, TILING, PACKING, BAND
                 )
-        first_turn += grid[3]
+        first_turn += k_steps
 
         if SPLIT > 0:  # then there is one band, and one tile a program
             handover[0].index(SPLIT - 1).store(acc)
@@ -133,6 +135,7 @@ def weights_first_kernel(
     token_scales: gl.tuple,
     ahead: gl.tuple,
     M: gl.tensor,
+    N: gl.tensor,
     tiles_m: gl.tensor,
     tiles_n: gl.tensor,
     k_steps: gl.tensor,
@@ -159,7 +162,7 @@ def weights_first_kernel(
         summed = gl.allocate_shared_memory(gl.int64, [1], mbarrier.MBarrierLayout())
         mbarrier.init(summed, count=PACKING.splits - 1)
         handover = (sums, summed)
-    grid = (M, tiles_m, tiles_n, k_steps)
+    grid = (M, N, tiles_m, tiles_n, k_steps)
     ring = open_ring(ahead, grid, TILING, BANDS)
     work = (target, handover, weight_scales, token_scales, stages, ring, grid)
     # Gluon takes the partitions only as a literal list.
@@ -181,6 +184,17 @@ def weights_first_kernel(
             ],
             [4, 1],
             [REGISTERS, LOADER_REGISTERS],
+        )
+    elif BANDS == 3:
+        gl.warp_specialize(
+            [
+                (_consume, (work, TILING, PACKING, 0)),
+                (_consume, (work, TILING, PACKING, 1)),
+                (_consume, (work, TILING, PACKING, 2)),
+                (_produce, (sources, stages, ring, grid, TILING, PACKING)),
+            ],
+            [4, 4, 1],
+            [REGISTERS, REGISTERS, LOADER_REGISTERS],
         )
     else:
         gl.warp_specialize(

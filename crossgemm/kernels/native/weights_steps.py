@@ -6,7 +6,13 @@ from triton.experimental.gluon.language.nvidia import hopper
 
 from crossgemm.kernels.dequant import as_floats, spread, unpack_weights
 from crossgemm.kernels.epilogue import column_slices
-from crossgemm.kernels.native.ring import load_scales, release, scale_pointers, stage_of, wait_loaded
+from crossgemm.kernels.native.ring import (
+    load_scales,
+    release,
+    scale_pointers,
+    stage_of,
+    wait_loaded,
+)
 
 FEATURES = gl.constexpr(64)
 
@@ -128,7 +134,9 @@ def _step_scales(
 ) -> gl.tensor:
     """[lines, groups] of TOKENS tokens or else of the features. An int32 holds four groups."""
     COUNT: gl.constexpr = PACKING.groups // (4 if scales[0].dtype.element_ty == gl.int32 else 1)
-    LAYOUT: gl.constexpr = _token_layout(TOKENS, COUNT) if TOKENS > 0 else _fragment_layout(COUNT, False)
+    LAYOUT: gl.constexpr = (
+        _token_layout(TOKENS, COUNT) if TOKENS > 0 else _fragment_layout(COUNT, False)
+    )
     lines = first_line + gl.arange(0, TOKENS if TOKENS > 0 else FEATURES, gl.SliceLayout(1, LAYOUT))
     if TOKENS == 0 and PACKING.group_size == 128:
         lines = gl.zeros_like(lines) + first_line // 128

@@ -63,7 +63,7 @@ class CrossCompiler:
             for case, refusal in cases
             for target in request.targets
             for provider in providers
-            if provider.enters(case, self._settings)
+            if provider.enters(case, backend_for(CHIPS[target]), self._settings)
             for job in self._jobs(Job(target, case, provider.name, refusal=refusal), provider)
         ]
         if not jobs:

@@ -30,6 +30,7 @@ class CompileService:
         backend = backend_for(device)
         with suppress(Exception):  # the device worker meets the same error, and reports it
             kernel = compile_kernel(backend, case, config)
+            backend.build_launcher(kernel)
             if backend.prunes_spills and (spills := backend.read_assembly(kernel).spills):
                 return f"not timed, because it spills {spills} registers"
         return ""

@@ -66,7 +66,7 @@ class Workload(ABC):
     variants: tuple[str, ...] = ("",)  # those that a suite runs
     other_variants: tuple[str, ...] = ()  # checked too; --variant may combine their values freely
     has_library = True  # where none does, inductor is a usual rival
-    has_native = False
+    expects_native = False  # its native row is shown even where that kernel declines
     scratch_bytes_per_element = 4  # while the operands are drawn
 
     @abstractmethod

@@ -23,7 +23,7 @@ class Dequant(GemmWorkload):
     variants: tuple[str, ...] = ("dtype=bf16",)
     other_variants: tuple[str, ...] = ("dtype=fp16",)
     has_library = False
-    has_native = True
+    expects_native = True
     scratch_bytes_per_element = 24
 
     @property

@@ -54,7 +54,7 @@ class FfnWorkload(Workload):
     variants: tuple[str, ...]
     other_variants: tuple[str, ...]
 
-    has_native = True
+    expects_native = True
     scratch_bytes_per_element = 12
 
     @abstractmethod

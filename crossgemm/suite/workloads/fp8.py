@@ -17,7 +17,7 @@ from crossgemm.suite.workloads.gemm import GemmWorkload
 
 class Fp8(GemmWorkload):
     variants = ("accum=precise", "accum=fast")
-    has_native = True
+    expects_native = True
 
     def operand_dtype(self, backend: Backend) -> torch.dtype:
         return getattr(torch, backend.fp8_dtype)

@@ -26,7 +26,7 @@ from crossgemm.suite.workloads.gemm import GemmWorkload, calling, random_matrice
 
 class Fp8Block(GemmWorkload):
     blocks: tuple[Block, Block] = (1, SCALE_BLOCK), (SCALE_BLOCK, SCALE_BLOCK)
-    has_native = True
+    expects_native = True
     scratch_bytes_per_element = 16
 
     def operand_dtype(self, backend: Backend) -> torch.dtype:
@@ -68,7 +68,7 @@ class Fp8Block(GemmWorkload):
 class Mxfp8(Fp8Block):
     blocks = (1, MX_BLOCK), (MX_BLOCK, 1)
     has_library = False  # before Blackwell and gfx950
-    has_native = False
+    expects_native = False
 
     def operand_dtype(self, backend: Backend) -> torch.dtype:
         backend.require_mxfp8()
