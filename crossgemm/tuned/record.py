@@ -17,7 +17,7 @@ TUNED_PROVIDERS = ("triton", "native")
 # Far above any config that fits a chip, and low enough that trying one cannot exhaust the host.
 CONFIG_LIMITS = {
     "block_m": 1024,
-    "block_n": 1024,
+    "block_n": 4096,
     "block_k": 4096,
     "num_warps": 64,
     "num_stages": 32,
