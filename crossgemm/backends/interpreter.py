@@ -11,6 +11,7 @@ import triton
 from crossgemm.backends import fused
 from crossgemm.backends.base import Backend, Int4Library, Setting
 from crossgemm.backends.interpreter_repairs import repair_interpreter
+from crossgemm.backends.interpreter_shortcuts import shorten_interpreter
 from crossgemm.backends.tiling import covering_block
 from crossgemm.backends.triton_features import interprets_dot_scaled
 from crossgemm.errors import Unsupported
@@ -29,6 +30,7 @@ class InterpreterBackend(Backend):
         if not triton.knobs.runtime.interpret:
             return None
         repair_interpreter()
+        shorten_interpreter()
         memory_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         return cls(Device(cls.name, "Triton interpreter", "cpu", CORES, 1 << 30, 0, memory_bytes))
 
