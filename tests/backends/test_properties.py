@@ -16,6 +16,7 @@ from crossgemm.specs import LAYOUTS, Case, KernelConfig, Problem
 from crossgemm.suite.workloads.registry import WORKLOADS
 
 TOKENS = (1, 2, 8, 9, 16, 17, 32, 33, 64, 65, 96, 112, 128, 129, 200, 256, 777, 4096)
+EVERY_WORKLOAD = tuple(WORKLOADS.values())
 every_chip = pytest.mark.parametrize("chip", CHIPS)
 
 
@@ -25,7 +26,7 @@ def random_size(rng):
     return grain * max(1, round(2 ** rng.uniform(5, 15) / grain))
 
 
-def random_problems(backend, count, workloads=tuple(WORKLOADS.values())):
+def random_problems(backend, count, workloads=EVERY_WORKLOAD):
     rng = random.Random(backend.device.arch)
     while count:
         workload = rng.choice(workloads)
