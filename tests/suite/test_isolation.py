@@ -103,9 +103,11 @@ def test_a_stopped_run_leaves_no_process_and_resumes(tmp_path, stop):
         "--out",
         str(out),
     ]
-    with subprocess.Popen(
-        [*COMMAND, *arguments], env=environment(), stderr=subprocess.DEVNULL
-    ) as run:
+    # A shell's background job ignores SIGINT, and so would its children.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    run = subprocess.Popen([*COMMAND, *arguments], env=environment(), stderr=subprocess.DEVNULL)
+    signal.signal(signal.SIGINT, inherited)
+    with run:
         wait_for(lambda: pids.exists() and pids.read_text().endswith("\n"))
         run.send_signal(stop)
     assert run.returncode == (130 if stop == signal.SIGINT else -9)
