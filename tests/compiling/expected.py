@@ -27,6 +27,8 @@ EXPECTED = {
     "16-bit × packed weights": NATIVE,  # the kernel itself unpacks them to 16 bits
     "activation": dict.fromkeys(NATIVE, NO_MATRIX_WORK) | {"sm_80": NO_FP8, "gfx942": NO_MX},
 }
+# Hopper has no MX instruction, but its own kernel multiplies in FP8 and scales the sums itself.
+OF_NATIVE_KERNELS = {kind: {"sm_90": "wgmma"} for kind in EXPECTED}
 MUST_NOT_SPILL = ("sm_90", "sm_100", "gfx942")
 
 

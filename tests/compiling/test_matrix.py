@@ -10,7 +10,13 @@ from crossgemm.suite.compiling.cross_compile import SERVICE
 from crossgemm.suite.compiling.request import DEFAULT_SHAPES, CompileRequest, Job
 from crossgemm.suite.processes.worker import Worker
 from crossgemm.suite.workloads.registry import WORKLOADS
-from tests.compiling.expected import EXPECTED, MUST_NOT_SPILL, operand_kind, outcome
+from tests.compiling.expected import (
+    EXPECTED,
+    MUST_NOT_SPILL,
+    OF_NATIVE_KERNELS,
+    operand_kind,
+    outcome,
+)
 
 pytestmark = pytest.mark.triton
 
@@ -27,7 +33,10 @@ def compiler():
 
 @pytest.fixture(scope="module")
 def jobs(compiler):
-    """Every workload and variant. To save time, those of one kind take the two shapes in turn."""
+    """Every workload and variant. To save time, those of one kind take the two shapes in turn.
+
+    Hopper gets both, since each shape has a native kernel of its own.
+    """
     planned = compiler.call("plan")
     kinds = {job.case.workload: kind_of(job.case) for job in planned}
 
@@ -35,7 +44,7 @@ def jobs(compiler):
         peers = [name for name, kind in kinds.items() if kind == kinds[case.workload]]
         return len(peers) == 1 or case.m == (PREFILL, DECODE)[peers.index(case.workload) % 2].m
 
-    return [job for job in planned if is_wanted(job.case)]
+    return [job for job in planned if job.target == "sm_90" or is_wanted(job.case)]
 
 
 def kind_of(case):
@@ -61,7 +70,8 @@ def test_defaults(compiler, jobs, target, workload):
         kind, row = kind_of(job.case), compile_one(compiler, job)
         where = f"{row.provider} on {row.case.label}, with {row.config}"
         assert kind in EXPECTED, f"add {kind!r} to tests/compiling/expected.py for {workload}"
-        assert outcome(row) == EXPECTED[kind][target], where
+        table = OF_NATIVE_KERNELS if job.provider == "native" else EXPECTED
+        assert outcome(row) == table[kind][target], where
         if code := row.code:
             assert code.shared_bytes <= CHIPS[target].shared_bytes, where
             assert code.spills == 0 or target not in MUST_NOT_SPILL, where
