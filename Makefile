@@ -3,6 +3,8 @@ BIN := .venv/bin
 # Further Triton versions for `make test`, each installed beside the environment's own.
 OTHER_TRITONS ?=
 WORKERS ?= 2
+# The slow tests lie together, so a worker that runs out takes over some of another's.
+PYTEST = $(BIN)/pytest -n $(WORKERS) --dist worksteal --benchmark-disable
 
 .PHONY: run test lint
 .SECONDARY:
@@ -12,11 +14,13 @@ run: .venv/.installed
 
 # The workers already fill the cores, so threads inside them only contend.
 test: export OMP_NUM_THREADS = 1
+# Else each process that a test starts would compile the package again.
+test: export PYTHONDONTWRITEBYTECODE =
 test: .venv/.installed-dev $(OTHER_TRITONS:%=.venv/triton-%)
-	$(BIN)/pytest -n $(WORKERS) --benchmark-disable tests $(ARGS)
+	$(PYTEST) tests $(ARGS)
 	@set -ex; for version in $(OTHER_TRITONS); do \
 		test "$$($(BIN)/python -c 'import triton; print(triton.__version__[:3])')" = $$version || \
-		PYTHONPATH=$(CURDIR)/.venv/triton-$$version $(BIN)/pytest -n $(WORKERS) --benchmark-disable -m triton tests; \
+		PYTHONPATH=$(CURDIR)/.venv/triton-$$version $(PYTEST) -m triton tests; \
 	done
 
 lint: .venv/.installed-dev
