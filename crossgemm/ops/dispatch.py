@@ -114,8 +114,12 @@ class Product(NamedTuple):
             return None
         outputs = {"out": out} if scales is None else {"out[0]": out, "out[1]": scales}
         require_apart(outputs, self.inputs)
+        for name, output in outputs.items():
+            if output.is_neg():
+                raise ValueError(f"{name} is a lazily negated view, which a kernel cannot write")
         # A negative view's sign is not in its memory.
-        product = self._replace(a=a.resolve_neg(), b=b.resolve_neg())
+        fields: list[Any] = [one.resolve_neg() if torch.is_tensor(one) else one for one in self]
+        product = Product(*fields)
         problem = product.describe()
         config = _cached_config(backend, problem)
         return product.prepare(problem, config, backend.device.cores, counters)

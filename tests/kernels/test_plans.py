@@ -201,3 +201,13 @@ def test_each_op_gives_the_same_bits_however_it_is_launched(backend, checked):
     compiled = torch.compile(run, fullgraph=True)
     for _ in range(2):
         assert bits(compiled(second)) == expected
+
+
+def test_a_lazily_negated_scale_counts_and_such_an_output_is_refused(draw):
+    a, b = (draw(16, 32).to(torch.int8) for _ in range(2))
+    scale_a, scale_b = draw(16, 1).float()._neg_view(), draw(1, 16).float().sign()
+    for _ in range(2):
+        result = crossgemm.scaled_matmul(a, b.T, scale_a, scale_b, out_dtype=torch.float16)
+        assert is_product(result, a * scale_a, b.T * scale_b)
+    with pytest.raises(ValueError, match="out is a lazily negated view"):
+        crossgemm.scaled_matmul(a, b.T, scale_a, scale_b, out=result._neg_view())
