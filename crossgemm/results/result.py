@@ -75,12 +75,10 @@ class CaseResults:
 
     def outcome(self, provider: str) -> str:
         """The row's status, except where the native kernel stands aside for the portable one."""
-        if provider not in self.results:
-            return "not run"
-        status = self.results[provider].row.status
-        if (provider, status) == ("native", "unsupported") and self.outcome("triton") == "ok":
-            return LEFT_TO_TRITON
-        return status
+        status = self.results[provider].row.status if provider in self.results else "not run"
+        # In some workloads it has a row only for the cases that it takes.
+        stands_aside = provider == "native" and status in ("unsupported", "not run")
+        return LEFT_TO_TRITON if stands_aside and self.outcome("triton") == "ok" else status
 
 
 def regime(case: Case) -> str:

@@ -204,3 +204,11 @@ def test_portability_takes_each_devices_latest_whole_suite():
         run(trio(), device="B"),
     ]
     assert scores(*runs)["triton"]["by_best_provider"] == 1
+
+
+def test_a_case_with_no_native_row_is_left_to_triton():
+    taken, passed_over = (trio(Case("mxfp8", m, 64, 64), vendor="unsupported") for m in (1, 128))
+    taken.rows.append(row("native", 8.0))
+    text = render_report([run(taken, passed_over)])
+    assert "mxfp8, native: left out 1 (left to triton)" in text
+    assert "not run" not in text and "0/2" not in text
