@@ -19,6 +19,7 @@ def command(
     timeout: Timeout = 300,
 ) -> None:
     """Check correctness alone, over the inputs that break GEMM kernels."""
+    from crossgemm.results.labels import brief
     from crossgemm.results.render import escape
     from crossgemm.results.schema import FAILURES
     from crossgemm.suite.processes.supervisor import Supervisor
@@ -52,7 +53,7 @@ def command(
                         if row.implementation
                         else row.provider
                     )
-                    line = f"{row.status}: {who} on {case.label} ({case.name}): {row.reason}"
+                    line = f"{row.status}: {who} on {brief(case.label)} ({case.name}): {row.reason}"
                     for text in (line, *(f"  also {note}" for note in row.notes)):
                         print(escape(text, "table"), flush=True)
     for reason, count in declined.items():

@@ -169,6 +169,7 @@ def _load(files: Sequence[Path] | None) -> list["Located"]:
 
 def _replay(found: list["Located"], timeout: float) -> tuple[list["Located"], bool]:
     """Prints each verdict but ok. Returns the records that passed, and whether any failed."""
+    from crossgemm.results.labels import brief
     from crossgemm.results.render import escape
     from crossgemm.results.schema import FAILURES
     from crossgemm.suite import validation
@@ -188,7 +189,7 @@ def _replay(found: list["Located"], timeout: float) -> tuple[list["Located"], bo
                 stale[reason] += 1
             else:
                 record = located.record
-                what = f"{record.provider} ({record.config.label}) on {record.case.label}"
+                what = f"{record.provider} ({record.config.label}) on {brief(record.case.label)}"
                 print(escape(f"{status}: {located.where}: {what}: {reason}", "table"), flush=True)
     for reason, count in stale.items():
         print(escape(f"stale: {count} {reason}", "table"))

@@ -20,7 +20,7 @@ from crossgemm.results.render import (
     text_table,
 )
 from crossgemm.results.result import Result
-from crossgemm.results.summary import shape_label, workload_label
+from crossgemm.results.summary import table_shape, workload_label
 
 # A pull request's comment holds 65,536 characters, and its reader far fewer.
 PULL_REQUEST_ROWS = 25
@@ -145,7 +145,7 @@ def _overall_changes(changes: list[Change]) -> str:
 
 def _case_text(change: Change) -> str:
     case = change.latest.case
-    return f"{workload_label(case.workload, case.variant)} {shape_label(case)}"
+    return f"{workload_label(case.workload, case.variant)} {table_shape(case)}"
 
 
 def _item(change: Change) -> str:

@@ -9,6 +9,7 @@ import pandas as pd
 
 from crossgemm.errors import InputError
 from crossgemm.results.compiled import Compilation, CompiledRow, MachineCode
+from crossgemm.results.labels import brief
 from crossgemm.results.render import Block, render_document, render_table
 from crossgemm.results.schema import FAILURES
 
@@ -71,7 +72,7 @@ def render_compiled_comparison(comparison: CompiledComparison, format: str) -> s
     ]
     blocks: list[Block] = [versions] if versions else []
     if changes:
-        blocks.append(table.loc[:, (table != "").any()])
+        blocks.append(table.assign(case=table["case"].map(brief)).loc[:, (table != "").any()])
     blocks.append(
         f"Rows in both: {paired}; only in the old: {len(old.rows) - paired}; only in the new: "
         f"{len(new.rows) - paired}. Regressions: {len(comparison.regressions)}."

@@ -9,7 +9,7 @@ import pandas as pd
 
 from crossgemm.results.compiled import Compilation, CompiledRow, MachineCode
 from crossgemm.results.render import Block, Heading, render_document, render_table, text_table
-from crossgemm.results.summary import shape_label, workload_label
+from crossgemm.results.summary import table_shape, workload_label
 
 
 def render_compilation(compilation: Compilation, format: str) -> str:
@@ -64,7 +64,7 @@ def _configs(rows: list[CompiledRow]) -> list[str]:
 def _line(row: CompiledRow) -> dict[str, str]:
     line = {
         "workload": workload_label(row.case.workload, row.case.variant),
-        "MxNxK": shape_label(row.case),
+        "MxNxK": table_shape(row.case),
         "provider": row.provider,
         "status": row.status,
     }

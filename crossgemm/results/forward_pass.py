@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 
+from crossgemm.results.labels import USUAL_OPTIONS
 from crossgemm.results.result import CaseResults, Result
 from crossgemm.results.summary import providers_of
 from crossgemm.results.sweep import Sweep
@@ -52,7 +53,7 @@ def forward_passes(sweep: Sweep) -> list[ForwardPass]:
 
 def _is_fused(case: Case) -> bool:
     """Such a workload fits only a few of a model's layers, whose sum is no forward pass."""
-    return case.experts > 0 or "swiglu" in case.workload
+    return case.workload in USUAL_OPTIONS
 
 
 def _gap(results: dict[str, Result | None]) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from crossgemm.results import figures
+from crossgemm.results.labels import USUAL_OPTIONS, brief_shape
 from crossgemm.results.render import Block, Heading, text_table
 from crossgemm.results.result import REGIMES
 from crossgemm.results.summary import Geomean, workload_label
@@ -14,8 +15,9 @@ def geomean_blocks(found: list[Geomean]) -> Iterator[Block]:
         listed = [geomean for geomean in against if not geomean.rival_runs_nothing]
         price = ": the price of portability" if rival == "triton" else ""
         yield Heading(f"Geomean speed-up over {rival}{price}", level=2)
-        if listed:
-            yield text_table([_line(geomean) for geomean in listed])
+        for is_fused in (False, True):  # one has long labels, the other long shapes
+            if lines := [_line(g) for g in listed if (g.workload in USUAL_OPTIONS) == is_fused]:
+                yield text_table(lines)
         notes = [*_caveats(listed), *_baselines(listed), *_left_out(listed)]
         if unrivalled := [geomean for geomean in against if geomean.rival_runs_nothing]:
             notes.append(f"{rival} supports no case of {_workloads(unrivalled)}")
@@ -40,7 +42,7 @@ def _line(geomean: Geomean) -> dict[str, str]:
         "all": figures.ratio(geomean.overall),
         **{name: figures.ratio(geomean.by_regime.get(name)) for name in REGIMES},
         "worst": figures.ratio(worst.speedup) if worst else "",
-        "at": worst.case if worst else "",
+        "at": brief_shape(geomean.workload, worst.case) if worst else "",
     }
 
 

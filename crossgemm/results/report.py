@@ -27,6 +27,7 @@ from crossgemm.results.summary import (
     contenders,
     geomeans,
     shape_label,
+    table_shape,
     workload_label,
 )
 from crossgemm.results.sweep import Sweep, merge_sweeps
@@ -75,9 +76,9 @@ def _sweep_blocks(sweep: Sweep) -> Iterator[Block]:
             "± is the wider side of its 95% interval."
         )
     for (workload, variant), cases in sweep.by_workload().items():
-        yield Heading(workload_label(workload, variant), level=2)
+        yield Heading(f"{workload} {variant}", level=2)  # in full, this once
         yield _speed_table(cases) if sweep.is_measured else _accuracy_table(cases)
-        if notes := _notes(cases):
+        if notes := [*_layers(cases), *_notes(cases)]:
             yield notes
     yield from geomean_blocks(geomeans(sweep))
     yield from _forward_pass_blocks(forward_passes(sweep))
@@ -108,7 +109,7 @@ def _speed_table(cases: list[CaseResults]) -> pd.DataFrame:
             if entry.outcome(provider) == LEFT_TO_TRITON:
                 continue
             result = entry.results[provider]
-            line = {"MxNxK": shape_label(entry.case), "provider": provider, "µs": _time(result)}
+            line = {"MxNxK": table_shape(entry.case), "provider": provider, "µs": _time(result)}
             for rival in rivals:
                 line[f"{rival} µs"] = _time(entry.results.get(rival)) if rival != provider else ""
                 line[f"vs {rival}"] = figures.speedup(result.speedups.get(rival))
@@ -133,7 +134,7 @@ def _accuracy_table(cases: list[CaseResults]) -> pd.DataFrame:
     return text_table(
         [
             {
-                "MxNxK": shape_label(entry.case),
+                "MxNxK": table_shape(entry.case),
                 "provider": provider,
                 "status": result.row.status,
                 "error": figures.error(result.row.error),
@@ -143,6 +144,15 @@ def _accuracy_table(cases: list[CaseResults]) -> pd.DataFrame:
             for provider, result in entry.results.items()
         ]
     )
+
+
+def _layers(cases: list[CaseResults]) -> list[str]:
+    """The names that the table leaves out."""
+    shapes: dict[str, list[str]] = {}
+    for case in (entry.case for entry in cases):
+        if case.name and table_shape(case) != shape_label(case):
+            shapes.setdefault(case.name, []).append(table_shape(case))
+    return [f"{name}: {', '.join(own)}" for name, own in shapes.items()]
 
 
 def _notes(cases: list[CaseResults]) -> list[str]:
@@ -155,10 +165,10 @@ def _notes(cases: list[CaseResults]) -> list[str]:
             if row.status != "ok":
                 outcome = entry.outcome(provider)
                 remark = f"{provider} {outcome}: {row.reason or 'no reason recorded'}"
-                reasons.setdefault(remark, []).append(shape_label(entry.case))
+                reasons.setdefault(remark, []).append(table_shape(entry.case))
             for flag in result.flags:
                 by_shape = flagged.setdefault(flag, {})
-                by_shape.setdefault(shape_label(entry.case), []).append(provider)
+                by_shape.setdefault(table_shape(entry.case), []).append(provider)
     notes = [
         f"{remark} ({'every case' if len(shapes) == len(cases) > 1 else ', '.join(shapes)})"
         for remark, shapes in reasons.items()

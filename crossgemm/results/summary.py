@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import geometric_mean
 
+from crossgemm.results.labels import brief, brief_shape
 from crossgemm.results.result import LEFT_TO_TRITON, REGIMES, CaseResults, Result, regime
 from crossgemm.results.schema import BASELINES
 from crossgemm.results.sweep import Sweep
@@ -45,13 +46,17 @@ class Geomean:
 
 
 def workload_label(workload: str, variant: str) -> str:
-    return f"{workload} {variant}".strip()
+    return brief(f"{workload} {variant}".strip())
 
 
 def shape_label(case: Case) -> str:
     """What tells a case from the others of its workload and variant."""
     bare = Case("", case.m, case.n, case.k, "", case.batch, case.layout, case.experts)
     return f"{case.name} {bare.label}".strip()
+
+
+def table_shape(case: Case) -> str:
+    return brief_shape(case.workload, shape_label(case))
 
 
 def providers_of(cases: Iterable[CaseResults]) -> list[str]:

@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from crossgemm.results.labels import brief
 from crossgemm.results.render import render_document, text_table
 from crossgemm.suite.fleet.local import choose_gpus
 from crossgemm.suite.processes.pool import pool_size
@@ -49,7 +50,7 @@ def _table(
     return text_table(
         [
             {
-                "case": planned.case.label,
+                "case": brief(planned.case.label),
                 "name": planned.case.name,
                 "providers": ",".join(planned.providers),
                 "configs to try": str(forecast.candidates or ""),

@@ -7,6 +7,8 @@ from typing import TypeVar
 from rich import progress
 from rich.console import Console
 
+from crossgemm.results.labels import brief
+
 Item = TypeVar("Item")
 
 LOG_EVERY_S = 15.0
@@ -45,7 +47,7 @@ class Progress:
         logged = time.monotonic()
         with bar:
             for done, item in enumerate(items, start=1):
-                bar.update(task, description=label(item) if label else "")
+                bar.update(task, description=brief(label(item)) if label else "")
                 yield item
                 bar.advance(task)
                 if bar.disable and time.monotonic() - logged > LOG_EVERY_S:

@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from crossgemm.results.labels import brief
 from crossgemm.results.render import (
     Block,
     Heading,
@@ -29,7 +30,7 @@ def render_winners(runs: Iterable[Run]) -> str:
     for run in runs:
         lines = [
             {
-                "case": measurement.case.label,
+                "case": brief(measurement.case.label),
                 "provider": row.provider,
                 "status": row.status,
                 "median_us": f"{median(row.samples_us):.2f}" if row.samples_us else "",
@@ -117,5 +118,8 @@ def _section(source: tuple[str, ...], records: list[TuningRecord]) -> list[Block
         *blocks,
         f"Column order takes {geometric_mean(ratios):.3f}× the time of row order (geomean), "
         f"and is faster in {sum(ratio < 1 for ratio in ratios)} of {len(ratios)} pairs.",
-        pd.DataFrame(pairs).assign(**{"column / row": [f"{ratio:.3f}×" for ratio in ratios]}),
+        pd.DataFrame(
+            pair | {"case": brief(pair["case"]), "column / row": f"{ratio:.3f}×"}
+            for pair, ratio in zip(pairs, ratios, strict=True)
+        ),
     ]

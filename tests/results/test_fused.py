@@ -5,10 +5,14 @@ import json
 import pytest
 
 from crossgemm.results.frame import to_frame
+from crossgemm.results.labels import USUAL_OPTIONS, brief, brief_shape
 from crossgemm.results.reader import read_run
+from crossgemm.results.render import TERMINAL_COLUMNS
 from crossgemm.results.report import render_report
-from crossgemm.specs import Case
+from crossgemm.specs import Case, variant_text
 from tests.results.synthetic import CEILINGS, activation_run, run, save, trio
+
+LAYER = "qwen3-30b-a3b/experts_gate_up"
 
 
 def test_without_k_the_roof_is_a_copy(tmp_path):
@@ -35,7 +39,7 @@ def test_decode_counts_the_rows_of_one_expert():
     cases = [trio(Case("moe-bf16", m, 64, 64, experts=experts)) for m, experts in sizes]
     regimes = to_frame([run(*cases)]).query("provider == 'triton'").regime
     assert list(regimes) == ["decode", "middle", "decode", "prefill"]
-    assert "512x64x64 experts=32" in render_report([run(*cases)])
+    assert "512x64x64 E=32" in render_report([run(*cases)])
 
 
 def test_a_fused_workloads_layers_are_no_forward_pass():
@@ -47,3 +51,30 @@ def test_a_fused_workloads_layers_are_no_forward_pass():
     ]
     (data,) = json.loads(render_report([run(*map(trio, cases))], "json"))["runs"]
     assert {total["workload"] for total in data["forward_passes"]} == {"matmul-bf16"}
+
+
+def quick_run(name="moe-bf16", **options):
+    usual = Case(name, 1, 1, 1, USUAL_OPTIONS[name]).options
+    case = Case(name, 32768, 1536, 2048, variant_text(usual | options), experts=128, name=LAYER)
+    return run(trio(case))
+
+
+def test_tables_state_the_usual_options_and_the_layer_once():
+    text = render_report([quick_run()])
+    assert text.count("routing=uniform") == text.count(LAYER) == 1
+    assert f"{LAYER}: 32768x1536x2048 E=128" in text
+    assert max(map(len, text.splitlines())) <= TERMINAL_COLUMNS
+
+
+def test_tables_name_what_is_unusual_and_data_names_everything():
+    gated = quick_run(act="silu")
+    assert "\nmoe-bf16 act=silu  triton" in render_report([gated])
+    (data,) = json.loads(render_report([gated], "json"))["runs"]
+    assert data["geomeans"][0]["variant"] == gated.measurements[0].case.variant
+    assert data["geomeans"][0]["worst"]["case"] == f"{LAYER} 32768x1536x2048 experts=128"
+
+
+def test_other_workloads_are_named_in_full():
+    assert brief("w8a16 1x2x3 dtype=bf16") == "w8a16 1x2x3 dtype=bf16"
+    assert brief_shape("w8a16", f"{LAYER} 1x2x3") == f"{LAYER} 1x2x3"
+    assert brief_shape("moe-fp8", "8x7x1 a=b 1x2x3 layout=mk experts=4") == "1x2x3 layout=mk E=4"
