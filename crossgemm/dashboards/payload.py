@@ -12,7 +12,7 @@ from crossgemm.results.history import history
 from crossgemm.results.portability import current_sweeps, portability_scores
 from crossgemm.results.report import NOT_PERFORMANCE
 from crossgemm.results.result import FLAGS, Result
-from crossgemm.results.summary import geomeans, shape_label
+from crossgemm.results.summary import geomeans, shape_label, table_shape, workload_label
 from crossgemm.results.sweep import Sweep
 
 
@@ -31,6 +31,11 @@ def build_payload(sweeps: list[Sweep], compilations: Iterable[Compilation]) -> d
             for entry in sweep.cases
             for provider, result in entry.results.items()
         ],
+        "labels": {
+            f"{workload} {variant}": workload_label(workload, variant)
+            for sweep in sweeps
+            for workload, variant in sweep.by_workload()
+        },
         "portability": [asdict(score) for score in portability_scores(sweeps)],
         "history": [
             {
@@ -71,6 +76,7 @@ def _evidence(result: Result, outcome: str) -> dict[str, Any]:
     measurement = result.measurement
     return {
         "shape": shape_label(result.case),
+        "brief_shape": table_shape(result.case),
         "outcome": outcome,
         "samples_us": [[float(f"{us:.5g}") for us in process] for process in result.samples_us],
         "calls_per_sample": measurement.calls_per_sample,

@@ -293,6 +293,20 @@ def test_a_run_with_no_speedups_gives_a_sensible_page(visit, tmp_path, only, say
 def test_a_workload_without_k_faces_inductor_and_a_copy(tmp_path, visit):
     page = visit(write_dashboard([activation_run()], tmp_path))
     assert page.inner_text('.score[role="cell"][data-rival="inductor"] strong') == "1.250×"
+    assert "not measured" not in page.inner_text("#view")
     text = show(page, "workload")
     assert "Speed-up over inductor" in text and "a measured copy" in text
     assert "vs inductor" in text and "TFLOP/s" not in text
+
+
+def test_a_fused_workload_has_a_short_label_and_is_ranked_among_its_kind(tmp_path, visit):
+    options = "dtype=bf16 interleave=8 weights=16bit"
+    cases = [
+        replace(CASE, workload=name, variant=variant, name="tiny/gate_up")
+        for name, variant in (("swiglu-bf16", options), ("swiglu-fp8", ""), ("matmul-bf16", ""))
+    ]
+    page = visit(write_dashboard([run(*map(trio, cases))], tmp_path))
+    assert "interleave" not in page.inner_text("#view")
+    assert show(page, "workload").count(options) == 1
+    ranked = page.locator(".beside-table tbody a").all_inner_texts()
+    assert ranked == ["swiglu-bf16", "swiglu-fp8"]

@@ -4,7 +4,9 @@ const data = JSON.parse(document.getElementById("data").textContent);
 
 const unique = (values) => [...new Set(values)];
 const keyOf = (...parts) => JSON.stringify(parts);
-const formatOf = ({ workload, variant }) => `${workload} ${variant}`.trim();
+const formatOf = ({ workload, variant }) => data.labels[`${workload} ${variant}`];
+/** The options in full, where the label leaves some out. */
+const optionsOf = (row) => !row.format.endsWith(row.variant) && row.variant;
 
 function groupBy(items, key) {
   const groups = new Map();

@@ -65,6 +65,7 @@ function rowEvidence(row) {
         ["Since last run", row.step && [verdictBadge(row.step), " ", row.step.why]],
       ]),
       facts("What ran", [
+        ["Options", optionsOf(row)],
         ["Implementation", row.implementation !== row.config && row.implementation],
         ["Config", row.config],
         ["Config source", row.config_source],

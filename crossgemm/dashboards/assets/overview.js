@@ -39,7 +39,8 @@ function rangeBar({ provider, overall, worst, best }) {
 }
 
 function geomeanCell(geomean, rival, rows) {
-  const cell = (...content) => h(geomean?.caveat ? "div.score.weak" : "div.score", { role: "cell", "data-rival": rival }, ...content);
+  const isWeak = geomean?.caveat || (rival === "torch" && baselinesOf(rows).includes("inductor"));
+  const cell = (...content) => h(isWeak ? "div.score.weak" : "div.score", { role: "cell", "data-rival": rival }, ...content);
   if (!geomean) return cell(h("div.causes", null, notMeasured()));
   const causes = h("div.causes", null, leftOut(geomean));
   if (geomean.overall == null) return cell(causes);
@@ -47,7 +48,7 @@ function geomeanCell(geomean, rival, rows) {
     const { case: shape, speedup } = geomean[name];
     const candidates = rows.filter((row) => row.shape === shape && row[`speedup_vs_${rival}`] === speedup);
     const row = candidates.find((each) => each.provider === geomean.provider) ?? candidates[0];
-    return h("span", null, `${name} `, h("b", null, ratio(speedup)), " ", evidenceLink(row, shape));
+    return h("span", null, `${name} `, h("b", null, ratio(speedup)), " ", shapeLink(row));
   };
   return cell(
     h("strong", null, ratio(geomean.overall)),
@@ -62,14 +63,14 @@ function workloadLines(device, format, rows = []) {
   const all = rows.length ? geomeansOf(rows) : [];
   const own = all.filter(isListed);
   const baselines = baselinesOf(rows);
-  const onTrial = rows.map((row) => row.provider).filter((name) => !baselines.includes(name) && isShown(name));
+  const onTrial = rows.map((row) => row.provider).filter((name) => ![...BASELINES, ...baselines].includes(name) && isShown(name));
   const names = rows.length ? unique([...onTrial, ...own.map((geomean) => geomean.provider)]) : [null];
   const vendor = librariesOf(own.filter((geomean) => geomean.rival === "vendor"));
   const spanning = { "aria-rowspan": names.length, style: `--lines:${names.length}` };
   const title = h("div.name.spanning", { role: "rowheader", ...spanning },
     rows.length ? h("a", { href: linkTo({ view: "workload", device, workload: format }) }, format) : h("span", null, format),
     vendor && muted(`vendor: ${vendor}`),
-    baselines.includes("inductor") && muted("over inductor, in place of vendor"));
+    baselines.includes("inductor") && muted("over inductor, in place of vendor; torch is eager, and no rival"));
   const cell = (provider, rival, isFirst) => {
     const against = own.filter((geomean) => geomean.rival === rival);
     if (!against.length || !against.every((geomean) => geomean.rival_runs_nothing)) {

@@ -8,6 +8,10 @@ function speedupCell(row, name) {
   return h("span", { title: speedupText(row, name) }, ratio(row[`speedup_vs_${name}`]));
 }
 
+/** The name that a fused workload's brief shape leaves out. */
+const layerOf = (row) => row.brief_shape !== row.shape && row.name;
+const shapeLink = (row) => evidenceLink(row, layerOf(row) ? h("span", { title: row.name }, row.brief_shape) : row.brief_shape);
+
 const figureColumn = (key, title, format) => ({ key, title, numeric: true, cell: (row) => format(row[key]) });
 const textColumn = (key, title) => ({ key, title, cell: (row) => row[key] });
 
@@ -15,7 +19,8 @@ const ROW_COLUMNS = [
   textColumn("device", "Device"),
   { key: "started", title: "Run", cell: (row) => runs.get(row.run).date },
   textColumn("format", "Workload"),
-  { key: "m", title: "M×N×K", always: true, cell: (row) => evidenceLink(row, row.shape) },
+  { key: "m", title: "M×N×K", always: true, cell: shapeLink },
+  { key: "name", title: "Layer", cell: (row) => layerOf(row) && muted(row.name) },
   { key: "provider", title: "Provider", always: true, cell: (row) => providerLabel(row.provider) },
   { key: "status", title: "Status", always: true, cell: rowBadge },
   figureColumn("median_us", "µs", amount),
@@ -54,6 +59,7 @@ function rowsSection(title, rows) {
   const isTelling = ({ key, always, numeric }) => {
     if (key === "speedup_vs_inductor") return rivalsIn(rows).includes("inductor");
     if (always || numeric) return always || rows.some((row) => row[key] != null);
+    if (key === "name") return rows.every((row) => row.format === rows[0].format) && rows.some(layerOf);
     if (key === "flags") return rows.some((row) => row.flags);
     return !(key === "started" && oneRunEach) && rows.some((row) => row[key] !== rows[0][key]);
   };

@@ -65,7 +65,7 @@ const evidenceLink = (row, ...content) =>
   h("a", { href: linkTo({ row: row.id }) }, ...content);
 
 // On a phone each line becomes a card, in which all cells but these carry their column's title.
-const SELF_EVIDENT = ["#", "Device", "Run", "Model", "Workload", "M×N×K", "Provider", "Status"];
+const SELF_EVIDENT = ["#", "Device", "Run", "Model", "Workload", "M×N×K", "Layer", "Provider", "Status"];
 
 /** Columns are {title, cell, numeric}. A `title` may be an element. */
 function table(columns, items) {

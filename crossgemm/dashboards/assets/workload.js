@@ -101,11 +101,16 @@ function rankLabels(ranking, loss) {
   return (row) => ranks.get(row)?.join(", ") ?? "";
 }
 
+/** Speed-ups over torch compare only where torch did the same work. */
+const taskOf = (row) => keyOf(row.workload.startsWith("swiglu"), row.variant.match(/\b(act|routing|rows)=\S+/g));
+
 /** Each workload's fastest provider on one shape. A format with nothing quantized stands at its kernel's error. */
 function tradeOffSection(deviceRows, format) {
   const loss = (row) => row.quantization_loss || row.error;
-  const rows = deviceRows.filter((row) => row.k > 0 && row.speedup_vs_torch && loss(row) && isShown(row.provider));
-  const shapes = unique(rows.filter((row) => row.format === format).map((row) => row.shape));
+  const task = taskOf(deviceRows.find((row) => row.format === format));
+  const rows = deviceRows.filter((row) => row.k > 0 && taskOf(row) === task && row.speedup_vs_torch && loss(row) && isShown(row.provider));
+  const labels = new Map(rows.filter((row) => row.format === format).map((row) => [row.shape, row.brief_shape]));
+  const shapes = [...labels.keys()];
   if (!shapes.length) return null;
   const shape = chosen("shape", shapes, shapes[0]);
   const onShape = rows.filter((row) => row.shape === shape);
@@ -120,7 +125,7 @@ function tradeOffSection(deviceRows, format) {
     hover: (row) => [row.format, `${ratio(row.speedup_vs_torch)} at ${scientific(loss(row))}`],
   }, { mode: "markers+text", text: group.map(label), textposition: group.map((row) => (isHemmedIn(row) ? "middle left" : "middle right")), cliponaxis: false }));
   return h("section", null,
-    h("div.masthead", null, h("h2", null, "Across formats"), selector("shape", "Shape", shapes, shape)),
+    h("div.masthead", null, h("h2", null, "Across formats"), selector("shape", "Shape", [...labels], shape)),
     h("div.grid.beside-table", null,
       figure("Speed against quantization error", "Up and left is better. Unquantized formats stand at their kernel’s error, and exact ones are left out.", traces, {
         xaxis: logAxis("relative error", ranking.map(loss)),
@@ -184,7 +189,7 @@ function workloadView(filters) {
     absent.map((rival) => h("p.causes", null, noBaseline(ofWorkload, rival))),
   ];
   return [
-    section(format, rows.some((row) => row.median_us != null)
+    section(format, optionsOf(ofWorkload[0]) && note(optionsOf(ofWorkload[0])), rows.some((row) => row.median_us != null)
       ? [remarks, listed.length > 0 && regimeTable(listed), figures(), note(HOW_TO_READ, rows.length > CROWD && " Where marks would cover each other one stands for all; the table has every row.")]
       : notice(noTimes)),
     tradeOffSection(deviceRows, format),
