@@ -12,11 +12,12 @@ def command(backend: Backend = "") -> None:
 
     from crossgemm.results.render import render_document
     from crossgemm.results.schema import FAILURES
+    from crossgemm.results.summary import workload_label
     from crossgemm.suite.processes.supervisor import Supervisor
     from crossgemm.suite.progress import Progress
     from crossgemm.suite.runner import INTERPRETER_NOTICE
     from crossgemm.suite.settings import Settings
-    from crossgemm.suite.shapes.shape import Shape
+    from crossgemm.suite.shapes.shape import Shape, for_family
     from crossgemm.tuned.store import cache_folder
 
     settings = Settings(providers=("triton", "native", "vendor"), timed=False, backend=backend)
@@ -25,13 +26,17 @@ def command(backend: Backend = "") -> None:
         described = {"device": device.name} if timer == "none" else asdict(device)
         facts = described | software | supervisor.ask("telemetry")
         findings = supervisor.ask("diagnosis")
-        trials = [
-            supervisor.measure(one) for one in supervisor.ask("plan", [Shape(32, 128, 512)], (), "")
+        shapes = [
+            *for_family("gemm", [Shape(32, 128, 512)]),
+            *for_family("swiglu", [Shape(32, 256, 512)]),
+            *for_family("moe", [Shape(32, 128, 128, experts=2)]),
+            *for_family("activation", [Shape(32, 256, 0)]),
         ]
+        trials = [supervisor.measure(one) for one in supervisor.ask("plan", shapes, (), "")]
     facts |= {"timer": timer, "tuning cache": cache_folder()}
     outcomes = [
         (
-            f"{trial.case.workload} {trial.case.variant}".strip(),
+            workload_label(trial.case.workload, trial.case.variant),
             row.provider,
             row.status,
             row.reason or row.implementation,

@@ -15,12 +15,14 @@ def command(plugin: Plugins = None) -> None:
     from crossgemm.suite.shapes.suites import SUITES
 
     with Supervisor(Settings(plugins=tuple(plugin or ())), Progress()) as supervisor:
-        workloads, providers = supervisor.ask("catalogue")
+        workloads, providers, options = supervisor.ask("catalogue")
     suites = [(suite.id, len(suite.every_shape), suite.description) for suite in SUITES.values()]
     print(
         render_document(
             [
                 pd.DataFrame(workloads, columns=["workload", "variants", "what it is"]),
+                Heading("Options of the fused workloads; the suites run each one's first value", 2),
+                options,
                 pd.DataFrame(providers.items(), columns=["provider", "what runs"]),
                 pd.DataFrame(suites, columns=["suite", "shapes", "what it holds"]),
                 Heading("Built-in models", 2),

@@ -139,6 +139,7 @@ def _variants(workload: Workload | None, wanted: dict[str, str]) -> list[str]:
         for key, value in wanted.items()
         if key in ("view", "pad") or f"{key}={value}" in known
     }
+    chosen = (workload.implied_options(chosen) if workload else {}) | chosen
     texts = []
     for text in workload.variants if workload else ("",):
         options = dict(pair.split("=") for pair in text.split())
@@ -147,4 +148,4 @@ def _variants(workload: Workload | None, wanted: dict[str, str]) -> list[str]:
 
 
 def _all_options(workload: Workload) -> list[str]:
-    return " ".join(workload.variants + workload.other_variants).split()
+    return [f"{key}={value}" for key, values in workload.options.items() for value in values]

@@ -46,8 +46,11 @@ class UserProvider(Provider):
         self, case: Case, backend: Backend, settings: Settings
     ) -> list[Implementation]:
         function, prepare = self.functions[case.workload]
-        offered = self.workload(case).keywords(case)
+        workload = self.workload(case)
+        offered = workload.keywords(case)
         keywords = {name: value for name, value in offered.items() if _takes(function, name)}
+        if lacking := [name for name in workload.needed_keywords(case) if name not in keywords]:
+            raise Unsupported(f"this variant needs a function that takes {', '.join(lacking)}")
         name = getattr(function, "__name__", type(function).__name__)
         return [Implementation(name, calling(partial(function, **keywords)), prepare=prepare)]
 

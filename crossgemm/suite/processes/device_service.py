@@ -69,12 +69,19 @@ class DeviceService:
     def gpu_masks(self) -> list[dict[str, str]]:
         return local_masks(self._backend)
 
-    def catalogue(self) -> tuple[list[tuple[str, str, str]], dict[str, str]]:
-        """Workloads as (name, variants, description), and providers' descriptions by name."""
+    def catalogue(self) -> tuple[list[tuple[str, str, str]], dict[str, str], list[str]]:
+        """Workloads as (name, variants, description), providers, and the fused ones' options."""
+        fused = {
+            one.name: " ".join(f"{key}={'|'.join(each)}" for key, each in one.options.items())
+            for one in WORKLOADS.values()
+            if one.family != "gemm" and one.options
+        }
         workloads = [
-            (one.name, ", ".join(one.variants), one.description) for one in WORKLOADS.values()
+            (name, "see below" if name in fused else ", ".join(one.variants), one.description)
+            for name, one in WORKLOADS.items()
         ]
-        return workloads, {name: one.description for name, one in self._available.items()}
+        providers = {name: one.description for name, one in self._available.items()}
+        return workloads, providers, [f"{name}: {text}" for name, text in fused.items()]
 
     def plan(
         self, shapes: Sequence[Shape], workloads: Sequence[str], variant: str

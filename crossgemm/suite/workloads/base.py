@@ -69,6 +69,19 @@ class Workload(ABC):
     expects_native = False  # its native row is shown even where that kernel declines
     scratch_bytes_per_element = 4  # while the operands are drawn
 
+    @property
+    def options(self) -> dict[str, list[str]]:
+        """The values of each, starting with those that a suite runs."""
+        found: dict[str, list[str]] = {}
+        for pair in dict.fromkeys(" ".join(self.variants + self.other_variants).split()):
+            key, value = pair.split("=")
+            found.setdefault(key, []).append(value)
+        return found
+
+    def implied_options(self, chosen: dict[str, str]) -> dict[str, str]:
+        """Those whose usual value cannot go with what --variant chose."""
+        return {}
+
     @abstractmethod
     def baseline(self, case: Case) -> str:
         """The 16-bit workload that the torch provider runs in its place."""
@@ -141,6 +154,10 @@ class Workload(ABC):
     def keywords(self, case: Case) -> dict[str, Any]:
         """The keyword arguments that make the public op compute this variant."""
         return {}
+
+    def needed_keywords(self, case: Case) -> list[str]:
+        """Those of `keywords` without which a function computes another variant."""
+        return []
 
     def plain_arguments(self, operands: Operands) -> Operands:
         """The operands as `formula` takes them."""

@@ -9,7 +9,7 @@ import torch
 from crossgemm.backends.base import Backend
 from crossgemm.kernels.launch import Launch
 from crossgemm.ops.dispatch import Product
-from crossgemm.ops.gated import GatedWeight
+from crossgemm.ops.gated import BLOCK_FORMATS, GatedWeight
 from crossgemm.ops.packed import FORMATS, PackedWeight
 from crossgemm.specs import SCALE_BLOCK, Case, KernelConfig, Problem
 from crossgemm.suite.accuracy import (
@@ -78,6 +78,9 @@ class FfnWorkload(Workload):
     def types(self, case: Case, backend: Backend) -> tuple[torch.dtype, torch.dtype | None]:
         fp8_dtype = getattr(torch, backend.fp8_dtype) if self.is_fp8 else None
         return ACTIVATIONS[case.options.get("dtype", "bf16")], fp8_dtype
+
+    def implied_options(self, chosen: dict[str, str]) -> dict[str, str]:
+        return {"interleave": str(SCALE_BLOCK)} if chosen.get("weights") in BLOCK_FORMATS else {}
 
     def baseline(self, case: Case) -> str:
         return f"{self.family}-bf16"

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -84,6 +84,10 @@ class MxSwigluWorkload(Workload):
             "clamped": options.get("clamped") == "yes",
             "swizzled": options.get("scales") == "swizzled",
         }
+
+    def needed_keywords(self, case: Case) -> list[str]:
+        usual = self.keywords(replace(case, variant=""))
+        return [name for name, value in self.keywords(case).items() if value != usual[name]]
 
     def templates(self, case: Case, backend: Backend) -> tuple[Operands, Tensors]:
         backend.require_mxfp8()
