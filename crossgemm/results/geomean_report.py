@@ -51,10 +51,13 @@ def _caveats(found: list[Geomean]) -> Iterable[str]:
 
 
 def _baselines(found: list[Geomean]) -> Iterator[str]:
+    ran: dict[str, set[str]] = {}  # a provider that takes few cases meets few of the libraries
+    for geomean in found:
+        ran.setdefault(_label(geomean), set()).update(geomean.rival_ran)
     users: dict[str, list[Geomean]] = {}
     for geomean in found:
         if geomean.rival_ran:
-            users.setdefault(" or ".join(sorted(geomean.rival_ran)), []).append(geomean)
+            users.setdefault(" or ".join(sorted(ran[_label(geomean)])), []).append(geomean)
     for libraries, own in users.items():
         where = f" for {_workloads(own)}" if len(users) > 1 else ""
         yield f"{own[0].rival} is {libraries}{where}"

@@ -1,5 +1,6 @@
 """Geomean speed-ups, each with its extremes and an account of the cases that it leaves out."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -17,6 +18,8 @@ FASTER_KERNEL = "triton/native"
 _TIE = 0.02
 # A library call this many times slower than 16-bit torch is being used outside its purpose.
 _WEAK_BASELINE = 2
+# As in "cuBLAS, fp32 reduction + compiled activation".
+_SETTING = re.compile(r",.*?(?= \+ |\)|$)")
 
 
 @dataclass(frozen=True)
@@ -130,8 +133,7 @@ def _geomean(cases: list[CaseResults], name: str, members: list[str], rival: str
 
 
 def _libraries(baselines: list[Result]) -> list[str]:
-    """What follows a comma in an implementation is a setting, such as "fp32 reduction"."""
-    names = Counter(result.row.implementation.partition(",")[0] for result in baselines)
+    names = Counter(_SETTING.sub("", result.row.implementation) for result in baselines)
     return [name for name, _ in names.most_common() if name]
 
 

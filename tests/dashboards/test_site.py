@@ -307,6 +307,6 @@ def test_a_fused_workload_has_a_short_label_and_is_ranked_among_its_kind(tmp_pat
     ]
     page = visit(write_dashboard([run(*map(trio, cases))], tmp_path))
     assert "interleave" not in page.inner_text("#view")
-    assert show(page, "workload").count(options) == 1
-    ranked = page.locator(".beside-table tbody a").all_inner_texts()
-    assert ranked == ["swiglu-bf16", "swiglu-fp8"]
+    page.evaluate("location.hash = 'view=workload'")  # with no wait for the plots
+    expect(page.locator(".beside-table tbody a")).to_have_text(["swiglu-bf16", "swiglu-fp8"])
+    assert page.inner_text("#view").count(options) == 1

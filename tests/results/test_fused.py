@@ -10,7 +10,7 @@ from crossgemm.results.reader import read_run
 from crossgemm.results.render import TERMINAL_COLUMNS
 from crossgemm.results.report import render_report
 from crossgemm.specs import Case, variant_text
-from tests.results.synthetic import CEILINGS, activation_run, run, save, trio
+from tests.results.synthetic import CEILINGS, activation_run, measurement, row, run, save, trio
 
 LAYER = "qwen3-30b-a3b/experts_gate_up"
 
@@ -78,3 +78,20 @@ def test_other_workloads_are_named_in_full():
     assert brief("w8a16 1x2x3 dtype=bf16") == "w8a16 1x2x3 dtype=bf16"
     assert brief_shape("w8a16", f"{LAYER} 1x2x3") == f"{LAYER} 1x2x3"
     assert brief_shape("moe-fp8", "8x7x1 a=b 1x2x3 layout=mk experts=4") == "1x2x3 layout=mk E=4"
+
+
+@pytest.mark.parametrize(
+    ("ran", "named"),
+    [
+        (["A, fp32 reduction + silu", "B + silu"], "A + silu or B + silu"),
+        (["A (host loop, fp32 reduction)", "A (host loop)"], "A (host loop)"),
+    ],
+)
+def test_a_baseline_is_named_once_and_without_its_settings(ran, named):
+    first, second = (
+        measurement(row("triton"), row("vendor", implementation=one), case=Case("moe-fp8", m, 8, 8))
+        for m, one in enumerate(ran, start=1)
+    )
+    first.rows.append(row("native"))
+    lines = render_report([run(first, second)]).splitlines()
+    assert [line for line in lines if "vendor is" in line] == [f"- vendor is {named}"]
