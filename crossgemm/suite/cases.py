@@ -67,7 +67,7 @@ def _check_use(
 ) -> None:
     families = {_family(name) for name, own in taken.items() if any(not s.family for s in own)}
     for shape in (shape for shape in shapes if not shape.family):
-        if _is_activation(shape) and "activation" not in families:
+        if _is_activation(shape) and not shape.workload and "activation" not in families:
             raise InputError(
                 f"shape '{shape.m}x{shape.n}x0': K must be 1 or more, "
                 f"except for {_members('activation')}"

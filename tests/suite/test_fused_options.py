@@ -6,6 +6,7 @@ import crossgemm
 from crossgemm.results.labels import USUAL_OPTIONS
 from crossgemm.suite.cases import expand_cases
 from crossgemm.suite.in_process import measure_here
+from crossgemm.suite.shapes.files.read import read_shapes
 from crossgemm.suite.shapes.shape import Shape
 from crossgemm.suite.workloads.registry import WORKLOADS
 
@@ -40,3 +41,12 @@ def test_a_plugin_is_not_blamed_for_an_option_that_it_cannot_be_told(variant, re
     (row,) = measure_here(kernel, "mxfp8-swiglu-fwd", (2, 64, 0), variant, timed=False).rows
     assert row.status == ("unsupported" if reason else "ok")
     assert reason in row.reason
+
+
+def test_a_tables_row_for_an_activation_needs_no_k(tmp_path, recwarn):
+    table = tmp_path / "shapes.csv"
+    table.write_text("m,n,k,workload\n4,64,0,mxfp8-swiglu-fwd\n4,64,32,int8\n")
+    shapes = read_shapes(table)
+    assert not recwarn and not any(shape.unsupported for shape in shapes)
+    assert [case.k for case, _ in expand_cases(shapes, [], "")] == [32, 0]
+    assert [case.k for case, _ in expand_cases(shapes, ["matmul-bf16"], "")] == [32]

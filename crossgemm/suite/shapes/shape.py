@@ -45,7 +45,7 @@ def nothing_to_time(label: str) -> str:
 def flag_unrunnable(shape: Shape) -> Shape:
     """The shape, with the reason in `unsupported` if its sizes rule out every workload."""
     for label, size in (("M", shape.m), ("N", shape.n), ("K", shape.k), ("batch", shape.batch)):
-        if size == 0:
+        if size == 0 and not (label == "K" and shape.workload.startswith("mxfp8-swiglu")):
             return replace(shape, unsupported=nothing_to_time(label))
         if size > MAX_DIMENSION:
             return replace(shape, unsupported=f"{label} is above {MAX_DIMENSION}")
