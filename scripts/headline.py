@@ -1,4 +1,4 @@
-"""Rewrites the tables in README.md and docs/results.md from the reference run.
+"""Rewrites the tables in README.md and docs/results.md from the reference runs.
 
 python -m scripts.headline
 """
@@ -11,34 +11,48 @@ import pandas as pd
 from tabulate import tabulate
 
 import crossgemm
-from crossgemm.suite.shapes.suites import HEADLINE
 
 ROOT = Path(__file__).resolve().parent.parent
-RUN = ROOT / "results" / "h100"
-SHAPES = [f"{shape.m}×{shape.n}×{shape.k}" for shape in HEADLINE]
-REGIMES = {"Decode": SHAPES[:3], "Middle": SHAPES[3:6], "Prefill": SHAPES[6:]}
+RUNS = {card: ROOT / "results" / card for card in ("h100", "h200")}
+REGIMES = ("decode", "middle", "prefill")
 RAGGED = "777×2880×2880"
-# tinygemm is not made for many tokens, so a geomean over it would only flatter.
-OVER_TORCH = ("mxfp8", "w8a16", "wfp8a16", "w4a16", "wmxfp4a16")
+# No library takes these, except tinygemm for w4a16, and a geomean over that would only flatter.
+OVER_TORCH = ("mxfp8", "w8a16", "wfp8a16", "w4a16", "wmxfp4a16", "moe-fp8")
+LARGE_WEIGHTS = 32 << 20
 
 
 def our_rows() -> pd.DataFrame:
-    rows = crossgemm.load_runs(RUN).query("provider in ('triton', 'native') and status == 'ok'")
+    runs = [crossgemm.load_runs(folder).assign(card=card) for card, folder in RUNS.items()]
+    rows = pd.concat(runs, ignore_index=True)
+    rows = rows.query("provider in ('triton', 'native') and status == 'ok'")
     accumulation = rows.variant.str.extract(r"accum=(\w+)")[0].fillna("")
+    baseline = [
+        "inductor" if row.k == 0 else "torch" if row.workload in OVER_TORCH else "vendor"
+        for row in rows.itertuples()
+    ]
     return rows.assign(
         label=("`" + rows.workload + "` " + accumulation).str.strip(),
-        size=[f"{m}×{n}×{k}" for m, n, k in zip(rows.m, rows.n, rows.k, strict=True)],
+        size=[
+            f"{m}×{n}" + f"×{k}" * (k > 0) + f", E={experts}" * (experts > 0)
+            for m, n, k, experts in zip(rows.m, rows.n, rows.k, rows.experts, strict=True)
+        ],
+        is_fused=rows.workload.str.contains("swiglu|moe"),
+        baseline=baseline,
+        speedup=[
+            rows.at[at, f"speedup_vs_{one}"] for at, one in zip(rows.index, baseline, strict=True)
+        ],
     )
 
 
-def speedups(rows: pd.DataFrame, baseline: str) -> pd.Series:
+def best(rows: pd.DataFrame, column: str) -> pd.Series:
     """By shape, of the faster kernel."""
-    return rows.groupby("size")[f"speedup_vs_{baseline}"].max().dropna()
+    return rows.groupby("size", sort=False)[column].max().dropna()
 
 
-def geomean(values: pd.Series, shapes: list[str]) -> str:
-    chosen = values[values.index.isin(shapes)]
-    return f"{geometric_mean(chosen):.2f}" if len(chosen) else ""
+def figure(rows: pd.DataFrame, column: str = "speedup", summary=geometric_mean) -> str:
+    """One for each card, if any has it."""
+    values = [best(own, column) for _, own in rows.groupby("card")]
+    return " / ".join(f"{summary(one):.2f}" for one in values if len(one))
 
 
 def markdown(lines: list[list[str]], headers: list[str]) -> str:
@@ -47,32 +61,67 @@ def markdown(lines: list[list[str]], headers: list[str]) -> str:
 
 def headline_table(rows: pd.DataFrame) -> str:
     lines = []
-    for label, group in rows.groupby("label", sort=False):
-        baseline = "torch" if group.workload.iloc[0] in OVER_TORCH else "vendor"
-        best = speedups(group, baseline)
-        figures = [geomean(best, shapes) for shapes in (SHAPES, *REGIMES.values())]
-        worst = f"{best[best.index.isin(SHAPES)].min():.2f}"
-        portable = geomean(speedups(group.query("provider == 'triton'"), baseline), SHAPES)
-        lines.append([label, baseline, *figures, worst, geomean(best, [RAGGED]), portable])
-    return markdown(lines, ["Workload", "Over", "All", *REGIMES, "Worst", "Ragged", "Portable"])
+    for label, every in rows.groupby("label", sort=False):
+        usual = every[every["size"] != RAGGED]
+        lines.append(
+            [
+                label,
+                every.baseline.iloc[0],
+                figure(usual),
+                *(figure(usual[usual.regime == regime]) for regime in REGIMES),
+                figure(usual, summary=min),
+                figure(every[every["size"] == RAGGED]),
+                figure(usual[usual.provider == "triton"]),
+            ]
+        )
+    regimes = map(str.capitalize, REGIMES)
+    return markdown(lines, ["Workload", "Over", "All", *regimes, "Worst", "Ragged", "Portable"])
 
 
-def shape_table(rows: pd.DataFrame, baseline: str) -> str:
-    lines = []
-    for (label, provider), group in rows.groupby(["label", "provider"], sort=False):
-        values = speedups(group, baseline)
-        if len(values):
-            lines.append([label, provider, *(geomean(values, [one]) for one in (*SHAPES, RAGGED))])
-    order = list(dict.fromkeys(rows.label))
-    lines.sort(key=lambda line: order.index(line[0]))
-    return markdown(lines, ["Workload", "Kernel", *SHAPES, RAGGED])
+def shape_table(rows: pd.DataFrame, column: str) -> str:
+    rows = rows[~rows.is_fused]
+    sizes, lines = list(dict.fromkeys(rows["size"])), []
+    for label, every in rows.groupby("label", sort=False):
+        for provider, own in every.groupby("provider", sort=False):
+            figures = [figure(own[own["size"] == size], column) for size in sizes]
+            lines += [[label, provider, *figures]] * any(figures)
+    return markdown(lines, ["Workload", "Kernel", *sizes])
+
+
+def fused_table(rows: pd.DataFrame) -> str:
+    lines = [
+        [
+            *key,
+            own.baseline.iloc[0],
+            *(figure(own[own.provider == provider]) for provider in ("triton", "native")),
+            figure(own, "roofline_share"),
+        ]
+        for key, own in rows[rows.is_fused].groupby(["label", "size"], sort=False)
+    ]
+    return markdown(lines, ["Workload", "Shape", "Over", "`triton`", "`native`", "Of the roofline"])
+
+
+def bandwidth_table(rows: pd.DataFrame) -> str:
+    rows = rows[~rows.is_fused & (rows.regime == "decode")]
+    rows = rows[rows.gbps * rows.median_us * 1e3 > LARGE_WEIGHTS]
+    sizes = list(dict.fromkeys(rows["size"]))
+    lines = [
+        [label, *(figure(own[own["size"] == size], "roofline_share") for size in sizes)]
+        for label, own in rows.groupby("label", sort=False)
+    ]
+    return markdown(lines, ["Workload", *sizes])
 
 
 def pages() -> dict[Path, str]:
     """Each page with its marked tables made anew."""
     rows = our_rows()
-    tables = {"headline": headline_table(rows)}
-    tables |= {baseline: shape_table(rows, baseline) for baseline in ("vendor", "torch")}
+    tables = {
+        "headline": headline_table(rows),
+        "vendor": shape_table(rows, "speedup_vs_vendor"),
+        "torch": shape_table(rows, "speedup_vs_torch"),
+        "fused": fused_table(rows),
+        "bandwidth": bandwidth_table(rows),
+    }
     marked = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
     return {
         path: marked.sub(

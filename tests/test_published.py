@@ -6,7 +6,7 @@ import pytest
 
 import crossgemm
 from crossgemm.backends.registry import backend_for
-from crossgemm.ops.selection import candidates_of
+from crossgemm.ops.selection import candidates_of, kernel_source_digest, kernel_sources
 from crossgemm.results.reader import read_run
 from crossgemm.suite.workloads.registry import WORKLOADS
 from crossgemm.tuned.files import read_records
@@ -23,15 +23,17 @@ def test_the_tables_are_those_of_the_reference_run():
         assert path.read_text("utf-8") == text, "run python -m scripts.headline"
 
 
-def test_each_shipped_record_is_a_config_of_the_reference_run():
-    run = read_run(headline.RUN / "run.jsonl")
+@pytest.mark.parametrize("card", headline.RUNS)
+def test_each_shipped_record_is_a_config_of_the_reference_run(card):
+    run = read_run(headline.RUNS[card] / "run.jsonl")
     backend = backend_for(run.header.device)
     raced = {(one.case, row.provider): row.config for one in run.measurements for row in one.rows}
-    records = [one.record for one in read_records(SHIPPED / "h100.jsonl")]
-    assert {record.case.workload for record in records} == {case.workload for case, _ in raced}
+    records = [one.record for one in read_records(SHIPPED / f"{card}.jsonl")]
+    assert {record.case.workload for record in records} == set(WORKLOADS)
     for record in records:
         problem = WORKLOADS[record.case.workload].problem(record.case, backend)
         assert record.key.problem == problem
+        assert record.key.kernel_source == kernel_source_digest(kernel_sources(problem))
         assert record.config.to_dict() == raced[record.case, record.provider]
         assert record.config in candidates_of(backend, problem, record.provider)
 

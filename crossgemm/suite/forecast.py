@@ -1,4 +1,4 @@
-"""How long a run should take, from costs seen on an H100. Nothing is allocated or launched."""
+"""How long a run should take, from costs seen on Hopper. Nothing is allocated or launched."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -14,8 +14,8 @@ from crossgemm.suite.settings import Forecast, PlannedCase, Settings
 from crossgemm.suite.timer import FIRST_HEAT, MIN_ROUNDS
 from crossgemm.suite.workloads.registry import WORKLOADS
 
-CASE_S, TUNED_CASE_S = 2.2, 3.3  # however small the case
-COMPILE_CORE_S = 0.5
+CASE_S, TUNED_CASE_S = 1.9, 2.2  # however small the case
+COMPILE_CORE_S = 1.0
 # A large case adds its own arithmetic, at round figures for an H100.
 KERNEL_FLOPS_PER_S, REFERENCE_FLOPS_PER_S = 600e12, 50e12
 REFERENCES = 3  # in fp64, one for each set of data
