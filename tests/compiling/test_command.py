@@ -11,6 +11,7 @@ from crossgemm.cli.main import app
 from crossgemm.errors import InputError
 from crossgemm.results.compiled import read_compiled
 from crossgemm.results.compiled_report import render_compilation
+from crossgemm.suite.processes import pool
 from tests.commands import crossgemm
 
 PLUGIN = Path(__file__).with_name("user_kernels.py")
@@ -68,3 +69,12 @@ def test_bad_input_is_named_and_nothing_is_lost(tmp_path, monkeypatch, arguments
     with pytest.raises(InputError, match=message):
         CliRunner().invoke(app, ["compile", *arguments], catch_exceptions=False)
     assert Path("config.json").read_text() == "{}"
+
+
+@pytest.mark.triton
+def test_one_target_does_not_change_the_code_of_the_next(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(pool, "pool_size", lambda: 1)  # so that one worker could take both
+    arguments = ["--target", "sm_90,sm_89", "--workload", "mxfp8", "--shape", "32x128x256"]
+    done = CliRunner().invoke(app, ["compile", *arguments, "--format", "csv"])
+    assert [row["status"] for row in csv.DictReader(io.StringIO(done.stdout))] == ["ok", "ok"]

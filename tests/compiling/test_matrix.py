@@ -27,8 +27,9 @@ FP8 = Case("fp8-row", PREFILL.m, PREFILL.n, PREFILL.k, "accum=fast")
 
 @pytest.fixture(scope="module")
 def compiler():
-    with Worker(SERVICE, CompileRequest()) as worker:
-        yield worker
+    """A worker by target. Triton 3.6 keeps its first FP8 conversions, which change at sm_90."""
+    with Worker(SERVICE, CompileRequest()) as older, Worker(SERVICE, CompileRequest()) as newer:
+        yield lambda target: older if target in ("sm_80", "sm_89") else newer
 
 
 @pytest.fixture(scope="module")
@@ -37,7 +38,7 @@ def jobs(compiler):
 
     Hopper gets both, since each shape has a native kernel of its own.
     """
-    planned = compiler.call("plan")
+    planned = compiler("sm_90").call("plan")
     kinds = {job.case.workload: kind_of(job.case) for job in planned}
 
     def is_wanted(case):
@@ -52,7 +53,9 @@ def kind_of(case):
 
 
 def compile_one(compiler, job):
-    (row,) = [job.row("unsupported", job.refusal)] if job.refusal else compiler.call("compile", job)
+    if job.refusal:
+        return job.row("unsupported", job.refusal)
+    (row,) = compiler(job.target).call("compile", job)
     return row
 
 

@@ -45,10 +45,11 @@ def _compile_all(
     for index, job in enumerate(jobs):
         if job.refusal:
             yield index, [job.row("unsupported", job.refusal)]
-        elif job.config:
-            pools.setdefault(replace(request, plugins=()), []).append(index)
-        else:  # a plugin may settle on its target when it is imported, so each gets new workers
-            pools.setdefault(replace(request, targets=(job.target,)), []).append(index)
+            continue
+        # Each target gets new workers. A plugin may settle on one when it is imported, and
+        # Triton 3.6 keeps the FP8 conversions of the first that it compiles for.
+        own = replace(request, targets=(job.target,), plugins=() if job.config else request.plugins)
+        pools.setdefault(own, []).append(index)
     for own, indices in pools.items():
         calls = [(jobs[index],) for index in indices]
         for position, result in run_pooled(SERVICE, "compile", calls, request.timeout_s, own):
