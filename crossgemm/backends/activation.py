@@ -37,7 +37,7 @@ def propose(problem: Problem, device: Device) -> list[KernelConfig]:
         columns = _columns(h, threads * each)
         rows = covering_block(problem.m, 1, threads * each // columns)
         configs.append(KernelConfig(rows, columns, run, threads // lanes, 1, group=1))
-    if not (is_small or is_scalar):
+    if not (is_small or is_scalar or device.arch == "sm_90"):  # where a loop is 9% slower or more
         configs += _looping(configs[1], device)
     return list(dict.fromkeys(configs))
 
