@@ -34,6 +34,13 @@ def find_chip(name: str) -> Device:
     return CHIPS[FLAGSHIPS.get(name, name)]
 
 
+def require_compile_target(target: str) -> None:
+    if target not in COMPILE_TARGETS:
+        intel = target.startswith(("xe", "xpu"))
+        cause = "Triton's wheels hold no compiler for" if intel else "unknown target"
+        raise InputError(f"{cause} {target!r}; choose from {', '.join(COMPILE_TARGETS)}")
+
+
 def unknown_chip_notice(device: Device) -> str:
     """Empty for a chip that has configs of its own."""
     if device.backend not in FLAGSHIPS or device.arch in KNOWN_ARCHITECTURES:

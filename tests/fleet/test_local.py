@@ -15,7 +15,7 @@ from crossgemm.specs import Case
 from crossgemm.suite.fleet.local import choose_gpus
 from crossgemm.suite.fleet.run import run_on
 from crossgemm.suite.fleet.station import Briefing, Station
-from crossgemm.suite.forecast import CASE_S, TUNED_CASE_S, forecast
+from crossgemm.suite.forecast import CASE_S, COMPILE_CORE_S, TUNED_CASE_S, forecast
 from crossgemm.suite.plugins import load_providers
 from crossgemm.suite.processes.supervisor import Supervisor
 from crossgemm.suite.progress import Progress
@@ -133,7 +133,7 @@ def test_a_forecast_counts_tuning_and_compiling_once():
     cases.append(PlannedCase(case, ("triton",), "no"))
     chip = backend_for(find_chip("sm_90"))
     first, twin, refused = forecast(cases, load_providers(()), chip, Settings())
-    assert first.compile_core_s == 0.5 * first.candidates > 0
+    assert first.compile_core_s == COMPILE_CORE_S * first.candidates > 0
     assert [first.first_s, first.repeat_s, twin.first_s, twin.compile_core_s] == pytest.approx(
         [TUNED_CASE_S, CASE_S, CASE_S, 0], abs=0.01
     )

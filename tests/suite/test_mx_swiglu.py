@@ -94,7 +94,9 @@ def test_hopper_has_a_choice_of_tiles_that_waste_nothing(m, n):
     configs = candidates("sm_90", FORWARD, m, n)
     assert 4 <= len(configs) <= 6
     assert all(one.dependent_launch and n // 2 % one.block_n == 0 for one in configs)
-    assert any(one.schedule == "persistent" for one in configs) == (m > 128)
+    assert {one.schedule for one in configs} == {"tiled"}
+    elsewhere = candidates("sm_100", FORWARD, m, n)
+    assert any(one.schedule == "persistent" for one in elsewhere) == (m > 128)
 
 
 @pytest.mark.triton

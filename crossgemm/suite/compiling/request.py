@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from crossgemm.backends.chips import COMPILE_TARGETS
-from crossgemm.errors import InputError
+from crossgemm.backends.chips import COMPILE_TARGETS, require_compile_target
 from crossgemm.results.compiled import CompiledRow
 from crossgemm.results.schema import Status
 from crossgemm.specs import Case, KernelConfig
@@ -32,10 +31,7 @@ class CompileRequest:
 
     def __post_init__(self) -> None:
         for target in self.targets:
-            if target not in COMPILE_TARGETS:
-                intel = target.startswith(("xe", "xpu"))
-                cause = "Triton's wheels hold no compiler for" if intel else "unknown target"
-                raise InputError(f"{cause} {target!r}; choose from {', '.join(COMPILE_TARGETS)}")
+            require_compile_target(target)
 
 
 def choose_shapes(
