@@ -11,6 +11,7 @@ import pandas as pd
 from tabulate import tabulate
 
 import crossgemm
+from crossgemm.results.labels import USUAL_OPTIONS
 
 ROOT = Path(__file__).resolve().parent.parent
 RUNS = {card: ROOT / "results" / card for card in ("h100", "h200")}
@@ -36,7 +37,7 @@ def our_rows() -> pd.DataFrame:
             f"{m}×{n}" + f"×{k}" * (k > 0) + f", E={experts}" * (experts > 0)
             for m, n, k, experts in zip(rows.m, rows.n, rows.k, rows.experts, strict=True)
         ],
-        is_fused=rows.workload.str.contains("swiglu|moe"),
+        is_fused=rows.workload.isin(USUAL_OPTIONS),
         baseline=baseline,
         speedup=[
             rows.at[at, f"speedup_vs_{one}"] for at, one in zip(rows.index, baseline, strict=True)

@@ -23,7 +23,7 @@ BARRIER_BYTES = 384
 FEW_TOKENS = 32  # up to here the output needs no staging, and so no alignment
 LONG_K = 4096
 NEARLY_FULL = 112  # tokens in a tile of 128
-MOST_EXPERTS = 512  # whose offsets the loading warps have registers for
+MOST_NATIVE_EXPERTS = 512  # whose offsets the loading warps have registers for
 STAGING_BYTES = 32768
 
 
@@ -56,9 +56,9 @@ def _require_form(problem: Problem, plain: Problem) -> None:
         raise Unsupported("the native kernels store one matrix, whose rows lie on 16 bytes")
     if problem.is_packed and (problem.experts or problem.interleave):
         raise Unsupported("the native kernel for packed weights has no experts and no activation")
-    if problem.experts_apart or problem.experts > MOST_EXPERTS or not plain.aligned:
+    if problem.experts_apart or problem.experts > MOST_NATIVE_EXPERTS or not plain.aligned:
         raise Unsupported(
-            f"the native kernel takes up to {MOST_EXPERTS} experts that lie back to back, "
+            f"the native kernel takes up to {MOST_NATIVE_EXPERTS} experts that lie back to back, "
             "and gathers rows whose length 16 divides"
         )
 
@@ -107,8 +107,12 @@ def _one_band(problem: Problem, rows: int) -> list[KernelConfig]:
 
 
 def _unpacking(problem: Problem, device: Device) -> list[KernelConfig]:
-    looping = [_tile(256, 128, 64, 8, 4), _tile(128, 256, 64, 16, 6), _tile(128, 128, 128, 8, 4)]
-    looping.append(_tile(128, 192, 64, 12, 6))
+    looping = [
+        _tile(256, 128, 64, 8, 4),
+        _tile(128, 256, 64, 16, 6),
+        _tile(128, 128, 128, 8, 4),
+        _tile(128, 192, 64, 12, 6),
+    ]
     configs = [replace(one, schedule="persistent") for one in looping]
     configs += [_tile(128, 64, 64, 8, 8), _tile(64, 64, 128, 8, 4)]
     return _ranked(problem, configs, device)
@@ -129,7 +133,8 @@ def _tokens_first(problem: Problem, device: Device) -> list[KernelConfig]:
         if width := filling_width(plain, device.cores):
             configs.append(with_columns(square, width))
     if problem.operand_bytes == 1 and tile_count(problem, flat) > device.cores:
-        configs.insert(not problem.fast_accum, replace(flat, tile_order="column", group=2))
+        by_columns = replace(flat, tile_order="column", group=2)
+        configs.insert(0 if problem.fast_accum else 1, by_columns)
     if 192 < problem.m <= 256:  # in one band of tall tiles each weight is loaded once
         configs.sort(key=lambda one: -one.block_m)
     configs = _ranked(plain, [one for one in configs if one.suits(problem)], device)

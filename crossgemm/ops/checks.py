@@ -76,7 +76,11 @@ def shaped_output(
             f"{name} must be {shape} {dtype_name(dtype)} on {a.device}; "
             f"got {list(out.shape)} {dtype_name(out.dtype)} on {out.device}"
         )
-    steps = [step for size, step in zip(shape, out.stride(), strict=True) if size > 1]
+    refuse_broadcast(name, out)
+    return out
+
+
+def refuse_broadcast(name: str, out: torch.Tensor) -> None:
+    steps = [step for size, step in zip(out.shape, out.stride(), strict=True) if size > 1]
     if 0 in steps and out.numel():
         raise ValueError(f"{name} is a broadcast view, whose elements share memory")
-    return out

@@ -1,7 +1,6 @@
 """From checked arguments to a launch."""
 
 from collections.abc import Callable
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import torch
@@ -13,10 +12,8 @@ from crossgemm.kernels.launch import Launch, Tensors
 from crossgemm.ops.calling import call_eagerly
 from crossgemm.ops.checks import require_apart
 from crossgemm.ops.problem import dtype_name, is_aligned, runs_along_last, span
-from crossgemm.ops.selection import fastest_config
+from crossgemm.ops.selection import remembered_config
 from crossgemm.specs import KernelConfig, Problem, Scaling
-
-_cached_config = lru_cache(maxsize=4096)(fastest_config)
 
 
 class Product(NamedTuple):
@@ -121,7 +118,7 @@ class Product(NamedTuple):
         fields: list[Any] = [one.resolve_neg() if torch.is_tensor(one) else one for one in self]
         product = Product(*fields)
         problem = product.describe()
-        config = _cached_config(backend, problem)
+        config = remembered_config(backend, problem)
         return product.prepare(problem, config, backend.device.cores, counters)
 
 

@@ -1,7 +1,6 @@
 """SwiGLU and its gradient, with MXFP8 results."""
 
 from collections.abc import Callable
-from functools import lru_cache
 from typing import Any, NamedTuple, get_args
 
 import torch
@@ -10,10 +9,10 @@ from crossgemm.backends.base import Backend
 from crossgemm.kernels.launch import Launch
 from crossgemm.kernels.mx_swiglu_launch import prepare_mx_swiglu
 from crossgemm.ops.calling import call_eagerly, call_op
-from crossgemm.ops.checks import HALF_TYPES, require_apart, require_tensor
+from crossgemm.ops.checks import HALF_TYPES, refuse_broadcast, require_apart, require_tensor
 from crossgemm.ops.problem import dtype_name, span
 from crossgemm.ops.scales import E8M0, Block, block_count, swizzled_size
-from crossgemm.ops.selection import fastest_config
+from crossgemm.ops.selection import remembered_config
 from crossgemm.specs import MX_BLOCK, KernelConfig, Problem, ScaleAxes
 
 Tensors = tuple[torch.Tensor, ...]
@@ -25,8 +24,6 @@ BLOCKS: dict[str, tuple[Block, ...]] = {
     "both": ((1, MX_BLOCK), (MX_BLOCK, 1)),
 }
 NARROW_SPAN = 2**31 - 2**16  # leaves 32-bit indices room for a tile that overhangs the edge
-
-_cached_config = lru_cache(maxsize=4096)(fastest_config)
 
 
 def swiglu_mxfp8(
@@ -117,7 +114,7 @@ class MxSwiglu(NamedTuple):
         # A negative view's sign is not in its memory.
         call = self._replace(x=x.resolve_neg(), grad=None if grad is None else grad.resolve_neg())
         problem = call.describe()
-        return call.prepare(problem, _cached_config(backend, problem), backend.device.cores)
+        return call.prepare(problem, remembered_config(backend, problem), backend.device.cores)
 
 
 def checked_swiglu(
@@ -173,10 +170,7 @@ def _check_out(
     code_types = [fp8_dtype] if fp8_dtype else list(FP8_TYPES)
     for index, shape in enumerate(shapes):
         name, dtypes = f"out[{index}]", [E8M0] if index % 2 else code_types
-        tensor = require_tensor(name, out[index], dtypes, shape=shape, device=device)
-        steps = [step for size, step in zip(shape, tensor.stride(), strict=True) if size > 1]
-        if 0 in steps and tensor.numel():
-            raise ValueError(f"{name} is a broadcast view, whose elements share memory")
+        refuse_broadcast(name, require_tensor(name, out[index], dtypes, shape=shape, device=device))
         code_types = [out[0].dtype]
 
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -64,6 +64,9 @@ def fastest_config(backend: Backend, problem: Problem) -> KernelConfig:
     if all(records):
         return min(filter(None, records), key=lambda record: record.median_us).config
     return native
+
+
+remembered_config = lru_cache(maxsize=4096)(fastest_config)  # records are read from disk
 
 
 def candidates_of(backend: Backend, problem: Problem, provider: str) -> list[KernelConfig]:

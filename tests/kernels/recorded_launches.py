@@ -93,7 +93,7 @@ def launched(op, arguments, buffers):
 
 
 def compare(op, draw, config, kernel):
-    dispatch._cached_config = lambda backend, problem: config
+    dispatch.remembered_config = lambda backend, problem: config
     buffers, first, second = {}, draw(), draw()
     for now.stream in (7, 8):
         calling._plans.clear()

@@ -63,7 +63,7 @@ def test_each_op_repeats_on_other_tensors_by_its_plan(backend, checked):
 @pytest.mark.parametrize("addressing", ["pointers", "host_descriptors"])
 def test_split_k_gets_new_scratch(addressing, draw, checked, monkeypatch):
     config = KernelConfig(16, 16, 32, 4, 2, addressing, "split_k", split_k=2)
-    monkeypatch.setattr(dispatch, "_cached_config", lambda backend, problem: config)
+    monkeypatch.setattr(dispatch, "remembered_config", lambda backend, problem: config)
     for _ in range(3):
         a, b = draw(16, 64), draw(16, 64).T
         assert is_product(crossgemm.matmul(a, b), a, b)

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from crossgemm.backends.tiling import ceil_div
 from crossgemm.errors import Unsupported
 from crossgemm.ops.gated import HALF_FORMATS, GatedWeight, Half, interleave_of, pack_swiglu
 from crossgemm.ops.packed import FORMATS, PackedWeight
@@ -87,7 +88,7 @@ class Layer:
 
         def spread(*shape: int, run: int = 1) -> torch.Tensor:
             """Factors that differ up to twofold, and are equal in runs along the last size."""
-            runs = *shape[:-1], -(-shape[-1] // run)
+            runs = *shape[:-1], ceil_div(shape[-1], run)
             factors = 2 ** (torch.rand(runs, generator=generator, device=device) - 0.5)
             return factors.repeat_interleave(run, -1)[..., : shape[-1]]
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import torch
 
+from crossgemm.backends.tiling import ceil_div
 from crossgemm.specs import Case
 from crossgemm.suite.shapes.shape import DEFAULT_EXPERTS
 
@@ -28,7 +29,7 @@ def experts_a_token(case: Case) -> int:
 
 
 def token_count(case: Case) -> int:
-    return -(-case.m // experts_a_token(case)) if is_gathered(case) else case.m
+    return ceil_div(case.m, experts_a_token(case)) if is_gathered(case) else case.m
 
 
 @lru_cache(maxsize=8)
