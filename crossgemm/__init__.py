@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from crossgemm.ops.packed import PackedWeight, pack_weight
     from crossgemm.ops.quantize import quantize, quantize_weight
     from crossgemm.results.frame import load_runs
-    from crossgemm.suite.api import run
-    from crossgemm.suite.plugins import provider
+    from crossgemm.suite.measure.plugins import provider
+    from crossgemm.suite.run.api import run
 
 __version__ = "0.1.0"
 __all__ = [
@@ -57,10 +57,10 @@ _HOMES = {
     "matmul": "ops.gemm",
     "pack_swiglu": "ops.gated",
     "pack_weight": "ops.packed",
-    "provider": "suite.plugins",
+    "provider": "suite.measure.plugins",
     "quantize": "ops.quantize",
     "quantize_weight": "ops.quantize",
-    "run": "suite.api",
+    "run": "suite.run.api",
     "scaled_matmul": "ops.gemm",
     "swiglu_matmul": "ops.fused",
     "swiglu_mxfp8": "ops.mx_swiglu",

@@ -22,7 +22,7 @@ def gemm_benchmark(benchmark: Any) -> Callable[..., None]:
         __tracebackhide__ = True
         from crossgemm.errors import Unsupported
         from crossgemm.results.statistics import median_estimate, paired_ratios
-        from crossgemm.suite.in_process import measure_here
+        from crossgemm.suite.measure.in_process import measure_here
 
         benchmark._mode = "gemm_benchmark(...)"  # the fixture counts as used, even with no time
         try:

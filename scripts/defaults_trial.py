@@ -15,15 +15,15 @@ from crossgemm.backends.base import Backend
 from crossgemm.backends.registry import live_backend
 from crossgemm.errors import Unsupported
 from crossgemm.specs import Case
-from crossgemm.suite.bench import Bench, copies_needed
-from crossgemm.suite.gate import Contender
+from crossgemm.suite.gate.bench import Bench, copies_needed
+from crossgemm.suite.gate.contender import Contender
+from crossgemm.suite.measure.providers import NativeProvider, TritonProvider
+from crossgemm.suite.measure.timer import FINAL_HEAT, race
 from crossgemm.suite.processes.pool import run_pooled
 from crossgemm.suite.processes.supervisor import COMPILE_SERVICE
-from crossgemm.suite.providers import NativeProvider, TritonProvider
 from crossgemm.suite.settings import Settings
 from crossgemm.suite.shapes.models.builtin import built_in
 from crossgemm.suite.shapes.suites import SUITES
-from crossgemm.suite.timer import FINAL_HEAT, race
 from crossgemm.suite.workloads.base import TIMED, Implementation
 from crossgemm.suite.workloads.registry import WORKLOADS
 

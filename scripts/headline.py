@@ -11,7 +11,7 @@ import pandas as pd
 from tabulate import tabulate
 
 import crossgemm
-from crossgemm.results.labels import USUAL_OPTIONS
+from crossgemm.results.reports.labels import USUAL_OPTIONS
 
 ROOT = Path(__file__).resolve().parent.parent
 RUNS = {card: ROOT / "results" / card for card in ("h100", "h200")}

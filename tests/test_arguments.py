@@ -7,7 +7,7 @@ import crossgemm
 from crossgemm import InputError, pack_weight, quantize, quantize_weight
 from crossgemm.ops.packed import FORMATS
 from crossgemm.ops.quantize import OPERAND_FORMATS
-from crossgemm.suite.in_process import measure_here
+from crossgemm.suite.measure.in_process import measure_here
 
 X = torch.randn(16, 200, generator=torch.manual_seed(0)).half()
 PACKED = quantize_weight(X, "w4a16")

@@ -9,9 +9,9 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import torch
 
-from crossgemm.backends import activation, fused, quantized
-from crossgemm.backends.machine_code import Assembly
-from crossgemm.backends.tiling import by_waves, shared_bytes
+from crossgemm.backends.configs import activation, fused, quantized
+from crossgemm.backends.configs.tiling import by_waves, shared_bytes
+from crossgemm.backends.offline.machine_code import Assembly
 from crossgemm.errors import Unsupported
 from crossgemm.specs import Device, KernelConfig, Problem
 

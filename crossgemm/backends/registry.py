@@ -6,14 +6,14 @@ from functools import cache
 
 import torch
 
+from crossgemm.backends.amd.rocm import RocmBackend
 from crossgemm.backends.base import Backend
 from crossgemm.backends.chips import find_chip, unknown_chip_notice
-from crossgemm.backends.cuda import CudaBackend
-from crossgemm.backends.interpreter import InterpreterBackend
-from crossgemm.backends.rocm import RocmBackend
-from crossgemm.backends.stand_in import StandInBackend
+from crossgemm.backends.intel.xpu import XpuBackend
+from crossgemm.backends.interpreter.backend import InterpreterBackend
+from crossgemm.backends.interpreter.stand_in import StandInBackend
+from crossgemm.backends.nvidia.cuda import CudaBackend
 from crossgemm.backends.startup import BACKEND_VARIABLE
-from crossgemm.backends.xpu import XpuBackend
 from crossgemm.specs import Device
 
 # The interpreter is first: with TRITON_INTERPRET=1 no kernel reaches a GPU.

@@ -19,11 +19,11 @@ def command(
     timeout: Timeout = 300,
 ) -> None:
     """Check correctness alone, over the inputs that break GEMM kernels."""
-    from crossgemm.results.labels import brief
-    from crossgemm.results.render import escape
+    from crossgemm.results.reports.labels import brief
+    from crossgemm.results.reports.render import escape
     from crossgemm.results.schema import FAILURES
     from crossgemm.suite.processes.supervisor import Supervisor
-    from crossgemm.suite.progress import Progress
+    from crossgemm.suite.run.progress import Progress
     from crossgemm.suite.settings import Settings
 
     settings = Settings(

@@ -20,8 +20,8 @@ def command(
 ) -> None:
     """Say what got faster, slower or stopped passing, and exit with 1 on a regression."""
     from crossgemm.results.compare import compare, read_sweep
-    from crossgemm.results.compare_report import render_comparison
-    from crossgemm.results.render import check_format
+    from crossgemm.results.reports.comparison import render_comparison
+    from crossgemm.results.reports.render import check_format
 
     check_format(format)
     threshold = _parse_percentage(fail_on)
@@ -36,15 +36,15 @@ def command(
 
 def _is_compiled_only(path: Path) -> bool:
     """In a folder that holds both kinds, the runs are what is compared."""
-    from crossgemm.results.compiled import compiled_files
+    from crossgemm.results.compiled.schema import compiled_files
 
     holds_runs = path.is_dir() and any(path.rglob("*.jsonl"))
     return not holds_runs and bool(compiled_files(path))
 
 
 def _compare_compiled(old: Path, new: Path, format: str) -> None:
-    from crossgemm.results.compiled import one_compiled
-    from crossgemm.results.compiled_compare import compare_compiled, render_compiled_comparison
+    from crossgemm.results.compiled.compare import compare_compiled, render_compiled_comparison
+    from crossgemm.results.compiled.schema import one_compiled
 
     comparison = compare_compiled(one_compiled(old), one_compiled(new))
     _conclude(render_compiled_comparison(comparison, format), bool(comparison.regressions))

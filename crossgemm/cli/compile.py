@@ -44,13 +44,13 @@ def command(
 ) -> None:
     """Compile for chips that are not here, and say what their machine code uses."""
     from crossgemm.backends.chips import COMPILE_TARGETS
-    from crossgemm.results.compiled import check_destination, write_compiled
-    from crossgemm.results.compiled_report import render_compilation
-    from crossgemm.results.render import check_format
+    from crossgemm.results.compiled.report import render_compilation
+    from crossgemm.results.compiled.schema import check_destination, write_compiled
+    from crossgemm.results.reports.render import check_format
     from crossgemm.results.schema import FAILURES
     from crossgemm.suite.compiling.cross_compile import cross_compile
     from crossgemm.suite.compiling.request import CompileRequest, choose_shapes
-    from crossgemm.suite.progress import Progress
+    from crossgemm.suite.run.progress import Progress
 
     check_format(format)
     request = CompileRequest(

@@ -10,12 +10,12 @@ def command(backend: Backend = "") -> None:
     import pandas as pd
     import typer
 
-    from crossgemm.results.render import render_document
+    from crossgemm.results.reports.render import render_document
     from crossgemm.results.schema import FAILURES
     from crossgemm.results.summary import workload_label
     from crossgemm.suite.processes.supervisor import Supervisor
-    from crossgemm.suite.progress import Progress
-    from crossgemm.suite.runner import INTERPRETER_NOTICE
+    from crossgemm.suite.run.progress import Progress
+    from crossgemm.suite.run.runner import INTERPRETER_NOTICE
     from crossgemm.suite.settings import Settings
     from crossgemm.suite.shapes.shape import Shape, for_family
     from crossgemm.tuned.store import cache_folder

@@ -7,9 +7,9 @@ def command(plugin: Plugins = None) -> None:
     """List the workloads, providers, suites and built-in models."""
     import pandas as pd
 
-    from crossgemm.results.render import Heading, render_document
+    from crossgemm.results.reports.render import Heading, render_document
     from crossgemm.suite.processes.supervisor import Supervisor
-    from crossgemm.suite.progress import Progress
+    from crossgemm.suite.run.progress import Progress
     from crossgemm.suite.settings import Settings
     from crossgemm.suite.shapes.models.builtin import BUILT_IN
     from crossgemm.suite.shapes.suites import SUITES

@@ -20,10 +20,10 @@ def command(
 ) -> None:
     """Measure a published comparison again, beside its figures and the roofline's limit."""
     from crossgemm.results.schema import FAILURES
-    from crossgemm.suite.presets import find_preset, render_preset
     from crossgemm.suite.processes.supervisor import Supervisor
-    from crossgemm.suite.progress import Progress
-    from crossgemm.suite.runner import RUN_FILE, new_run_folder, run_suite
+    from crossgemm.suite.run.presets import find_preset, render_preset
+    from crossgemm.suite.run.progress import Progress
+    from crossgemm.suite.run.runner import RUN_FILE, new_run_folder, run_suite
     from crossgemm.suite.settings import Settings
 
     preset = find_preset(name)

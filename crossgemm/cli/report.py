@@ -19,11 +19,11 @@ Format = Annotated[str, typer.Option(help="table, markdown, latex, csv or json."
 
 def command(runs: RunPaths = None, reference: Reference = False, format: Format = "table") -> None:
     """Print the speed-up tables of saved runs, or one result of compile --save."""
-    from crossgemm.results.compiled_report import render_compilation
+    from crossgemm.results.compiled.report import render_compilation
     from crossgemm.results.reader import find_results
     from crossgemm.results.reference import with_reference
-    from crossgemm.results.render import check_format
-    from crossgemm.results.report import render_report
+    from crossgemm.results.reports.render import check_format
+    from crossgemm.results.reports.report import render_report
 
     check_format(format)
     found, compilations = find_results(with_reference(runs or [], reference))

@@ -45,9 +45,9 @@ def command(
 ) -> None:
     """Verify and time the kernels, print the speed-ups and write a dashboard."""
     from crossgemm.suite.fleet.run import run_on
-    from crossgemm.suite.progress import Progress
-    from crossgemm.suite.request import Request
-    from crossgemm.suite.runner import RUN_FILE, new_run_folder
+    from crossgemm.suite.run.progress import Progress
+    from crossgemm.suite.run.request import Request
+    from crossgemm.suite.run.runner import RUN_FILE, new_run_folder
     from crossgemm.suite.settings import Settings
 
     if resume and out is None:
@@ -79,7 +79,7 @@ def command(
     )
     folder, progress = out or new_run_folder(), Progress()
     if dry_run:
-        from crossgemm.suite.dry_run import describe_run
+        from crossgemm.suite.run.dry_run import describe_run
 
         if resume or ray is not None:
             raise InputError(
@@ -106,7 +106,7 @@ def command(
 
 
 def _present(runs: list[Any], folder: Path, progress: Any) -> None:
-    from crossgemm.results.report import render_report
+    from crossgemm.results.reports.report import render_report
     from crossgemm.results.schema import FAILURES
 
     print(render_report(runs), flush=True)

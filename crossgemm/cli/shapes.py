@@ -28,7 +28,7 @@ def command(
     """List the GEMM shapes in a file, a model or a suite, without running them."""
     import pandas as pd
 
-    from crossgemm.results.render import check_format, render_table
+    from crossgemm.results.reports.render import check_format, render_table
     from crossgemm.suite.shapes.select import shapes_of
 
     check_format(format)

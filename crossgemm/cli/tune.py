@@ -53,10 +53,10 @@ def make(
         return
     from crossgemm.results.schema import FAILURES
     from crossgemm.suite.fleet.run import run_on
-    from crossgemm.suite.progress import Progress
-    from crossgemm.suite.request import Request
+    from crossgemm.suite.run.progress import Progress
+    from crossgemm.suite.run.request import Request
     from crossgemm.suite.settings import Settings
-    from crossgemm.suite.tuning_report import render_winners
+    from crossgemm.suite.tuning.report import render_winners
     from crossgemm.tuned.store import cache_folder, check_writable
 
     request = Request(
@@ -99,9 +99,9 @@ def export(
 ) -> None:
     """Write the records that this device uses to one file."""
     from crossgemm.suite.processes.supervisor import Supervisor
-    from crossgemm.suite.progress import Progress
+    from crossgemm.suite.run.progress import Progress
     from crossgemm.suite.settings import Settings
-    from crossgemm.suite.validation import split_stale
+    from crossgemm.suite.tuning.validation import split_stale
     from crossgemm.tuned.files import export_records
 
     if file.exists() and not force:
@@ -149,8 +149,8 @@ def validate(files: Files = None, timeout: options.Timeout = 300) -> None:
 @command.command()
 def report(files: Files = None, format: Format = "table") -> None:
     """Show the configs that never win, and row against column tile order."""
-    from crossgemm.results.render import check_format
-    from crossgemm.suite.tuning_report import render_tuning_report
+    from crossgemm.results.reports.render import check_format
+    from crossgemm.suite.tuning.report import render_tuning_report
 
     check_format(format)
     records = {one.record.slot: one.record for one in _load(files)}
@@ -169,13 +169,13 @@ def _load(files: Sequence[Path] | None) -> list["Located"]:
 
 def _replay(found: list["Located"], timeout: float) -> tuple[list["Located"], bool]:
     """Prints each verdict but ok. Returns the records that passed, and whether any failed."""
-    from crossgemm.results.labels import brief
-    from crossgemm.results.render import escape
+    from crossgemm.results.reports.labels import brief
+    from crossgemm.results.reports.render import escape
     from crossgemm.results.schema import FAILURES
-    from crossgemm.suite import validation
     from crossgemm.suite.processes.supervisor import Supervisor
-    from crossgemm.suite.progress import Progress
+    from crossgemm.suite.run.progress import Progress
     from crossgemm.suite.settings import Settings
+    from crossgemm.suite.tuning import validation
 
     progress, passed = Progress(), []
     counts: Counter[str] = Counter()

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
-from crossgemm.results.compiled import Compilation, CompiledRow
+from crossgemm.results.compiled.schema import Compilation, CompiledRow
 from crossgemm.results.summary import shape_label, workload_label
 
 

@@ -5,12 +5,12 @@ from dataclasses import asdict
 from typing import Any
 
 from crossgemm.dashboards.compile_matrix import compile_matrix
-from crossgemm.results.compiled import Compilation
-from crossgemm.results.forward_pass import forward_passes
+from crossgemm.results.compiled.schema import Compilation
 from crossgemm.results.frame import COLUMNS, sweeps_frame
 from crossgemm.results.history import history
 from crossgemm.results.portability import current_sweeps, portability_scores
-from crossgemm.results.report import NOT_PERFORMANCE
+from crossgemm.results.reports.forward_pass import forward_passes
+from crossgemm.results.reports.report import NOT_PERFORMANCE
 from crossgemm.results.result import FLAGS, Result
 from crossgemm.results.summary import geomeans, shape_label, table_shape, workload_label
 from crossgemm.results.sweep import Sweep

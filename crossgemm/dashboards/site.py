@@ -10,8 +10,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from crossgemm import __version__
 from crossgemm.dashboards.payload import build_payload
 from crossgemm.errors import InputError
-from crossgemm.results.compiled import Compilation
-from crossgemm.results.render import render_json
+from crossgemm.results.compiled.schema import Compilation
+from crossgemm.results.reports.render import render_json
 from crossgemm.results.schema import Run
 from crossgemm.results.sweep import merge_sweeps
 

@@ -4,7 +4,7 @@ from typing import Literal
 
 import torch
 
-from crossgemm.backends.tiling import ceil_div
+from crossgemm.backends.configs.tiling import ceil_div
 from crossgemm.ops.checks import HALF_TYPES, optional_integer, require_tensor
 from crossgemm.ops.packed import FORMATS, PackedWeight, pack_weight
 

@@ -6,7 +6,7 @@ from typing import Any, NoReturn, Self
 import torch
 from torch.utils._pytree import register_pytree_node
 
-from crossgemm.backends.tiling import ceil_div
+from crossgemm.backends.configs.tiling import ceil_div
 from crossgemm.ops.checks import FP8_TYPES, HALF_TYPES, optional_integer, require_tensor
 from crossgemm.ops.packed import FORMATS, PackedWeight, from_rows, stored_rows
 from crossgemm.ops.problem import dtype_name

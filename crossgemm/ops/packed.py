@@ -7,7 +7,7 @@ import torch
 from torch.nn.functional import pad
 from torch.utils._pytree import register_pytree_node
 
-from crossgemm.backends.tiling import ceil_div
+from crossgemm.backends.configs.tiling import ceil_div
 from crossgemm.ops.checks import HALF_TYPES, optional_integer, require_tensor
 from crossgemm.ops.scales import E8M0, Block, block_count, scale_values, spread_scales
 from crossgemm.ops.slicing import by_experts

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from crossgemm.errors import InputError
-from crossgemm.results.compiled import Compilation, compiled_files, find_compiled
+from crossgemm.results.compiled.schema import Compilation, compiled_files, find_compiled
 from crossgemm.results.decode import DecodeError, decode, format_version
 from crossgemm.results.schema import FORMAT, VERSION, Ceilings, Header, Measurement, Run
 

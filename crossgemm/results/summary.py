@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import geometric_mean
 
-from crossgemm.results.labels import brief, brief_shape
+from crossgemm.results.reports.labels import brief, brief_shape
 from crossgemm.results.result import LEFT_TO_TRITON, REGIMES, CaseResults, Result, regime
 from crossgemm.results.schema import BASELINES
 from crossgemm.results.sweep import Sweep

@@ -7,8 +7,8 @@ from dataclasses import replace
 import pytest
 
 from crossgemm.backends.chips import CHIPS, unknown_chip_notice
+from crossgemm.backends.configs.tiling import tile_count
 from crossgemm.backends.registry import backend_for
-from crossgemm.backends.tiling import tile_count
 from crossgemm.backends.triton_features import has_block_pointers, has_launch_control
 from crossgemm.errors import Unsupported
 from crossgemm.specs import EVERY_STEP, LAYOUTS, Case, KernelConfig

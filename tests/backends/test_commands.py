@@ -10,7 +10,7 @@ from crossgemm.errors import InputError
 from crossgemm.results.reader import read_run
 from crossgemm.results.schema import Ceilings
 from crossgemm.specs import Case
-from crossgemm.suite.presets import find_preset, render_preset
+from crossgemm.suite.run.presets import find_preset, render_preset
 from crossgemm.suite.settings import Settings
 from crossgemm.suite.workloads.registry import WORKLOADS
 from tests.commands import crossgemm

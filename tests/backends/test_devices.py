@@ -9,7 +9,7 @@ import triton
 
 from crossgemm.backends.chips import CHIPS
 from crossgemm.backends.diagnosis import diagnose
-from crossgemm.backends.interpreter import InterpreterBackend
+from crossgemm.backends.interpreter.backend import InterpreterBackend
 from crossgemm.backends.registry import backend_for, live_backend
 from crossgemm.specs import Case, Device
 from crossgemm.suite.workloads.registry import WORKLOADS

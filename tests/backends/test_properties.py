@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import pytest
 
-from crossgemm.backends import fused
 from crossgemm.backends.chips import CHIPS
-from crossgemm.backends.hopper import for_few_tokens
+from crossgemm.backends.configs import fused
+from crossgemm.backends.configs.tiling import filling_width, vectorises, with_columns
+from crossgemm.backends.nvidia.hopper import for_few_tokens
 from crossgemm.backends.registry import backend_for
-from crossgemm.backends.tiling import filling_width, vectorises, with_columns
 from crossgemm.errors import Unsupported
 from crossgemm.ops.selection import candidates_of
 from crossgemm.specs import LAYOUTS, Case, KernelConfig, Problem

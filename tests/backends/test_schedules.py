@@ -10,12 +10,12 @@ from functools import partial
 import pytest
 
 from crossgemm.backends.chips import CHIPS
+from crossgemm.backends.interpreter.stand_in import StandInBackend
 from crossgemm.backends.registry import backend_for
-from crossgemm.backends.stand_in import StandInBackend
 from crossgemm.errors import Unsupported
 from crossgemm.specs import Case
-from crossgemm.suite.bench import Bench
-from crossgemm.suite.gate import Contender
+from crossgemm.suite.gate.bench import Bench
+from crossgemm.suite.gate.contender import Contender
 from crossgemm.suite.workloads.base import Implementation
 from crossgemm.suite.workloads.registry import WORKLOADS
 
@@ -92,7 +92,7 @@ def test_each_kind_of_config(backend, chip, workload, config):
 
 @pytest.mark.parametrize("schedule", ["tiled", "split_k"])
 def test_intel_descriptors_on_any_triton(backend, monkeypatch, schedule):
-    monkeypatch.setattr("crossgemm.backends.xpu.has_block_pointers", lambda: False)
+    monkeypatch.setattr("crossgemm.backends.intel.xpu.has_block_pointers", lambda: False)
     proposed = candidates("xe2", "matmul-fp16", (16, 8192 if schedule == "tiled" else 256, 8192))
     config = min((one for one in proposed if one.schedule == schedule), key=lambda one: one.block_n)
     assert config.addressing == "device_descriptors"

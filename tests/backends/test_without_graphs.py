@@ -9,10 +9,11 @@ import pytest
 import torch
 
 from crossgemm.backends.chips import CHIPS
-from crossgemm.backends.xpu import XpuBackend
+from crossgemm.backends.intel.xpu import XpuBackend
 from crossgemm.specs import Case
-from crossgemm.suite import measure, timer
-from crossgemm.suite.providers import BUILT_IN
+from crossgemm.suite.measure import case as measure
+from crossgemm.suite.measure import timer
+from crossgemm.suite.measure.providers import BUILT_IN
 from crossgemm.suite.settings import Settings
 
 PROVIDERS = [one for one in BUILT_IN if one.name in ("triton", "torch", "vendor")]

@@ -9,8 +9,8 @@ from typer.testing import CliRunner
 
 from crossgemm.cli.main import app
 from crossgemm.errors import InputError
-from crossgemm.results.compiled import read_compiled
-from crossgemm.results.compiled_report import render_compilation
+from crossgemm.results.compiled.report import render_compilation
+from crossgemm.results.compiled.schema import read_compiled
 from crossgemm.suite.processes import pool
 from tests.commands import crossgemm
 

@@ -8,8 +8,8 @@ from typer.testing import CliRunner
 
 from crossgemm.cli.main import app
 from crossgemm.errors import InputError
-from crossgemm.results.compiled import write_compiled
-from crossgemm.results.compiled_compare import compare_compiled
+from crossgemm.results.compiled.compare import compare_compiled
+from crossgemm.results.compiled.schema import write_compiled
 from tests.results.synthetic import compilation, run, save, trio
 
 BEFORE = compilation()

@@ -5,7 +5,7 @@ from dataclasses import replace
 from crossgemm.backends.chips import CHIPS
 from crossgemm.specs import Case, KernelConfig
 from crossgemm.suite.processes.supervisor import Supervisor
-from crossgemm.suite.progress import Progress
+from crossgemm.suite.run.progress import Progress
 from crossgemm.suite.settings import PlannedCase, Settings
 
 CASE = Case("matmul-fp16", 4096, 4096, 4096)

@@ -4,8 +4,8 @@ from crossgemm.results.schema import Ceilings, Measurement, Row
 from crossgemm.specs import Case, Device
 from crossgemm.suite.fleet.run import run_fleet
 from crossgemm.suite.fleet.station import Link, StationLost
-from crossgemm.suite.progress import Progress
-from crossgemm.suite.request import Request
+from crossgemm.suite.run.progress import Progress
+from crossgemm.suite.run.request import Request
 from crossgemm.suite.settings import Environment, Failure, PlannedCase, Suspect
 
 SIZES = list(range(1, 9))

@@ -15,12 +15,12 @@ from crossgemm.specs import Case
 from crossgemm.suite.fleet.local import choose_gpus
 from crossgemm.suite.fleet.run import run_on
 from crossgemm.suite.fleet.station import Briefing, Station
-from crossgemm.suite.forecast import CASE_S, COMPILE_CORE_S, TUNED_CASE_S, forecast
-from crossgemm.suite.plugins import load_providers
+from crossgemm.suite.measure.forecast import CASE_S, COMPILE_CORE_S, TUNED_CASE_S, forecast
+from crossgemm.suite.measure.plugins import load_providers
 from crossgemm.suite.processes.supervisor import Supervisor
-from crossgemm.suite.progress import Progress
-from crossgemm.suite.request import Request
-from crossgemm.suite.runner import make_plan, open_run
+from crossgemm.suite.run.progress import Progress
+from crossgemm.suite.run.request import Request
+from crossgemm.suite.run.runner import make_plan, open_run
 from crossgemm.suite.settings import PlannedCase, Settings
 from tests.commands import crossgemm
 from tests.fleet.killer import CASES, assert_every_case_passed_once, write_killer

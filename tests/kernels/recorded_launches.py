@@ -12,8 +12,8 @@ import triton
 from triton.backends.nvidia import driver as nvidia
 
 import crossgemm
-from crossgemm.backends.absent import compile_for
 from crossgemm.backends.chips import find_chip
+from crossgemm.backends.offline.absent import compile_for
 from crossgemm.backends.registry import backend_for
 from crossgemm.ops import calling, dispatch
 from crossgemm.specs import KernelConfig

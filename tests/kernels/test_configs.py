@@ -8,8 +8,8 @@ import pytest
 
 from crossgemm.backends.triton_features import has_block_pointers
 from crossgemm.specs import Case, KernelConfig
-from crossgemm.suite.bench import Bench
-from crossgemm.suite.gate import Contender
+from crossgemm.suite.gate.bench import Bench
+from crossgemm.suite.gate.contender import Contender
 from crossgemm.suite.workloads.base import Implementation
 from crossgemm.suite.workloads.registry import WORKLOADS
 

@@ -3,10 +3,10 @@
 import pytest
 
 from crossgemm.backends.registry import live_backend
-from crossgemm.suite.edge_cases import edge_cases
-from crossgemm.suite.measure import measure_case
-from crossgemm.suite.planning import plan_case
-from crossgemm.suite.providers import TritonProvider
+from crossgemm.suite.gate.edge_cases import edge_cases
+from crossgemm.suite.measure.case import measure_case
+from crossgemm.suite.measure.planning import plan_case
+from crossgemm.suite.measure.providers import TritonProvider
 from crossgemm.suite.settings import Settings
 from tests.interpreter_gaps import uninterpretable
 

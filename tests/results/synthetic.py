@@ -5,7 +5,7 @@ import random
 from dataclasses import replace
 from pathlib import Path
 
-from crossgemm.results.compiled import Compilation, CompiledRow, MachineCode
+from crossgemm.results.compiled.schema import Compilation, CompiledRow, MachineCode
 from crossgemm.results.schema import Ceilings, Header, Measurement, Row, Run
 from crossgemm.results.writer import RunWriter
 from crossgemm.specs import Case, Device, KernelConfig

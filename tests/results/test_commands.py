@@ -5,7 +5,7 @@ import pytest
 
 from crossgemm.cli.main import main
 from crossgemm.results import reference
-from crossgemm.results.compiled import write_compiled
+from crossgemm.results.compiled.schema import write_compiled
 from tests.results.synthetic import compilation, run, save, trio
 
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 
 from crossgemm.results.compare import compare
-from crossgemm.results.compare_report import render_comparison
 from crossgemm.results.history import history
-from crossgemm.results.render import FORMATS
+from crossgemm.results.reports.comparison import render_comparison
+from crossgemm.results.reports.render import FORMATS
 from crossgemm.results.sweep import merge_sweeps
 from tests.results.synthetic import (
     CASE,

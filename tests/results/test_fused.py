@@ -5,10 +5,10 @@ import json
 import pytest
 
 from crossgemm.results.frame import to_frame
-from crossgemm.results.labels import USUAL_OPTIONS, brief, brief_shape
 from crossgemm.results.reader import read_run
-from crossgemm.results.render import TERMINAL_COLUMNS
-from crossgemm.results.report import render_report
+from crossgemm.results.reports.labels import USUAL_OPTIONS, brief, brief_shape
+from crossgemm.results.reports.render import TERMINAL_COLUMNS
+from crossgemm.results.reports.report import render_report
 from crossgemm.specs import Case, variant_text
 from tests.results.synthetic import CEILINGS, activation_run, measurement, row, run, save, trio
 

@@ -11,10 +11,10 @@ import pytest
 from crossgemm.errors import InputError
 from crossgemm.results import reader
 from crossgemm.results.compare import compare
-from crossgemm.results.compare_report import render_comparison
 from crossgemm.results.frame import load_runs
 from crossgemm.results.reader import find_runs, read_run
-from crossgemm.results.report import render_report
+from crossgemm.results.reports.comparison import render_comparison
+from crossgemm.results.reports.report import render_report
 from crossgemm.results.sweep import merge_sweeps
 from tests.results.synthetic import measurement, row, run, save, trio
 

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from crossgemm.errors import InputError
-from crossgemm.results.render import FORMATS, Heading, escape, render_document, render_table
+from crossgemm.results.reports.render import FORMATS, Heading, escape, render_document, render_table
 
 AWKWARD = st.text(
     st.sampled_from("a1 \t\n\r\x1b\x00\u202e=+-@,\"'|\\`*_[]<>&~#$%^{}.µ"), max_size=12

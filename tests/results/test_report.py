@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from crossgemm.results.render import FORMATS
-from crossgemm.results.report import render_report
+from crossgemm.results.reports.render import FORMATS
+from crossgemm.results.reports.report import render_report
 from crossgemm.results.schema import Row
 from crossgemm.specs import Case
 from tests.results.synthetic import CASE, interpreted_run, measurement, row, run, trio

@@ -8,14 +8,14 @@ import torch
 
 from crossgemm import InputError
 from crossgemm.specs import Case
-from crossgemm.suite.accuracy import Accuracy, Incorrect
-from crossgemm.suite.bench import Bench
 from crossgemm.suite.cases import expand_cases
-from crossgemm.suite.gate import Contender
-from crossgemm.suite.planning import plan_case
-from crossgemm.suite.providers import TritonProvider
-from crossgemm.suite.request import Request
-from crossgemm.suite.runner import requested_shapes
+from crossgemm.suite.gate.accuracy import Accuracy, Incorrect
+from crossgemm.suite.gate.bench import Bench
+from crossgemm.suite.gate.contender import Contender
+from crossgemm.suite.measure.planning import plan_case
+from crossgemm.suite.measure.providers import TritonProvider
+from crossgemm.suite.run.request import Request
+from crossgemm.suite.run.runner import requested_shapes
 from crossgemm.suite.settings import PlannedCase, Settings
 from crossgemm.suite.workloads.base import Implementation
 from crossgemm.suite.workloads.dense import Dense

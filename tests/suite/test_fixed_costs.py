@@ -9,12 +9,15 @@ import pytest
 import torch
 
 from crossgemm.specs import Case
-from crossgemm.suite import ceilings, gate, measure, tuner
-from crossgemm.suite.precompile import precompile
+from crossgemm.suite.gate import contender as gate
+from crossgemm.suite.measure import case as measure
+from crossgemm.suite.measure import ceilings
+from crossgemm.suite.measure.precompile import precompile
+from crossgemm.suite.measure.providers import TorchProvider, VendorProvider
 from crossgemm.suite.processes import supervisor as supervising
-from crossgemm.suite.progress import Progress
-from crossgemm.suite.providers import TorchProvider, VendorProvider
+from crossgemm.suite.run.progress import Progress
 from crossgemm.suite.settings import PlannedCase, Settings
+from crossgemm.suite.tuning import tuner
 from crossgemm.suite.workloads.base import Implementation
 from crossgemm.suite.workloads.gemm import calling
 

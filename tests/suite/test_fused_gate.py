@@ -9,7 +9,7 @@ from torch.nn.functional import silu
 import crossgemm
 from crossgemm.ops.scales import spread_scales
 from crossgemm.specs import Case
-from crossgemm.suite.in_process import measure_here
+from crossgemm.suite.measure.in_process import measure_here
 from crossgemm.suite.workloads import ffn_reference
 from crossgemm.suite.workloads.base import FRESH, TIMED
 from crossgemm.suite.workloads.moe_routing import draw_routing

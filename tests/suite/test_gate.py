@@ -8,10 +8,10 @@ import torch
 
 import crossgemm
 from crossgemm.specs import Case
-from crossgemm.suite.accuracy import Incorrect
-from crossgemm.suite.bench import Bench
-from crossgemm.suite.gate import Contender
-from crossgemm.suite.in_process import measure_here
+from crossgemm.suite.gate.accuracy import Incorrect
+from crossgemm.suite.gate.bench import Bench
+from crossgemm.suite.gate.contender import Contender
+from crossgemm.suite.measure.in_process import measure_here
 from crossgemm.suite.workloads.base import Implementation
 from crossgemm.suite.workloads.registry import WORKLOADS
 

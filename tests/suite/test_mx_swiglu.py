@@ -11,7 +11,7 @@ from crossgemm.backends.registry import backend_for
 from crossgemm.backends.triton_features import has_launch_control
 from crossgemm.errors import Unsupported
 from crossgemm.specs import Case, KernelConfig
-from crossgemm.suite.accuracy import Incorrect
+from crossgemm.suite.gate.accuracy import Incorrect
 from crossgemm.suite.workloads.base import TIMED
 from crossgemm.suite.workloads.registry import WORKLOADS
 

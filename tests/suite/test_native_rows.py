@@ -5,7 +5,7 @@ import pytest
 from crossgemm.backends.chips import CHIPS
 from crossgemm.backends.registry import backend_for
 from crossgemm.specs import Case
-from crossgemm.suite.providers import NativeProvider
+from crossgemm.suite.measure.providers import NativeProvider
 from crossgemm.suite.settings import Settings
 
 HOPPER = backend_for(CHIPS["sm_90"])

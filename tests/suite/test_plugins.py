@@ -8,8 +8,8 @@ import triton
 
 import crossgemm
 from crossgemm.backends.startup import start_triton
-from crossgemm.suite import plugins
-from crossgemm.suite.in_process import measure_here
+from crossgemm.suite.measure import plugins
+from crossgemm.suite.measure.in_process import measure_here
 from tests.commands import environment, write_plugin
 
 GOOD = (
@@ -90,7 +90,7 @@ from dataclasses import replace
 import pytest, torch
 from crossgemm.backends.startup import start_triton
 start_triton()
-from crossgemm.suite import in_process
+from crossgemm.suite.measure import in_process
 
 def test_right(gemm_benchmark, monkeypatch):
     measure = in_process.measure_here

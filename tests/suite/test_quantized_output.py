@@ -4,9 +4,9 @@ import pytest
 import torch
 
 from crossgemm.ops.scales import E8M0, block_peaks, scale_values, spread_scales
-from crossgemm.suite import quantized_output
-from crossgemm.suite.accuracy import Incorrect
-from crossgemm.suite.quantized_output import ExpectedQuantized
+from crossgemm.suite.gate import quantized_output
+from crossgemm.suite.gate.accuracy import Incorrect
+from crossgemm.suite.gate.quantized_output import ExpectedQuantized
 
 E4M3 = torch.float8_e4m3fn
 FORMATS = {

@@ -3,8 +3,8 @@ import resource
 import pytest
 
 from crossgemm import InputError
-from crossgemm.suite.request import Request
-from crossgemm.suite.runner import Plan, open_run
+from crossgemm.suite.run.request import Request
+from crossgemm.suite.run.runner import Plan, open_run
 from tests.results.synthetic import run, trio
 
 

@@ -4,7 +4,7 @@ from crossgemm.results.schema import Measurement, Row
 from crossgemm.specs import Case
 from crossgemm.suite.processes.supervisor import Supervisor
 from crossgemm.suite.processes.worker import NeedsEvents, WorkerLost
-from crossgemm.suite.progress import Progress
+from crossgemm.suite.run.progress import Progress
 from crossgemm.suite.settings import Failure, PlannedCase, Settings, Suspect
 
 PLANNED = PlannedCase(Case("int8", 1, 1, 1), ("a", "b", "c"))

@@ -7,12 +7,12 @@ import torch
 
 from crossgemm.backends.registry import backend_for
 from crossgemm.specs import Case, Device
-from crossgemm.suite.bench import copies_needed
-from crossgemm.suite.in_process import measure_here
-from crossgemm.suite.measure import measure_case
-from crossgemm.suite.plugins import UserProvider
+from crossgemm.suite.gate.bench import copies_needed
+from crossgemm.suite.measure.case import measure_case
+from crossgemm.suite.measure.in_process import measure_here
+from crossgemm.suite.measure.plugins import UserProvider
+from crossgemm.suite.measure.timer import MAX_CALLS, SUSTAINED, balanced_order, calls_per_sample
 from crossgemm.suite.settings import Settings
-from crossgemm.suite.timer import MAX_CALLS, SUSTAINED, balanced_order, calls_per_sample
 from crossgemm.suite.workloads.registry import WORKLOADS
 
 HOPPER = backend_for(Device("cuda", "a Hopper", "sm_90", 132, 232448, 50 << 20, 80 << 30))

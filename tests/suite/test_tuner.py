@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from crossgemm.suite import tuner
-from crossgemm.suite.timer import FINAL_HEAT, FIRST_HEAT
+from crossgemm.suite.measure.timer import FINAL_HEAT, FIRST_HEAT
+from crossgemm.suite.tuning import tuner
 from crossgemm.suite.workloads.base import TIMED
 
 

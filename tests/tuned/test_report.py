@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from crossgemm.backends.chips import find_chip
 from crossgemm.results.schema import Header, Measurement, Row, Run
-from crossgemm.suite.tuning_report import (
+from crossgemm.suite.tuning.report import (
     never_winning,
     render_tuning_report,
     render_winners,

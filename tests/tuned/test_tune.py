@@ -6,7 +6,7 @@ import pytest
 
 from crossgemm.errors import Unsupported
 from crossgemm.specs import Case, KernelConfig
-from crossgemm.suite.replay import replay
+from crossgemm.suite.tuning.replay import replay
 from crossgemm.suite.workloads.registry import WORKLOADS
 from crossgemm.tuned.files import read_records
 from crossgemm.tuned.record import TuningRecord

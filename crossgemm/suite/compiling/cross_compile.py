@@ -7,11 +7,11 @@ from datetime import UTC, datetime
 
 from crossgemm.backends.startup import start_triton
 from crossgemm.errors import InputError
-from crossgemm.results.compiled import Compilation, CompiledRow
+from crossgemm.results.compiled.schema import Compilation, CompiledRow
 from crossgemm.suite.compiling.request import CompileRequest, Job
 from crossgemm.suite.processes.pool import run_pooled
 from crossgemm.suite.processes.worker import Worker, WorkerLost
-from crossgemm.suite.progress import Progress
+from crossgemm.suite.run.progress import Progress
 from crossgemm.suite.settings import Suspect
 
 SERVICE = f"{__name__}:boot"

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from crossgemm.backends.base import Backend
-from crossgemm.backends.machine_code import Assembly
+from crossgemm.backends.offline.machine_code import Assembly
 from crossgemm.errors import InputError
-from crossgemm.results.compiled import MachineCode, MatrixPath
+from crossgemm.results.compiled.schema import MachineCode, MatrixPath
 
 DUMPED_STAGES = ("ttir", "ttgir", "llir", "ptx", "amdgcn")
 

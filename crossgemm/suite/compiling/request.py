@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from crossgemm.backends.chips import COMPILE_TARGETS, require_compile_target
-from crossgemm.results.compiled import CompiledRow
+from crossgemm.results.compiled.schema import CompiledRow
 from crossgemm.results.schema import Status
 from crossgemm.specs import Case, KernelConfig
-from crossgemm.suite.request import Request
+from crossgemm.suite.run.request import Request
 from crossgemm.suite.shapes.select import select_shapes
 from crossgemm.suite.shapes.shape import FAMILIES, Shape, for_family
 

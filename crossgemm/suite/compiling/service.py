@@ -8,22 +8,22 @@ import torch
 import triton
 
 from crossgemm import __version__
-from crossgemm.backends.absent import compiling_launches
 from crossgemm.backends.base import Backend
 from crossgemm.backends.chips import CHIPS
+from crossgemm.backends.offline.absent import compiling_launches
 from crossgemm.backends.registry import backend_for
 from crossgemm.errors import InputError, Unsupported
 from crossgemm.ops.selection import kernel_source_digest
-from crossgemm.results.compiled import CompiledRow
+from crossgemm.results.compiled.schema import CompiledRow
 from crossgemm.specs import Case
-from crossgemm.suite.bench import least_elements
 from crossgemm.suite.cases import expand_cases
 from crossgemm.suite.compiling.inspection import dump_kernel, inspect_kernel
 from crossgemm.suite.compiling.request import CompileRequest, Job
-from crossgemm.suite.planning import choose_providers
-from crossgemm.suite.plugins import UserProvider, load_providers
+from crossgemm.suite.gate.bench import least_elements
+from crossgemm.suite.measure.planning import choose_providers
+from crossgemm.suite.measure.plugins import UserProvider, load_providers
+from crossgemm.suite.measure.providers import Provider
 from crossgemm.suite.processes.compile_service import compile_kernel
-from crossgemm.suite.providers import Provider
 from crossgemm.suite.reasons import describe_error, publishable
 from crossgemm.suite.settings import Settings, Suspect
 from crossgemm.suite.workloads.base import tensors_of

@@ -10,7 +10,7 @@ from crossgemm.errors import InputError
 from crossgemm.results.schema import Measurement, Row
 from crossgemm.specs import Case
 from crossgemm.suite.fleet.station import Briefing, Link, StationLost
-from crossgemm.suite.progress import Progress
+from crossgemm.suite.run.progress import Progress
 from crossgemm.suite.settings import Environment, Losses, PlannedCase
 from crossgemm.tuned.record import TuningRecord
 from crossgemm.tuned.store import adopt_records, saved_records

@@ -9,7 +9,7 @@ from crossgemm.errors import InputError
 from crossgemm.suite.fleet.station import Link, Station, StationLost
 from crossgemm.suite.processes.supervisor import Supervisor
 from crossgemm.suite.processes.worker import Worker, WorkerLost
-from crossgemm.suite.progress import Progress
+from crossgemm.suite.run.progress import Progress
 from crossgemm.suite.settings import Settings, Suspect
 
 NO_LIMIT_S = 2e6  # a station limits each step itself

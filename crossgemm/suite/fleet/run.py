@@ -15,9 +15,9 @@ from crossgemm.results.schema import Measurement, Run
 from crossgemm.suite.fleet.dispatch import Crew, Fleet
 from crossgemm.suite.fleet.local import local_links
 from crossgemm.suite.fleet.station import Link
-from crossgemm.suite.progress import Progress
-from crossgemm.suite.request import Request
-from crossgemm.suite.runner import (
+from crossgemm.suite.run.progress import Progress
+from crossgemm.suite.run.request import Request
+from crossgemm.suite.run.runner import (
     INTERPRETER_NOTICE,
     RUN_FILE,
     RunFile,

@@ -8,7 +8,7 @@ from crossgemm.errors import DeviceLost
 from crossgemm.results.schema import Measurement
 from crossgemm.specs import Case
 from crossgemm.suite.processes.supervisor import Supervisor
-from crossgemm.suite.progress import Progress
+from crossgemm.suite.run.progress import Progress
 from crossgemm.suite.settings import Environment, Losses, PlannedCase, Settings
 from crossgemm.tuned.record import TuningRecord
 from crossgemm.tuned.store import adopt_records

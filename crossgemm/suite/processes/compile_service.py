@@ -4,8 +4,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from crossgemm.backends.absent import compile_for
 from crossgemm.backends.base import Backend
+from crossgemm.backends.offline.absent import compile_for
 from crossgemm.backends.registry import backend_for
 from crossgemm.specs import Case, Device, KernelConfig
 from crossgemm.suite.settings import Suspect

@@ -18,17 +18,17 @@ from crossgemm.ops.selection import kernel_source_digest
 from crossgemm.results.schema import Ceilings, Measurement, Row
 from crossgemm.specs import Case, KernelConfig
 from crossgemm.suite.cases import expand_cases
-from crossgemm.suite.ceilings import compile_probes, measure_ceilings
-from crossgemm.suite.edge_cases import edge_cases
-from crossgemm.suite.forecast import forecast
-from crossgemm.suite.measure import Winners, measure_case, timer_kind
-from crossgemm.suite.planning import choose_providers, plan_case
-from crossgemm.suite.plugins import load_providers
-from crossgemm.suite.precompile import compiled_implementations, precompile, process_bytes
+from crossgemm.suite.gate.edge_cases import edge_cases
+from crossgemm.suite.measure.case import Winners, measure_case, timer_kind
+from crossgemm.suite.measure.ceilings import compile_probes, measure_ceilings
+from crossgemm.suite.measure.forecast import forecast
+from crossgemm.suite.measure.planning import choose_providers, plan_case
+from crossgemm.suite.measure.plugins import load_providers
+from crossgemm.suite.measure.precompile import compiled_implementations, precompile, process_bytes
 from crossgemm.suite.processes.pool import SPENT
-from crossgemm.suite.replay import case_records, replay, staleness
 from crossgemm.suite.settings import Environment, Forecast, Losses, PlannedCase, Settings, Suspect
 from crossgemm.suite.shapes.shape import Shape
+from crossgemm.suite.tuning.replay import case_records, replay, staleness
 from crossgemm.suite.workloads.registry import WORKLOADS
 from crossgemm.tuned.record import TuningKey, TuningRecord
 

@@ -13,7 +13,7 @@ from crossgemm.results.schema import Measurement, Row
 from crossgemm.specs import Case, Device, KernelConfig
 from crossgemm.suite.processes.pool import Pool, pool_size, run_pooled
 from crossgemm.suite.processes.worker import NeedsEvents, Worker, WorkerLost
-from crossgemm.suite.progress import Progress
+from crossgemm.suite.run.progress import Progress
 from crossgemm.suite.settings import Failure, Losses, PlannedCase, Settings, Suspect
 
 DEVICE_SERVICE = f"{__package__}.boot:device_service"

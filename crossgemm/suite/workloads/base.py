@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves
 from crossgemm.backends.base import Backend, Setting
 from crossgemm.kernels.launch import Launch
 from crossgemm.specs import Case, KernelConfig, Problem
-from crossgemm.suite.accuracy import Accuracy
+from crossgemm.suite.gate.accuracy import Accuracy
 from crossgemm.suite.workloads.edges import Edges, gemm_edges
 
 Operands = tuple[Any, ...]  # the arguments of the public op: tensors, pytrees of them, or None

@@ -11,7 +11,7 @@ from crossgemm.ops.gemm import dequant_matmul, packed_product
 from crossgemm.ops.packed import FORMATS, PackedWeight, decode
 from crossgemm.ops.quantize import quantize_weight
 from crossgemm.specs import Case
-from crossgemm.suite.accuracy import Expected, Factor, weight_rounding_error
+from crossgemm.suite.gate.accuracy import Expected, Factor, weight_rounding_error
 from crossgemm.suite.workloads.base import Dataset, Implementation, Operands
 from crossgemm.suite.workloads.gemm import GemmWorkload, calling, random_matrices
 from crossgemm.suite.workloads.placement import matrix_template

@@ -12,7 +12,7 @@ from crossgemm.ops.dispatch import Product
 from crossgemm.ops.gated import BLOCK_FORMATS, GatedWeight
 from crossgemm.ops.packed import FORMATS, PackedWeight
 from crossgemm.specs import SCALE_BLOCK, Case, KernelConfig, Problem
-from crossgemm.suite.accuracy import (
+from crossgemm.suite.gate.accuracy import (
     EVERYTHING,
     PRECISE_CHAIN,
     Bounded,
@@ -20,8 +20,8 @@ from crossgemm.suite.accuracy import (
     summation_error,
     weight_rounding_error,
 )
-from crossgemm.suite.quantized_output import ExpectedQuantized
-from crossgemm.suite.slab import bits
+from crossgemm.suite.gate.guarded import bits
+from crossgemm.suite.gate.quantized_output import ExpectedQuantized
 from crossgemm.suite.workloads.base import TIMED, Dataset, Expectation, Operands, Output, Workload
 from crossgemm.suite.workloads.dequant import ACTIVATIONS
 from crossgemm.suite.workloads.ffn_operands import Layer

@@ -12,7 +12,7 @@ from crossgemm.backends.base import Backend
 from crossgemm.ops.gated import GatedWeight, Half
 from crossgemm.ops.packed import PackedWeight, pack_weight
 from crossgemm.specs import SCALE_BLOCK
-from crossgemm.suite.quantized_output import LEAST_PEAK
+from crossgemm.suite.gate.quantized_output import LEAST_PEAK
 from crossgemm.suite.workloads.base import Call, Implementation, Output
 from crossgemm.suite.workloads.ffn_operands import Layer
 

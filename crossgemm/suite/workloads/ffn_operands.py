@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from crossgemm.backends.tiling import ceil_div
+from crossgemm.backends.configs.tiling import ceil_div
 from crossgemm.errors import Unsupported
 from crossgemm.ops.gated import HALF_FORMATS, GatedWeight, Half, interleave_of, pack_swiglu
 from crossgemm.ops.packed import FORMATS, PackedWeight

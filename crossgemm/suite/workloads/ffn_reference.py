@@ -10,7 +10,7 @@ import torch
 from crossgemm.ops.gated import Half
 from crossgemm.ops.packed import decode, from_stored
 from crossgemm.specs import SCALE_BLOCK
-from crossgemm.suite.accuracy import CHUNK_ELEMENTS, Bounded, Factor, averaged_share, slices
+from crossgemm.suite.gate.accuracy import CHUNK_ELEMENTS, Bounded, Factor, averaged_share, slices
 
 STEEPEST_SILU = 1.1  # its slope's bound; that of its curvature is 1/2
 EVALUATION_ERROR = 2.0**-15  # of SiLU and the multiplication in fp32

@@ -10,7 +10,7 @@ import torch
 from crossgemm.backends.base import Backend
 from crossgemm.errors import Unsupported
 from crossgemm.specs import Case
-from crossgemm.suite.accuracy import PRECISE_CHAIN, Expected
+from crossgemm.suite.gate.accuracy import PRECISE_CHAIN, Expected
 from crossgemm.suite.workloads.base import Dataset, Operands
 from crossgemm.suite.workloads.gemm import GemmWorkload
 

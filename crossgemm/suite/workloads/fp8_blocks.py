@@ -19,7 +19,7 @@ from crossgemm.ops.scales import (
     swizzled_scales,
 )
 from crossgemm.specs import MX_BLOCK, SCALE_BLOCK, Case
-from crossgemm.suite.accuracy import PRECISE_CHAIN, Factor
+from crossgemm.suite.gate.accuracy import PRECISE_CHAIN, Factor
 from crossgemm.suite.workloads.base import Dataset, Implementation, Operands
 from crossgemm.suite.workloads.gemm import GemmWorkload, calling, random_matrices
 

@@ -12,7 +12,7 @@ from crossgemm.kernels.launch import Launch
 from crossgemm.ops.dispatch import Product
 from crossgemm.ops.gemm import matmul, plain_product, scaled_matmul, scaled_product
 from crossgemm.specs import Case, KernelConfig, Problem, Scaling
-from crossgemm.suite.accuracy import Expected, Factor, summation_error
+from crossgemm.suite.gate.accuracy import Expected, Factor, summation_error
 from crossgemm.suite.workloads.base import (
     TIMED,
     Dataset,

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import torch
 
-from crossgemm.backends.tiling import ceil_div
+from crossgemm.backends.configs.tiling import ceil_div
 from crossgemm.specs import Case
 from crossgemm.suite.shapes.shape import DEFAULT_EXPERTS
 

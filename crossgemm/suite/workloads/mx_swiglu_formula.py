@@ -17,8 +17,8 @@ from crossgemm.ops.scales import (
     swizzled_scales,
     unswizzled_scales,
 )
-from crossgemm.suite.accuracy import FP32_UNIT, Accuracy, Incorrect
-from crossgemm.suite.quantized_output import ExpectedQuantized, checked_tensors
+from crossgemm.suite.gate.accuracy import FP32_UNIT, Accuracy, Incorrect
+from crossgemm.suite.gate.quantized_output import ExpectedQuantized, checked_tensors
 
 SIGMOID_ERROR = 32 * FP32_UNIT  # an approximate exp and reciprocal, and the products around them
 ARGUMENT_ERROR = 4 * FP32_UNIT  # exp magnifies the roundings of its argument

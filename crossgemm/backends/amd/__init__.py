@@ -1,0 +1,1 @@
+"""AMD: detection, configs, libraries and telemetry."""

@@ -1,0 +1,143 @@
+"""AMD GPUs."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from functools import partial
+from typing import Any, Literal, NamedTuple, Self
+
+import torch
+
+from crossgemm.backends.amd import amd_smi, instinct
+from crossgemm.backends.base import Setting
+from crossgemm.backends.configs import conservative
+from crossgemm.backends.configs.tiling import BARRIER_BYTES, by_load, shared_bytes, vectorises
+from crossgemm.backends.offline.machine_code import Assembly, read_amdgcn
+from crossgemm.backends.startup import TUNABLEOP_VARIABLE
+from crossgemm.backends.torch_cuda import TorchCudaBackend, preferred_blas
+from crossgemm.errors import Unsupported
+from crossgemm.specs import Device, KernelConfig, Problem
+
+
+class Architecture(NamedTuple):
+    fp8_dtype: str
+    lds_bytes: int
+    cores_per_die: int
+    loads_to_lds: bool  # else one stage of the pipeline lives in registers
+
+
+ARCHITECTURES = {
+    "gfx942": Architecture("float8_e4m3fnuz", 64 << 10, 38, loads_to_lds=False),
+    "gfx950": Architecture("float8_e4m3fn", 160 << 10, 32, loads_to_lds=True),
+}
+LDS_PADDING = 1.07  # direct loads pad their rows against bank conflicts
+INFINITY_CACHE_BYTES = 256 << 20  # the largest there is; the driver reports only the L2 before it
+
+
+class RocmBackend(TorchCudaBackend):
+    name = "rocm"
+    triton_compiler = "amd"
+    monitor = "ROCm's amdsmi package"
+    prunes_spills = True
+
+    @classmethod
+    def detect(cls, index: int | None = None) -> Self | None:
+        if torch.version.hip is None or not torch.cuda.is_available():
+            return None
+        gpu = torch.cuda.get_device_properties(index)
+        arch = gpu.gcnArchName.split(":")[0]  # "gfx942:sramecc+:xnack-"
+        known = ARCHITECTURES.get(arch)
+        return cls(
+            Device(
+                backend=cls.name,
+                name=gpu.name or f"AMD {arch}",
+                arch=arch,
+                cores=gpu.multi_processor_count,
+                shared_bytes=known.lds_bytes if known else instinct.LEAST_LDS_BYTES,
+                cache_bytes=max(gpu.L2_cache_size, INFINITY_CACHE_BYTES),
+                memory_bytes=gpu.total_memory,
+            )
+        )
+
+    @property
+    def _architecture(self) -> Architecture | None:
+        return ARCHITECTURES.get(self.device.arch)
+
+    def propose(self, problem: Problem) -> list[KernelConfig]:
+        source = instinct if self._architecture and vectorises(problem) else conservative
+        return [self.adapt(problem, config) for config in source.propose(problem, self.device)]
+
+    def adapt(self, problem: Problem, config: KernelConfig) -> KernelConfig:
+        config = replace(config, num_stages=2, promote_every=0)  # MFMA sums FP8 in fp32
+        if self._architecture is None:
+            return config
+        options = {"matrix_instr_nonkdim": 16} | dict(config.compiler_options)
+        # An MI300A has six dies, and a partition as few as one.
+        dies = max(1, self.device.cores // self._architecture.cores_per_die)
+        return replace(config, chiplets=dies, compiler_options=tuple(sorted(options.items())))
+
+    def fits(self, problem: Problem, config: KernelConfig) -> bool:
+        if self._architecture and self._architecture.loads_to_lds:
+            return LDS_PADDING * shared_bytes(problem, config) <= self.device.shared_bytes
+        in_lds = replace(config, num_stages=max(1, config.num_stages - 1))
+        return shared_bytes(problem, in_lds) - BARRIER_BYTES <= self.device.shared_bytes
+
+    def rank(self, problem: Problem, configs: list[KernelConfig]) -> list[KernelConfig]:
+        return by_load(problem, configs, self.device.cores)
+
+    @property
+    def fp8_dtype(self) -> str:
+        if self._architecture is None:
+            raise Unsupported(f"FP8 on AMD needs gfx942 or gfx950, and this is {self.device.arch}")
+        return self._architecture.fp8_dtype
+
+    @property
+    def compile_target(self) -> tuple[str, int | str, int]:
+        return "hip", self.device.arch, 64 if self.device.arch.startswith("gfx9") else 32
+
+    def read_assembly(self, kernel: Any) -> Assembly:
+        return read_amdgcn(kernel, self.device)
+
+    def libraries(self, problem: Problem) -> dict[str, Setting]:
+        if problem.a_dtype == "int8":  # TunableOp does not cover torch._int_mm
+            return {"hipBLASLt": nullcontext}
+        if _tunableop_mode() == "always":  # then no preference has any effect
+            return {"TunableOp": nullcontext}
+        libraries: dict[str, Setting] = {"hipBLASLt": nullcontext}
+        if not problem.is_fp8:
+            libraries = {
+                "hipBLASLt": partial(preferred_blas, "cublaslt"),
+                "rocBLAS": partial(preferred_blas, "cublas"),
+            }
+        return libraries | ({"TunableOp": _tunableop} if _tunableop_mode() else {})
+
+    def mx_scale_layout(self) -> Literal["plain"] | None:
+        return "plain" if self.device.arch == "gfx950" else None
+
+    def software(self) -> dict[str, str]:
+        versions = {"rocm": str(torch.version.hip), "tunableop": _tunableop_mode()}
+        return {name: version for name, version in versions.items() if version}
+
+    def telemetry(self) -> dict[str, Any]:
+        # HIP and AMD SMI number their devices differently, so go by the PCI address.
+        gpu: Any = torch.cuda.get_device_properties()
+        address = f"{gpu.pci_domain_id:04x}:{gpu.pci_bus_id:02x}:{gpu.pci_device_id:02x}.0"
+        return amd_smi.read_telemetry(address)
+
+
+def _tunableop_mode() -> str:
+    if os.environ.get("PYTORCH_TUNABLEOP_ENABLED") == "1":  # torch lets nothing turn this off
+        return "always"
+    return "vendor" if os.environ.get(TUNABLEOP_VARIABLE) == "1" else ""
+
+
+@contextmanager
+def _tunableop() -> Iterator[None]:
+    """The first call searches both libraries' kernels. The gate makes it, before any capture."""
+    before = torch.cuda.tunable.is_enabled()
+    torch.cuda.tunable.enable(True)
+    try:
+        yield
+    finally:
+        torch.cuda.tunable.enable(before)

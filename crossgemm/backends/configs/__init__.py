@@ -1,0 +1,1 @@
+"""Config rules and tile arithmetic that the vendors share."""

@@ -1,0 +1,1 @@
+"""Intel: detection, configs and libraries."""

@@ -1,0 +1,1 @@
+"""Triton's interpreter, its repairs, and stand-ins for other chips."""

@@ -1,0 +1,74 @@
+"""Triton's interpreter on the CPU: right answers, and no performance."""
+
+import os
+from contextlib import nullcontext
+from dataclasses import replace
+from typing import Self
+
+import torch
+import triton
+
+from crossgemm.backends.base import Backend, Int4Library, Setting
+from crossgemm.backends.configs import fused
+from crossgemm.backends.configs.tiling import covering_block
+from crossgemm.backends.interpreter.repairs import repair_interpreter
+from crossgemm.backends.interpreter.shortcuts import shorten_interpreter
+from crossgemm.backends.triton_features import interprets_dot_scaled
+from crossgemm.errors import Unsupported
+from crossgemm.specs import Device, KernelConfig, Problem
+
+CORES = 4  # few, so that a persistent loop goes round on small shapes
+
+
+class InterpreterBackend(Backend):
+    name = "interpreter"
+    torch_device = "cpu"
+    interpreted = True
+
+    @classmethod
+    def detect(cls, index: int | None = None) -> Self | None:
+        if not triton.knobs.runtime.interpret:
+            return None
+        repair_interpreter()
+        shorten_interpreter()
+        memory_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        return cls(Device(cls.name, "Triton interpreter", "cpu", CORES, 1 << 30, 0, memory_bytes))
+
+    def propose(self, problem: Problem) -> list[KernelConfig]:
+        # The interpreter's cost is per operation, so tiles are wide.
+        if problem.activation != "none":
+            tiled = KernelConfig(128, 256, 8, num_stages=1)
+            return [tiled, replace(tiled, block_m=32, num_warps=32, schedule="persistent")]
+        rows = covering_block(problem.m, 16, 128)
+        tiled = KernelConfig(rows, 128, 128, weight_as_a=problem.is_packed)
+        configs = [tiled, replace(tiled, schedule="split_k", split_k=2, weight_as_a=True)]
+        if problem.aligned:
+            configs.append(replace(tiled, addressing="host_descriptors", schedule="persistent"))
+        return [fused.adapt(problem, one, self.device) for one in configs]
+
+    def candidates(self, problem: Problem) -> list[KernelConfig]:
+        if problem.is_fp8 and problem.scaling == "mx" and not interprets_dot_scaled():
+            raise Unsupported("Triton's interpreter runs tl.dot_scaled from version 3.9 on")
+        return self.propose(problem)  # speed means nothing here, so none is ranked out
+
+    def native_candidates(self, problem: Problem) -> list[KernelConfig]:
+        raise Unsupported("the interpreter runs neither Gluon nor inline PTX")
+
+    def libraries(self, problem: Problem) -> dict[str, Setting]:
+        return {"torch on the CPU": nullcontext}
+
+    def int4_library(self) -> Int4Library:
+        return Int4Library(
+            "torch on the CPU",
+            lambda codes: torch._convert_weight_to_int4pack_for_cpu(codes.int().contiguous(), 2),
+            torch._weight_int4pack_mm_for_cpu,
+        )
+
+    def stream_key(self) -> None:
+        return None
+
+    def free_bytes(self) -> int:
+        return self.device.memory_bytes // 2
+
+    def release_memory(self) -> int:
+        return 0

@@ -1,0 +1,1 @@
+"""NVIDIA: detection, configs by architecture, libraries and telemetry."""

@@ -1,0 +1,167 @@
+"""NVIDIA GPUs."""
+
+from collections.abc import Iterable
+from contextlib import nullcontext, suppress
+from dataclasses import replace
+from functools import partial
+from importlib import metadata
+from typing import Any, Literal, Self
+
+import torch
+
+from crossgemm.backends.base import Setting
+from crossgemm.backends.chips import KNOWN_ARCHITECTURES
+from crossgemm.backends.configs import conservative
+from crossgemm.backends.configs.tiling import by_load, vectorises
+from crossgemm.backends.nvidia import (
+    ampere,
+    blackwell,
+    hopper,
+    hopper_native,
+    hopper_quantized,
+    nvml,
+)
+from crossgemm.backends.offline.machine_code import Assembly, read_ptx
+from crossgemm.backends.torch_cuda import TorchCudaBackend, preferred_blas
+from crossgemm.errors import Unsupported
+from crossgemm.specs import EVERY_STEP, Device, KernelConfig, Problem
+
+DATA_CENTRE_BLACKWELL = (100, 103)
+TMA_PROPOSERS = {
+    90: hopper.propose,
+    **dict.fromkeys(DATA_CENTRE_BLACKWELL, blackwell.propose_data_centre),
+    **dict.fromkeys((120, 121), blackwell.propose_geforce),
+}
+
+
+class CudaBackend(TorchCudaBackend):
+    name = "cuda"
+    triton_compiler = "nvidia"
+    monitor = "the driver's NVML library"
+
+    @classmethod
+    def detect(cls, index: int | None = None) -> Self | None:
+        if torch.version.cuda is None or not torch.cuda.is_available():
+            return None
+        gpu: Any = torch.cuda.get_device_properties(index)
+        return cls(
+            Device(
+                backend=cls.name,
+                name=gpu.name,
+                arch=f"sm_{gpu.major}{gpu.minor}",
+                cores=gpu.multi_processor_count,
+                shared_bytes=gpu.shared_memory_per_block_optin,
+                cache_bytes=gpu.L2_cache_size,
+                memory_bytes=gpu.total_memory,
+            )
+        )
+
+    @property
+    def capability(self) -> int:
+        return int(self.device.arch.removeprefix("sm_"))
+
+    def propose(self, problem: Problem) -> Iterable[KernelConfig]:
+        self._require_ampere()
+        propose = (
+            ampere.propose if self.device.arch in KNOWN_ARCHITECTURES else conservative.propose
+        )
+        # The 8-bit matrix instructions read both operands along K, and TMA cannot transpose them.
+        if problem.aligned and (problem.operand_bytes == 2 or problem.layout == "kk"):
+            propose = TMA_PROPOSERS.get(self.capability, propose)
+        return [self.adapt(problem, config) for config in propose(problem, self.device)]
+
+    def propose_quantized(self, problem: Problem) -> Iterable[KernelConfig]:
+        self._require_ampere()
+        microscaled = problem.is_fp8 and problem.scaling == "mx" and vectorises(problem)
+        if microscaled and self.capability in DATA_CENTRE_BLACKWELL:
+            configs = blackwell.propose_microscaled(problem, self.device)
+        elif self._suits_wgmma(problem):
+            configs = hopper_quantized.propose(problem, self.device)
+        else:
+            return super().propose_quantized(problem)
+        return [self.adapt(problem, one) for one in configs]
+
+    def native_candidates(self, problem: Problem) -> list[KernelConfig]:
+        if self.capability != 90:
+            return super().native_candidates(problem)
+        if not self._suits_wgmma(problem):
+            raise Unsupported("the native kernels load by TMA, from aligned K-contiguous operands")
+        return [self.adapt(problem, one) for one in hopper_native.propose(problem, self.device)]
+
+    def _suits_wgmma(self, problem: Problem) -> bool:
+        return self.capability == 90 and problem.aligned and problem.layout == "kk"
+
+    def _require_ampere(self) -> None:
+        if self.capability < 80:
+            raise Unsupported(f"Triton needs sm_80 or later, and this is {self.device.arch}")
+
+    def adapt(self, problem: Problem, config: KernelConfig) -> KernelConfig:
+        if self.device.arch not in KNOWN_ARCHITECTURES:
+            config = replace(config, num_stages=2)
+        # Triton promotes for wgmma alone. Ada needs an add of our own, and Blackwell none.
+        if config.promote_every and self.capability != 90:
+            config = replace(config, promote_every=EVERY_STEP if self.capability < 90 else 0)
+        if (
+            self.capability == 90
+            and not config.native
+            and (problem.is_packed or problem.scaling == "mx")
+        ):
+            # Else Triton unpacks the next step into registers that a wgmma is still reading.
+            config = replace(config, wait_each_step=True)
+        return replace(config, dependent_launch=self.has_dependent_launch)
+
+    def rank(self, problem: Problem, configs: list[KernelConfig]) -> list[KernelConfig]:
+        if self.capability in DATA_CENTRE_BLACKWELL:
+            return by_load(problem, configs, self.device.cores)
+        return super().rank(problem, configs)
+
+    @property
+    def fp8_dtype(self) -> str:
+        if self.capability < 89:
+            raise Unsupported(f"FP8 needs sm_89 or later, and this is {self.device.arch}")
+        return "float8_e4m3fn"
+
+    @property
+    def has_dependent_launch(self) -> bool:
+        return self.capability >= 90
+
+    @property
+    def compile_target(self) -> tuple[str, int | str, int]:
+        return "cuda", self.capability, 32
+
+    def build_launcher(self, kernel: Any) -> None:
+        from triton.backends.nvidia.driver import CudaLauncher
+
+        with suppress(Exception):  # the driver may be absent, and later Tritons need no stub
+            CudaLauncher(kernel.src, kernel.metadata)
+
+    def read_assembly(self, kernel: Any) -> Assembly:
+        return read_ptx(kernel, self.device)
+
+    def libraries(self, problem: Problem) -> dict[str, Setting]:
+        if problem.operand_bytes == 2:
+            return {
+                "cuBLAS": partial(preferred_blas, "cublas"),
+                "cuBLASLt": partial(preferred_blas, "cublaslt"),
+            }
+        if problem.is_fp8 and problem.scaling == "row":
+            toolkit = tuple(int(part) for part in (torch.version.cuda or "0").split("."))
+            if self.capability != 90 or toolkit < (12, 9):
+                return {"PyTorch's CUTLASS kernel": nullcontext}
+        return {"cuBLASLt": nullcontext}
+
+    def has_grouped_kernel(self, dtype: str) -> bool:
+        return dtype == "bfloat16" and self.capability // 10 in (9, 10)
+
+    def mx_scale_layout(self) -> Literal["swizzled"] | None:
+        return "swizzled" if self.capability >= 100 else None
+
+    def software(self) -> dict[str, str]:
+        versions = {"cuda": torch.version.cuda, "driver": nvml.driver_version()}
+        for package in ("nvidia-cublas-cu12", "nvidia-cublas"):
+            with suppress(metadata.PackageNotFoundError):
+                versions["cublas"] = metadata.version(package)
+        return {name: version for name, version in versions.items() if version}
+
+    def telemetry(self) -> dict[str, Any]:
+        return nvml.read_telemetry(f"GPU-{torch.cuda.get_device_properties().uuid}")

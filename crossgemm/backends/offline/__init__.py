@@ -1,0 +1,1 @@
+"""Compiling for an absent chip, and reading its machine code."""

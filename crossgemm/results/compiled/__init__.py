@@ -1,0 +1,1 @@
+"""Saved cross-compilations: their format, comparison and report."""

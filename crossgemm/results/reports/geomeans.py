@@ -1,0 +1,74 @@
+"""The report's geomean tables, with what each baseline was and what each figure leaves out."""
+
+from collections.abc import Iterable, Iterator
+
+from crossgemm.results.reports import figures
+from crossgemm.results.reports.labels import USUAL_OPTIONS, brief_shape
+from crossgemm.results.reports.render import Block, Heading, text_table
+from crossgemm.results.result import REGIMES
+from crossgemm.results.summary import Geomean, workload_label
+
+
+def geomean_blocks(found: list[Geomean]) -> Iterator[Block]:
+    for rival in dict.fromkeys(geomean.rival for geomean in found):
+        against = [g for g in found if g.rival == rival and not g.repeats_native]
+        listed = [geomean for geomean in against if not geomean.rival_runs_nothing]
+        price = ": the price of portability" if rival == "triton" else ""
+        yield Heading(f"Geomean speed-up over {rival}{price}", level=2)
+        for is_fused in (False, True):  # one has long labels, the other long shapes
+            if lines := [_line(g) for g in listed if (g.workload in USUAL_OPTIONS) == is_fused]:
+                yield text_table(lines)
+        notes = [*_caveats(listed), *_baselines(listed), *_left_out(listed)]
+        if unrivalled := [geomean for geomean in against if geomean.rival_runs_nothing]:
+            notes.append(f"{rival} supports no case of {_workloads(unrivalled)}")
+        if notes:
+            yield notes
+
+
+def _label(geomean: Geomean) -> str:
+    return workload_label(geomean.workload, geomean.variant)
+
+
+def _workloads(found: Iterable[Geomean]) -> str:
+    return ", ".join(dict.fromkeys(map(_label, found)))
+
+
+def _line(geomean: Geomean) -> dict[str, str]:
+    worst = geomean.worst
+    return {
+        "workload": _label(geomean) + (" †" if geomean.caveat else ""),
+        "provider": geomean.provider,
+        "cases": f"{geomean.cases}/{geomean.cases + sum(geomean.left_out.values())}",
+        "all": figures.ratio(geomean.overall),
+        **{name: figures.ratio(geomean.by_regime.get(name)) for name in REGIMES},
+        "worst": figures.ratio(worst.speedup) if worst else "",
+        "at": brief_shape(geomean.workload, worst.case) if worst else "",
+    }
+
+
+def _caveats(found: list[Geomean]) -> Iterable[str]:
+    return dict.fromkeys(f"† {_label(g)}: {g.caveat}" for g in found if g.caveat)
+
+
+def _baselines(found: list[Geomean]) -> Iterator[str]:
+    ran: dict[str, set[str]] = {}  # a provider that takes few cases meets few of the libraries
+    for geomean in found:
+        ran.setdefault(_label(geomean), set()).update(geomean.rival_ran)
+    users: dict[str, list[Geomean]] = {}
+    for geomean in found:
+        if geomean.rival_ran:
+            users.setdefault(" or ".join(sorted(ran[_label(geomean)])), []).append(geomean)
+    for libraries, own in users.items():
+        where = f" for {_workloads(own)}" if len(users) > 1 else ""
+        yield f"{own[0].rival} is {libraries}{where}"
+
+
+def _left_out(found: list[Geomean]) -> Iterator[str]:
+    """Providers that lack as many cases of a workload, for the same causes, share a line."""
+    providers: dict[tuple[str, str], list[str]] = {}
+    for geomean in found:
+        if geomean.left_out:
+            causes = ", ".join(f"{count} ({cause})" for cause, count in geomean.left_out.items())
+            providers.setdefault((_label(geomean), causes), []).append(geomean.provider)
+    for (workload, causes), names in providers.items():
+        yield f"{workload}, {' and '.join(names)}: left out {causes}"

@@ -1,0 +1,1 @@
+"""The accuracy gate: bounds, checks and guarded buffers."""

@@ -1,0 +1,1 @@
+"""What a worker runs: providers, the timer and the ceilings."""

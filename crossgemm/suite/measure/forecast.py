@@ -1,0 +1,79 @@
+"""How long a run should take, from costs seen on Hopper. Nothing is allocated or launched."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from crossgemm.backends.base import Backend
+from crossgemm.backends.chips import find_chip
+from crossgemm.backends.registry import backend_for
+from crossgemm.errors import Unsupported
+from crossgemm.specs import Case, KernelConfig
+from crossgemm.suite.gate.bench import least_elements
+from crossgemm.suite.measure.providers import Provider
+from crossgemm.suite.measure.timer import FIRST_HEAT, MIN_ROUNDS
+from crossgemm.suite.settings import Forecast, PlannedCase, Settings
+from crossgemm.suite.workloads.registry import WORKLOADS
+
+CASE_S, TUNED_CASE_S = 1.9, 2.2  # however small the case
+COMPILE_CORE_S = 1.0
+# A large case adds its own arithmetic, at round figures for an H100.
+KERNEL_FLOPS_PER_S, REFERENCE_FLOPS_PER_S = 600e12, 50e12
+REFERENCES = 3  # in fp64, one for each set of data
+CALLS_A_PROVIDER = MIN_ROUNDS + 5  # with the warm-up and the checks
+CALLS_A_CANDIDATE = FIRST_HEAT.rounds + 4
+
+
+def forecast(
+    planned: Sequence[PlannedCase],
+    providers: Mapping[str, Provider],
+    backend: Backend,
+    settings: Settings,
+) -> list[Forecast]:
+    """Where there is no GPU the forecast is for an H100, which also takes the larger cases."""
+    chip = backend_for(find_chip("sm_90")) if backend.interpreted else backend
+    compiled: set[tuple[object, ...]] = set()
+    tuned: set[Case] = set()
+    forecasts = []
+    for case, names, refusal, too_big in planned:
+        if refusal and not (too_big and backend.interpreted and _fits(case, chip)):
+            forecasts.append(Forecast(refusal))
+            continue
+        configs: list[KernelConfig] = []
+        candidates = 0
+        for name in names:
+            with suppress(Unsupported):
+                choices = providers[name].choices(case, chip, settings)
+                configs += [choice.config for choice in choices]
+                candidates += len(choices) if len(choices) > 1 else 0
+        if case in tuned and settings.tuning != "all":  # another layer of the same shape
+            candidates = 0
+        tuned.add(case)
+        kernels = {_kernel(case, config) for config in configs} - compiled
+        compiled |= kernels
+        flops = WORKLOADS[case.workload].flops(case)
+        forecasts.append(
+            Forecast(
+                candidates=candidates,
+                compile_core_s=len(kernels) * COMPILE_CORE_S,
+                first_s=_seconds(flops, len(names), candidates),
+                repeat_s=_seconds(flops, len(names), 0),
+            )
+        )
+    return forecasts
+
+
+def _fits(case: Case, chip: Backend) -> bool:
+    return 2 * least_elements(case) < chip.device.memory_bytes
+
+
+def _kernel(case: Case, config: KernelConfig) -> tuple[object, ...]:
+    """Cases share a compiled kernel unless their sizes differ in what Triton specialises on."""
+    sizes = [(size == 1, size % 16 == 0) for size in (case.m, case.n, case.k, case.batch)]
+    whole_steps = case.k % max(1, config.block_k) == 0
+    return case.workload, case.variant, case.layout, case.experts, config, whole_steps, *sizes
+
+
+def _seconds(flops: int, providers: int, candidates: int) -> float:
+    calls = providers * CALLS_A_PROVIDER + candidates * CALLS_A_CANDIDATE
+    arithmetic_s = flops * (calls / KERNEL_FLOPS_PER_S + REFERENCES / REFERENCE_FLOPS_PER_S)
+    return (TUNED_CASE_S if candidates else CASE_S) + arithmetic_s

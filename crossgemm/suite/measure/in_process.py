@@ -1,0 +1,62 @@
+"""Measures one case in the caller's own process, where a kernel may be any closure."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from crossgemm.backends.registry import live_backend
+from crossgemm.errors import InputError, Uncapturable, Unsupported
+from crossgemm.results.schema import Measurement
+from crossgemm.suite.arguments import check_experts, shape_text
+from crossgemm.suite.cases import expand_cases
+from crossgemm.suite.measure.case import measure_case
+from crossgemm.suite.measure.planning import choose_providers, plan_case
+from crossgemm.suite.measure.plugins import UserProvider
+from crossgemm.suite.measure.providers import BUILT_IN, Provider
+from crossgemm.suite.settings import Settings
+from crossgemm.suite.shapes.sweeps import parse_sweep
+
+
+def measure_here(
+    kernel: Callable[..., Any] | str,
+    workload: str,
+    shape: tuple[int, int, int] | str,
+    variant: str = "",
+    prepare: Callable[..., Any] | None = None,
+    *,
+    timed: bool = True,
+    experts: int | None = None,
+) -> Measurement:
+    """`kernel`, a function or a built-in provider's name, makes the first row; vendor, the next."""
+    try:
+        backend = live_backend()
+    except ValueError as error:
+        raise Unsupported(str(error)) from error
+    if not isinstance(workload, str) or not isinstance(variant, str):
+        raise InputError(f"workload and variant must be text, not {workload!r} and {variant!r}")
+    if prepare is not None and (isinstance(kernel, str) or not callable(prepare)):
+        raise InputError("prepare must be a function, and goes with a function of your own")
+    shapes = parse_sweep(shape_text(shape))
+    if len(shapes) > 1:
+        raise InputError(f"{shape!r} is {len(shapes)} shapes; give one, and parametrize the test")
+    check_experts(experts)
+    case, _ = expand_cases([replace(shapes[0], experts=experts or 0)], [workload], variant)[0]
+    available: dict[str, Provider] = {provider.name: provider for provider in BUILT_IN}
+    if isinstance(kernel, str):
+        name = kernel
+    elif callable(kernel):
+        name = "kernel"
+        available[name] = own = UserProvider(name)
+        own.functions[workload] = kernel, prepare
+    else:
+        raise InputError(f"the kernel must be a function or a provider's name, not {kernel!r}")
+    settings = Settings((name, "vendor") if timed else (name,), timed=timed)
+    providers = choose_providers(available, settings)
+    if not providers[0].covers(workload):
+        raise Unsupported(f"{name} has no {workload} kernel")
+    if refusal := plan_case(case, providers, backend, settings).refusal:
+        raise Unsupported(refusal)
+    try:
+        return measure_case(case, providers, backend, settings)
+    except Uncapturable:
+        return measure_case(case, providers, backend, replace(settings, timer="events"))

@@ -1,0 +1,85 @@
+"""Who runs each case, and whether this device can take it."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+from crossgemm.backends.base import Backend
+from crossgemm.errors import InputError, Unsupported
+from crossgemm.specs import Case
+from crossgemm.suite.gate.bench import footprint_bytes, least_elements
+from crossgemm.suite.measure.case import copy_count
+from crossgemm.suite.measure.providers import Provider
+from crossgemm.suite.settings import PlannedCase, Settings
+from crossgemm.suite.workloads.registry import WORKLOADS
+
+INTERPRETER_STEPS = 4096  # 128³ tiles a call, which take it about half a minute
+ACTIVATION_STEPS = 8  # what a 128² tile counts for where there is no K
+
+
+def choose_providers(available: Mapping[str, Provider], settings: Settings) -> list[Provider]:
+    for name in settings.providers:
+        if name not in available:
+            raise InputError(f"unknown provider {name!r}; choose from {', '.join(available)}")
+    if settings.providers:
+        return [available[name] for name in dict.fromkeys(settings.providers)]
+    skipped = () if settings.timed else ("torch", "vendor", "inductor")
+    return [one for one in available.values() if one.name not in skipped]
+
+
+def plan_case(
+    case: Case,
+    providers: Sequence[Provider],
+    backend: Backend,
+    settings: Settings,
+    refusal: str = "",
+) -> PlannedCase:
+    """Allocates nothing."""
+    covering = [provider for provider in providers if provider.enters(case, backend, settings)]
+    names = tuple(provider.name for provider in covering)
+    if refusal:
+        return PlannedCase(case, names, refusal)
+    if case.workload not in WORKLOADS:
+        return PlannedCase(case, names, f"there is no {case.workload} workload")
+    if settings.timed and WORKLOADS[case.workload].is_empty(case):
+        return PlannedCase(case, names, "an empty product has no time")
+    if excess := _too_big(case, covering, backend, settings, quickly=True):
+        return PlannedCase(case, names, excess, too_big=True)
+    try:
+        WORKLOADS[case.workload].templates(case, backend)
+    except Unsupported as reason:
+        return PlannedCase(case, names, str(reason))
+    excess = _too_big(case, covering, backend, settings, quickly=False)
+    return PlannedCase(case, names, excess, too_big=bool(excess))
+
+
+def _too_big(
+    case: Case, providers: Sequence[Provider], backend: Backend, settings: Settings, quickly: bool
+) -> str:
+    needed = least_elements(case)
+    if not quickly:
+        workloads = [provider.workload(case) for provider in providers]
+        needed = sum(
+            footprint_bytes(
+                workload,
+                case,
+                backend,
+                copy_count(workload, case, backend, settings),
+                workloads.count(workload),
+            )
+            for workload in set(workloads)
+        )
+    free = backend.free_bytes()
+    if needed > free:
+        return (
+            f"needs {'over' if quickly else 'about'} {needed / 2**30:.1f} GiB with its references, "
+            f"and {free / 2**30:.1f} GiB of memory is free"
+        )
+    if not quickly and backend.interpreted and _steps(case) > INTERPRETER_STEPS:
+        return "needs a GPU, being too large for the interpreter"
+    return ""
+
+
+def _steps(case: Case) -> int:
+    down, across, along = (math.ceil(size / 128) for size in (case.m, case.n, case.k))
+    down += min(case.experts, case.m)  # each expert may end in a tile of its own
+    return case.batch * down * across * (along or ACTIVATION_STEPS)

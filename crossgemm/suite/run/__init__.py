@@ -1,0 +1,1 @@
+"""The parent process of a run. Nothing here imports torch."""

@@ -1,0 +1,1 @@
+"""The tuner, and the replay and validation of its records."""
