@@ -15,8 +15,9 @@ def option(help: str, *flags: str, metavar: str | None = None) -> Any:
 
 
 Suite = Annotated[
-    str | None, option("smoke, quick or full.  [default: quick on a GPU, else smoke]")
+    str | None, option("smoke, quick, full or models.  [default: quick on a GPU, else smoke]")
 ]
+Draw = Annotated[int | None, option("Seeds the models suite.  [default: 0]", metavar="N")]
 Variant = Annotated[str, option("Such as accum=fast or pad=128.", metavar="KEY=VALUE")]
 Shapes = Annotated[
     list[str] | None, option("A shape or a sweep; may be repeated.", metavar="MxNxK")

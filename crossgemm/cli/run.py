@@ -12,6 +12,7 @@ from crossgemm.errors import InputError
 
 def command(
     suite: options.Suite = None,
+    draw: options.Draw = None,
     workload: options.Workloads = None,
     variant: options.Variant = "",
     provider: options.Providers = None,
@@ -30,6 +31,9 @@ def command(
     ] = "missing",
     timer: Annotated[str, option("auto (graph replay where it works) or events.")] = "auto",
     cache: Annotated[str, option("cold rotates operands out of cache; warm does not.")] = "cold",
+    launch: Annotated[
+        str, option("spaced puts an ordinary kernel before each call; chained does not.")
+    ] = "spaced",
     backend: options.Backend = "",
     tunableop: options.TunableOp = False,
     timeout: options.Timeout = 300,
@@ -52,7 +56,7 @@ def command(
 
     if resume and out is None:
         raise InputError("--resume needs --out, the folder of the run to finish")
-    choices: dict[str, Any] = {"tuning": tuning, "timer": timer, "cache": cache}
+    choices: dict[str, Any] = {"tuning": tuning, "timer": timer, "cache": cache, "launch": launch}
     request = Request(
         Settings(
             names(provider, "--provider"),
@@ -63,6 +67,7 @@ def command(
             **choices,
         ),
         suite=suite,
+        draw=draw,
         workloads=names(workload, "--workload"),
         variant=variant,
         shapes=tuple(shape or ()),

@@ -27,6 +27,7 @@ Files = Annotated[
 def make(
     context: typer.Context,
     suite: options.Suite = None,
+    draw: options.Draw = None,
     workload: options.Workloads = None,
     variant: options.Variant = "",
     shape: options.Shapes = None,
@@ -62,6 +63,7 @@ def make(
     request = Request(
         Settings(tuning="all" if again else "missing", timeout_s=options.seconds(timeout)),
         suite=suite,
+        draw=draw,
         workloads=options.names(workload, "--workload"),
         variant=variant,
         shapes=tuple(shape or ()),

@@ -12,6 +12,10 @@ VERSION = 1
 Status = Literal["ok", "incorrect", "unsupported", "failed", "timeout"]
 FAILURES = ("incorrect", "failed", "timeout")
 BASELINES = ("torch", "vendor")
+OURS = ("crossgemm", "triton", "native")  # the public op, and the two kernels that it chooses from
+
+# "spaced": an ordinary kernel runs before each call. "chained": each call follows the last.
+LaunchMode = Literal["spaced", "chained"]
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,7 @@ class Row:
     flops: int = 0
     bytes_moved: int = 0  # each input read once and each output written once
     notes: list[str] = field(default_factory=list)  # such as a tuning candidate that crashed
+    weakness: str = ""  # why this baseline is weaker than its library can be
 
 
 @dataclass(frozen=True)
@@ -79,6 +84,8 @@ class Measurement:
     # throttling (a list of reasons) and other_processes (a count).
     telemetry: dict[str, Any] = field(default_factory=dict)
     command: str = ""  # runs this case alone
+    launch: LaunchMode = "chained"  # as in every file that lacks the field
+    spacer_us: float = 0.0  # the spacer's own time, which is already off the samples
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from crossgemm.results.schema import Status
+from crossgemm.results.schema import LaunchMode, Status
 from crossgemm.specs import Case, Device
 
 # "missing": tune where no record matches. "all": tune again. "never": use records, else defaults.
@@ -24,6 +24,7 @@ class Settings:
     timeout_s: float = 300.0  # for one step: a compilation, a check or a race
     backend: str = ""  # the absent backend or chip whose configs the interpreter runs
     tunableop: bool = False  # on ROCm, let the vendor baseline search its libraries' kernels
+    launch: LaunchMode = "spaced"
 
 
 class Environment(NamedTuple):

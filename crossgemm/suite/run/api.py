@@ -9,6 +9,7 @@ from pathlib import Path
 import pandas as pd
 
 from crossgemm.results.frame import to_frame
+from crossgemm.results.schema import LaunchMode
 from crossgemm.suite.arguments import list_of, shape_text
 from crossgemm.suite.run.progress import Progress
 from crossgemm.suite.run.request import Request
@@ -27,6 +28,8 @@ def run(
     repeats: int = 1,
     out: str | Path | None = None,
     experts: int | None = None,
+    draw: int | None = None,
+    launch: LaunchMode = "spaced",
 ) -> pd.DataFrame:
     """`crossgemm run`, returning a row for each case and provider as `load_runs` does.
 
@@ -39,14 +42,17 @@ def run(
         ("variant", variant, str, 'text such as "accum=fast"'),
         ("repeats", repeats, Integral, "an integer"),
         ("experts", experts, Integral | None, "an integer"),
+        ("draw", draw, Integral | None, "an integer"),
         ("out", out, str | PathLike | None, "a folder's path"),
     ):
         if not isinstance(value, kinds):
             raise TypeError(f"{name} must be {expected}, not {value!r}")
     files = list_of("plugins", plugins, (str, PathLike), "mine.py")
     sizes = list_of("shapes", shapes, (str, tuple, list), (16, 4096, 4096))
+    named = list_of("providers", providers, (str,), "triton")
     request = Request(
-        Settings(list_of("providers", providers, (str,), "triton"), tuple(map(Path, files))),
+        Settings(named, tuple(map(Path, files)), launch=launch),
+        draw=None if draw is None else int(draw),
         suite=suite,
         workloads=list_of("workloads", workloads, (str,), "matmul-fp16"),
         variant=variant,

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import get_args
 
 from crossgemm.errors import InputError
+from crossgemm.results.schema import LaunchMode
 from crossgemm.specs import LAYOUTS, MOST_EXPERTS, Case
 from crossgemm.suite.arguments import check_experts
 from crossgemm.suite.settings import PlannedCase, Settings, Tuning
@@ -30,6 +31,7 @@ class Request:
     shard: str | None = None  # "I/N"
     only_tune: bool = False  # leave out the providers that have no configs to tune
     experts: int | None = None  # for `shapes` and `shapes_file`
+    draw: int | None = None  # seeds the models suite
 
     def __post_init__(self) -> None:
         for option, value, allowed in (
@@ -37,6 +39,7 @@ class Request:
             ("tuning", self.settings.tuning, get_args(Tuning)),
             ("timer", self.settings.timer, ("auto", "events")),
             ("cache", self.settings.cache, ("cold", "warm")),
+            ("launch", self.settings.launch, get_args(LaunchMode)),
         ):
             if value not in allowed:
                 raise InputError(f"unknown --{option} {value!r}; choose from {', '.join(allowed)}")
@@ -65,6 +68,7 @@ class Request:
         settings = self.settings
         options: list[tuple[str, object, object]] = [
             ("suite", self.suite, None),
+            ("draw", self.draw, None),
             ("workload", ",".join(self.workloads), ""),
             ("variant", self.variant, ""),
             *(("shape", shape, None) for shape in self.shapes),
@@ -81,6 +85,7 @@ class Request:
             ("tuning", settings.tuning, "missing"),
             ("timer", settings.timer, "auto"),
             ("cache", settings.cache, "cold"),
+            ("launch", settings.launch, "spaced"),
             ("backend", settings.backend, ""),
             ("repeats", self.repeats, 1),
             ("shard", self.shard, None),

@@ -99,6 +99,7 @@ def make_plan(request: Request, supervisor: Askable, *, dry: bool = False) -> Pl
             "providers": list(dict.fromkeys(name for one in cases for name in one.providers)),
             "repeats": request.repeats,
             "cache": settings.cache,
+            "launch": settings.launch,
             "timer": environment.timer,
             "shard": f"{index}/{count}" if count > 1 else None,
         },
@@ -170,6 +171,7 @@ def requested_shapes(request: Request, default_suite: str) -> tuple[str, Sequenc
         layout=request.layout,
         batch=request.batch,
         experts=request.experts,
+        draw=request.draw,
         fused_layers=bool(request.workloads),
     )
 

@@ -30,6 +30,7 @@ def select_shapes(
     layout: str = "kk",
     batch: int = 1,
     experts: int | None = None,
+    draw: int | None = None,
     fused_layers: bool = False,
 ) -> tuple[str, list[Shape]]:
     """The suite's id, or "custom" if any shape is the user's own, and the shapes of all sources.

@@ -57,6 +57,7 @@ class Implementation:
     config: KernelConfig | None = None
     config_source: str = ""
     compiles: bool = False  # it calls torch.compile, whose caches are worth filling ahead
+    weakness: str = ""  # why this baseline is weaker than its library can be
 
 
 class Workload(ABC):
