@@ -1,5 +1,6 @@
 """What a backend must tell the rest of the suite about its chips."""
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
@@ -16,6 +17,8 @@ from crossgemm.errors import Unsupported
 from crossgemm.specs import Device, KernelConfig, Problem
 
 Setting = Callable[[], AbstractContextManager[Any]]
+
+_captures = itertools.count()
 
 
 class Int4Library(NamedTuple):
@@ -148,9 +151,13 @@ class Backend(ABC):
     def _stream(self) -> Any:
         return self.runtime.Stream()
 
-    def stream_key(self) -> object | None:
-        """Names the queue that orders launches, or None where they may later run out of order."""
-        return self.runtime.current_stream()
+    def capture_id(self, stream: Any) -> int | None:
+        """Numbers the graph that the current stream, whose handle is given, is recording, if any.
+
+        Where the driver cannot be asked, each call counts as a graph of its own.
+        """
+        is_capturing = getattr(self.runtime, "is_current_stream_capturing", bool)
+        return next(_captures) if is_capturing() else None
 
     def capture(self, work: Callable[[], None]) -> Callable[[], None]:
         """Record `work` as a graph on the current stream and return its replay."""

@@ -26,9 +26,6 @@ class TorchCudaBackend(Backend):
 
         return Int4Library("PyTorch's tinygemm kernel", repack, torch._weight_int4pack_mm)
 
-    def stream_key(self) -> object | None:
-        return None if torch.cuda.is_current_stream_capturing() else super().stream_key()
-
     def capture(self, work: Callable[[], None]) -> Callable[[], None]:
         graph = torch.cuda.CUDAGraph()
         collecting = gc.isenabled()

@@ -1,24 +1,29 @@
 """Runs an op: checked in full the first time that a signature is seen, and by its plan after."""
 
-from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from contextvars import ContextVar
 from threading import Lock
 from typing import Any, Protocol
 
 import torch
 from triton import knobs
+from triton.runtime import driver
 
 from crossgemm.backends.base import Backend
 from crossgemm.backends.registry import live_backend
 from crossgemm.kernels.launch import Launch
-from crossgemm.ops.counters import Counters
+from crossgemm.ops.counters import counters_of
 from crossgemm.ops.plan import Plan, Unplannable
+from crossgemm.ops.selection import remembered_config
 from crossgemm.ops.signature import sign
+from crossgemm.specs import KernelConfig, Problem
 
 MOST_PLANS = 4096
 
 _plans: dict[tuple[Any, ...], Plan] = {}
 _changing_plans = Lock()
+_forced: ContextVar[KernelConfig | None] = ContextVar("forced", default=None)
 
 
 class Call(Protocol):
@@ -38,6 +43,27 @@ class Call(Protocol):
         """None if the result needs no kernel, and is ready."""
 
 
+@contextmanager
+def forced(config: KernelConfig) -> Iterator[None]:
+    """Inside, every op launches this config in place of its own choice."""
+    token = _forced.set(config)
+    try:
+        yield
+    finally:
+        _forced.reset(token)
+
+
+def config_for(backend: Backend, problem: Problem) -> KernelConfig:
+    return _forced.get() or remembered_config(backend, problem)
+
+
+def forget_choices() -> None:
+    """Makes the ops read the tuning records again."""
+    remembered_config.cache_clear()
+    with _changing_plans:
+        _plans.clear()
+
+
 def call_op(check: Callable[..., Call], *arguments: Any, **keywords: Any) -> Any:
     if torch.compiler.is_compiling():
         call = check(*arguments, **keywords)
@@ -50,7 +76,7 @@ def call_eagerly(
     check: Callable[..., Call], arguments: tuple[Any, ...], keywords: dict[str, Any]
 ) -> Any:
     """Every call with one `check` must give the same keywords, in the same order."""
-    parts = [check, knobs.runtime.debug, knobs.compilation.instrumentation_mode]
+    parts = [check, _forced.get(), knobs.runtime.debug, knobs.compilation.instrumentation_mode]
     tensors: list[torch.Tensor] = []
     addresses: list[int] = []
     try:
@@ -75,7 +101,8 @@ def _launch(call: Call, key: tuple[Any, ...] | None, given: list[torch.Tensor]) 
     taken: list[tuple[int, torch.Tensor]] = []
 
     def take_counters(count: int) -> torch.Tensor:
-        taken.append((count, Counters(backend, device).zeroed(count)))
+        stream = None if backend.interpreted else driver.active.get_current_stream(device.index)
+        taken.append((count, counters_of(backend, device).zeroed(count, stream)))
         return taken[-1][1]
 
     # Triton launches on the current device, wherever the tensors are.

@@ -9,10 +9,9 @@ from crossgemm.backends.base import Backend
 from crossgemm.kernels.epilogue import SMALLEST_PEAK
 from crossgemm.kernels.gemm_launch import prepare_gemm
 from crossgemm.kernels.launch import Launch, Tensors
-from crossgemm.ops.calling import call_eagerly
+from crossgemm.ops.calling import call_eagerly, config_for
 from crossgemm.ops.checks import require_apart
 from crossgemm.ops.problem import dtype_name, is_aligned, runs_along_last, span
-from crossgemm.ops.selection import remembered_config
 from crossgemm.specs import KernelConfig, Problem, Scaling
 
 
@@ -118,7 +117,7 @@ class Product(NamedTuple):
         fields: list[Any] = [one.resolve_neg() if torch.is_tensor(one) else one for one in self]
         product = Product(*fields)
         problem = product.describe()
-        config = remembered_config(backend, problem)
+        config = config_for(backend, problem)
         return product.prepare(problem, config, backend.device.cores, counters)
 
 

@@ -8,11 +8,10 @@ import torch
 from crossgemm.backends.base import Backend
 from crossgemm.kernels.launch import Launch
 from crossgemm.kernels.mx_swiglu_launch import prepare_mx_swiglu
-from crossgemm.ops.calling import call_eagerly, call_op
+from crossgemm.ops.calling import call_eagerly, call_op, config_for
 from crossgemm.ops.checks import HALF_TYPES, refuse_broadcast, require_apart, require_tensor
 from crossgemm.ops.problem import dtype_name, span
 from crossgemm.ops.scales import E8M0, Block, block_count, swizzled_size
-from crossgemm.ops.selection import remembered_config
 from crossgemm.specs import MX_BLOCK, KernelConfig, Problem, ScaleAxes
 
 Tensors = tuple[torch.Tensor, ...]
@@ -114,7 +113,7 @@ class MxSwiglu(NamedTuple):
         # A negative view's sign is not in its memory.
         call = self._replace(x=x.resolve_neg(), grad=None if grad is None else grad.resolve_neg())
         problem = call.describe()
-        return call.prepare(problem, remembered_config(backend, problem), backend.device.cores)
+        return call.prepare(problem, config_for(backend, problem), backend.device.cores)
 
 
 def checked_swiglu(

@@ -10,7 +10,7 @@ from triton.runtime import driver
 
 from crossgemm.backends.base import Backend
 from crossgemm.kernels.launch import Launch
-from crossgemm.ops.counters import Counters
+from crossgemm.ops.counters import counters_of
 from crossgemm.ops.problem import reach, span
 from crossgemm.ops.template import Template
 
@@ -67,7 +67,7 @@ class Plan:
         self._allocators = [_allocator(one) for one in buffers]
         self._counts = [count for count, _ in counters]
         self._device = results[0].device
-        self._counters = Counters(backend, self._device)
+        self._counters = counters_of(backend, self._device)
         self._apart = [
             (written, other, -reach(given[other]), reach(given[written]))
             for written in self._results
@@ -104,7 +104,7 @@ class Plan:
             tensors.append(tensor := allocate())
             addresses.append(tensor.data_ptr())
         for count in self._counts:
-            tensors.append(tensor := self._counters.zeroed_on(stream, count))
+            tensors.append(tensor := self._counters.zeroed(count, stream))
             addresses.append(tensor.data_ptr())
         for source, *layout in self._views:
             tensors.append(tensor := _view(tensors[source], *layout))

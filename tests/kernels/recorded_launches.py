@@ -15,7 +15,7 @@ import crossgemm
 from crossgemm.backends.chips import find_chip
 from crossgemm.backends.offline.absent import compile_for
 from crossgemm.backends.registry import backend_for
-from crossgemm.ops import calling, dispatch
+from crossgemm.ops import calling
 from crossgemm.specs import KernelConfig
 
 launches = []
@@ -60,11 +60,10 @@ def pretend(launch=record):
     type(backend).torch_device = "cpu"
     type(backend).runtime = SimpleNamespace(
         device=on_device,
-        current_stream=lambda: now.stream,
-        is_current_stream_capturing=lambda: now.capturing,
+        current_stream=lambda device: SimpleNamespace(synchronize=lambda: None),
         synchronize=lambda: None,
     )
-    torch.cuda.is_current_stream_capturing = lambda: now.capturing
+    backend.capture_id = lambda stream: 1 if now.capturing else None
     calling.live_backend = lambda device: backend
     return backend
 
@@ -93,7 +92,7 @@ def launched(op, arguments, buffers):
 
 
 def compare(op, draw, config, kernel):
-    dispatch.remembered_config = lambda backend, problem: config
+    calling.remembered_config = lambda backend, problem: config
     buffers, first, second = {}, draw(), draw()
     for now.stream in (7, 8):
         calling._plans.clear()

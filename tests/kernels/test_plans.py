@@ -12,7 +12,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 import crossgemm
-from crossgemm.ops import calling, dispatch
+from crossgemm.ops import calling
 from crossgemm.specs import KernelConfig
 from scripts.host_time import SHAPES, op_arguments
 from tests.commands import environment
@@ -63,7 +63,7 @@ def test_each_op_repeats_on_other_tensors_by_its_plan(backend, checked):
 @pytest.mark.parametrize("addressing", ["pointers", "host_descriptors"])
 def test_split_k_gets_new_scratch(addressing, draw, checked, monkeypatch):
     config = KernelConfig(16, 16, 32, 4, 2, addressing, "split_k", split_k=2)
-    monkeypatch.setattr(dispatch, "remembered_config", lambda backend, problem: config)
+    monkeypatch.setattr(calling, "remembered_config", lambda backend, problem: config)
     for _ in range(3):
         a, b = draw(16, 64), draw(16, 64).T
         assert is_product(crossgemm.matmul(a, b), a, b)

@@ -64,9 +64,6 @@ class InterpreterBackend(Backend):
             torch._weight_int4pack_mm_for_cpu,
         )
 
-    def stream_key(self) -> None:
-        return None
-
     def free_bytes(self) -> int:
         return self.device.memory_bytes // 2
 

@@ -156,6 +156,14 @@ class CudaBackend(TorchCudaBackend):
     def mx_scale_layout(self) -> Literal["swizzled"] | None:
         return "swizzled" if self.capability >= 100 else None
 
+    def capture_id(self, stream: Any) -> int | None:
+        if not torch.cuda.is_current_stream_capturing():
+            return None
+        from cuda.bindings import driver
+
+        _, _, capture, *_ = driver.cuStreamGetCaptureInfo(stream)
+        return int(capture)
+
     def software(self) -> dict[str, str]:
         versions = {"cuda": torch.version.cuda, "driver": nvml.driver_version()}
         for package in ("nvidia-cublas-cu12", "nvidia-cublas"):
