@@ -67,6 +67,7 @@ class Row:
     bytes_moved: int = 0  # each input read once and each output written once
     notes: list[str] = field(default_factory=list)  # such as a tuning candidate that crashed
     weakness: str = ""  # why this baseline is weaker than its library can be
+    allowances: list[str] = field(default_factory=list)  # what the gate allowed this row alone
 
 
 @dataclass(frozen=True)

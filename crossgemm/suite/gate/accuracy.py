@@ -3,18 +3,16 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
 
 import torch
 
 from crossgemm.ops.problem import dtype_name
 from crossgemm.ops.scales import Block
+from crossgemm.suite.gate.rounding import Rounding, Summation
 
 CHUNK_ELEMENTS = 1 << 25  # keeps fp64 temporaries near 256 MB each
-FP32_UNIT = 2.0**-24
-FP8_SUM_UNIT = 2.0**-13  # Hopper's FP8 matrix unit keeps 13 fraction bits of its running sum
-PRECISE_CHAIN = 128  # FP8 products summed there before they must be added in fp32
 LIBRARY_MARGIN = 2.0
 EVERYTHING = slice(None)
 
@@ -48,25 +46,6 @@ class Factor(NamedTuple):
             )
             return values * self.scale[..., down, :][..., across]
         return values * self.scale.expand(self.values.shape)[..., rows, columns]
-
-
-def summation_error(k: int, *, fp8_chain: int, same_sign: bool) -> float:
-    """The most that summing K products may cost, relative to the size of the sum."""
-    rate = (k + 4) * FP32_UNIT
-    if same_sign:  # every truncation pulls the same way
-        return rate + (fp8_chain / 4 + min(fp8_chain, 4)) * FP8_SUM_UNIT
-    return rate + 4 * math.sqrt(fp8_chain) * FP8_SUM_UNIT
-
-
-def weight_rounding_error(dtype: torch.dtype, same_sign: bool) -> float:
-    """What it may add that each scaled weight, and its scale or offset, is rounded to `dtype`."""
-    return (2 if same_sign else 8) * torch.finfo(dtype).eps / 2
-
-
-def averaged_share(elements: int, same_sign: bool) -> float:
-    """How much of its elements' summation bounds a whole output may use."""
-    # Errors of random sign average out over the output; a drift does not.
-    return 1.0 if same_sign else min(1.0, 1 / 16 + 1 / math.sqrt(elements or 1))
 
 
 @dataclass
@@ -181,13 +160,10 @@ class Expected(Bounded):
     # Their product is an element's size had its terms not cancelled: ‖row‖ ‖column‖ / √K.
     row_sizes: torch.Tensor
     column_sizes: torch.Tensor
-    summation: float = 0.0
-    same_sign: bool = False
+    summation: Summation
 
     @classmethod
-    def product(
-        cls, a: Factor, b: Factor, dtype: torch.dtype, summation: float, same_sign: bool
-    ) -> "Expected":
+    def product(cls, a: Factor, b: Factor, dtype: torch.dtype, summation: Summation) -> "Expected":
         *batch, m, k = a.values.shape
         n = b.values.shape[-1]
         kept = torch.float32 if dtype.is_floating_point else torch.int32
@@ -203,16 +179,19 @@ class Expected(Bounded):
                 left = a.dequantized(rows)
                 row_sizes[..., rows, :] = left.norm(dim=-1, keepdim=True)
                 reference[..., rows, columns] = left @ right
-        return cls(reference, dtype, row_sizes, column_sizes, summation, same_sign)
+        return cls(reference, dtype, row_sizes, column_sizes, summation)
+
+    def allowing(self, extra: Rounding) -> Self:
+        return replace(self, summation=self.summation.allowing(extra))
 
     def slack(self, rows: slice) -> torch.Tensor:
         size = self.reference[..., rows, :].abs()
-        if not self.same_sign:
+        if not self.summation.same_sign:
             size.addcmul_(self.row_sizes[..., rows, :], self.column_sizes)
-        return size.mul_(self.summation)
+        return size.mul_(self.summation.error)
 
     def whole_slack(self, norm: float) -> float:
-        return averaged_share(self.reference.numel(), self.same_sign) * norm
+        return self.summation.averaged_share(self.reference.numel()) * norm
 
 
 def slices(size: int, step: int) -> Iterator[slice]:

@@ -58,11 +58,18 @@ class Contender:
         remark = isinstance(call, Launch) and self.bench.workload.remark(call, self.bench.backend)
         return f"{name} ({remark})" if remark else name
 
+    @property
+    def allowances(self) -> list[str]:
+        """What the gate allowed this implementation and not the others."""
+        return self.implementation.rounding.remarks
+
     def recheck(self) -> None:
         self._check(FRESH, self._replay)
 
     def _check(self, dataset: Dataset, run: Callable[[Dataset], Sequence[Any]]) -> Accuracy:
         expected = self.bench.expected(dataset)
+        if any(self.implementation.rounding):
+            expected = expected.allowing(self.implementation.rounding)
         outputs: Sequence[Any] = ()
         try:
             outputs = run(dataset)

@@ -22,7 +22,8 @@ from crossgemm.ops.scales import (
     scale_values,
     spread_scales,
 )
-from crossgemm.suite.gate.accuracy import CHUNK_ELEMENTS, FP32_UNIT, Accuracy, Incorrect
+from crossgemm.suite.gate.accuracy import CHUNK_ELEMENTS, Accuracy, Incorrect
+from crossgemm.suite.gate.rounding import FP32_UNIT
 
 LEAST_PEAK = 1e-8  # keeps a float32 scale above zero
 DIVISION_ERROR = 8 * FP32_UNIT  # to find a float32 scale, or to apply it, by a fast reciprocal

@@ -232,4 +232,5 @@ class _CaseRun:
             flops=bench.workload.flops(self.case),
             bytes_moved=bench.bytes_moved,
             notes=notes,
+            allowances=contender.allowances,
         )

@@ -14,6 +14,7 @@ from crossgemm.backends.base import Backend, Setting
 from crossgemm.kernels.launch import Launch
 from crossgemm.specs import Case, KernelConfig, Problem
 from crossgemm.suite.gate.accuracy import Accuracy
+from crossgemm.suite.gate.rounding import NO_EXTRA, Rounding
 from crossgemm.suite.workloads.edges import Edges, gemm_edges
 
 Operands = tuple[Any, ...]  # the arguments of the public op: tensors, pytrees of them, or None
@@ -41,6 +42,9 @@ FRESH = Dataset("new data in the same buffers", 3)
 class Expectation(Protocol):
     def judge(self, output: object) -> Accuracy: ...
 
+    def allowing(self, extra: Rounding) -> "Expectation":
+        """With bounds that are wider by what that rounding explains."""
+
 
 @dataclass(frozen=True)
 class Implementation:
@@ -58,6 +62,7 @@ class Implementation:
     config_source: str = ""
     compiles: bool = False  # it calls torch.compile, whose caches are worth filling ahead
     weakness: str = ""  # why this baseline is weaker than its library can be
+    rounding: Rounding = NO_EXTRA  # widens its own bounds alone, and its row says so
 
 
 class Workload(ABC):

@@ -1,6 +1,7 @@
 """16-bit activations on 8-bit and 4-bit weights that the kernel unpacks."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 
@@ -11,7 +12,8 @@ from crossgemm.ops.gemm import dequant_matmul, packed_product
 from crossgemm.ops.packed import FORMATS, PackedWeight, decode
 from crossgemm.ops.quantize import quantize_weight
 from crossgemm.specs import Case
-from crossgemm.suite.gate.accuracy import Expected, Factor, weight_rounding_error
+from crossgemm.suite.gate.accuracy import Factor
+from crossgemm.suite.gate.rounding import Summation
 from crossgemm.suite.workloads.base import Dataset, Implementation, Operands
 from crossgemm.suite.workloads.gemm import GemmWorkload, calling, random_matrices
 from crossgemm.suite.workloads.placement import matrix_template
@@ -66,13 +68,9 @@ class Dequant(GemmWorkload):
         values, scales, block = decode(operands[1])
         return Factor(operands[0]), Factor(values.mT, scales.mT, block[::-1])
 
-    def expect(
-        self, case: Case, backend: Backend, operands: Operands, dataset: Dataset
-    ) -> Expected:
-        expected = super().expect(case, backend, operands, dataset)
-        if self.scaling != "mx":  # a power of two scales exactly
-            expected.summation += weight_rounding_error(expected.dtype, dataset.same_sign)
-        return expected
+    def summation(self, case: Case, dataset: Dataset) -> Summation:
+        rounds = self.scaling != "mx"  # a power of two scales exactly
+        return replace(super().summation(case, dataset), rounds_weights=rounds)
 
     def formula(self, case: Case, backend: Backend) -> Callable[..., torch.Tensor]:
         return lambda a, weight: a @ weight.dequantize(a.dtype).mT

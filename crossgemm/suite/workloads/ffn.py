@@ -12,20 +12,14 @@ from crossgemm.ops.dispatch import Product
 from crossgemm.ops.gated import BLOCK_FORMATS, GatedWeight
 from crossgemm.ops.packed import FORMATS, PackedWeight
 from crossgemm.specs import SCALE_BLOCK, Case, KernelConfig, Problem
-from crossgemm.suite.gate.accuracy import (
-    EVERYTHING,
-    PRECISE_CHAIN,
-    Bounded,
-    Factor,
-    summation_error,
-    weight_rounding_error,
-)
+from crossgemm.suite.gate.accuracy import Bounded, Factor
 from crossgemm.suite.gate.guarded import bits
-from crossgemm.suite.gate.quantized_output import ExpectedQuantized
+from crossgemm.suite.gate.rounding import PRECISE_CHAIN, Summation
 from crossgemm.suite.workloads.base import TIMED, Dataset, Expectation, Operands, Output, Workload
 from crossgemm.suite.workloads.dequant import ACTIVATIONS
 from crossgemm.suite.workloads.ffn_operands import Layer
 from crossgemm.suite.workloads.ffn_reference import (
+    ExpectedFp8Swiglu,
     ExpectedSums,
     ExpectedSwiglu,
     expect_swiglu,
@@ -104,9 +98,7 @@ class FfnWorkload(Workload):
         expected = _expected(layer, parts, _halves(parts), dataset.same_sign)
         if not (layer.fp8_dtype and isinstance(expected, ExpectedSwiglu)):
             return expected
-        return ExpectedQuantized.around(
-            expected.reference, expected.tolerance, ROW_BLOCK, layer.fp8_dtype, torch.float32
-        )
+        return ExpectedFp8Swiglu(expected, layer.fp8_dtype)
 
     def quantization_loss(self, case: Case, backend: Backend, timed: Expectation) -> float | None:
         layer, device = self.layer(case, backend), backend.torch_device
@@ -115,8 +107,8 @@ class FfnWorkload(Workload):
         tokens, *halves = layer.draw(device, TIMED)
         parts = Parts(tokens, None, *self.routes(layer, device, TIMED))
         exact = _expected(layer, parts, [(half, None) for half in halves], same_sign=False)
-        if isinstance(timed, ExpectedQuantized):
-            return exact.distance(timed.values(EVERYTHING)[0])
+        if isinstance(timed, ExpectedFp8Swiglu):
+            return exact.distance(timed.values.reference)
         return exact.distance(timed.reference) if isinstance(timed, Bounded) else None
 
     def problem(self, case: Case, backend: Backend) -> Problem:
@@ -140,16 +132,15 @@ def _halves(parts: Parts) -> list[tuple[Any, Any]]:
 
 def _expected(
     layer: Layer, parts: Parts, halves: list[tuple[Any, Any]], same_sign: bool
-) -> Bounded:
+) -> ExpectedSums | ExpectedSwiglu:
     a, scale_a, index, k = parts.a, parts.scale_a, parts.row_index, layer.case.k
     if index is not None:
         a, scale_a = bits(a)[index].view(a.dtype), None if scale_a is None else scale_a[index]
     ends = [len(a)] if parts.offsets is None else parts.offsets.tolist()
     sums = [grouped_sums(Factor(a, scale_a, ROW_BLOCK), *half, ends) for half in halves]
     chain = min(k, PRECISE_CHAIN) if layer.fp8_dtype else 0
-    summation = summation_error(k, fp8_chain=chain, same_sign=same_sign)
-    if layer.format in FORMATS and FORMATS[layer.format].scaling != "mx":
-        summation += weight_rounding_error(layer.dtype, same_sign)
+    rounds = layer.format in FORMATS and FORMATS[layer.format].scaling != "mx"
+    summation = Summation(k, same_sign, layer.dtype, chain, rounds)
     if layer.gated:
-        return expect_swiglu(sums[0], sums[1], layer.dtype, summation, same_sign)
-    return ExpectedSums(sums[0].values, layer.dtype, sums[0], summation, same_sign)
+        return expect_swiglu(sums[0], sums[1], summation)
+    return ExpectedSums(sums[0].values, layer.dtype, sums[0], summation)

@@ -2,30 +2,20 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import torch
 
 from crossgemm.ops.gated import Half
 from crossgemm.ops.packed import decode, from_stored
 from crossgemm.specs import SCALE_BLOCK
-from crossgemm.suite.gate.accuracy import CHUNK_ELEMENTS, Bounded, Factor, averaged_share, slices
+from crossgemm.suite.gate.accuracy import CHUNK_ELEMENTS, Accuracy, Bounded, Factor, slices
+from crossgemm.suite.gate.quantized_output import ExpectedQuantized
+from crossgemm.suite.gate.rounding import Rounding, Summation
 
 STEEPEST_SILU = 1.1  # its slope's bound; that of its curvature is 1/2
 EVALUATION_ERROR = 2.0**-15  # of SiLU and the multiplication in fp32
-
-
-@dataclass
-class ExpectedSwiglu(Bounded):
-    tolerance: torch.Tensor
-    whole_tolerance: float
-
-    def slack(self, rows: slice) -> torch.Tensor:
-        return self.tolerance[rows]
-
-    def whole_slack(self, norm: float) -> float:
-        return self.whole_tolerance
 
 
 class Sums(NamedTuple):
@@ -36,11 +26,11 @@ class Sums(NamedTuple):
     column_sizes: torch.Tensor  # [E+1,N]. Rows past the last expert's have the last, of zeros
     experts: torch.Tensor  # each row's
 
-    def errors(self, rows: slice, summation: float, same_sign: bool) -> torch.Tensor:
+    def errors(self, rows: slice, summation: Summation) -> torch.Tensor:
         size = self.values[rows].abs()
-        if not same_sign:
+        if not summation.same_sign:
             size.addcmul_(self.row_sizes[rows], self.column_sizes[self.experts[rows]])
-        return size.mul_(summation)
+        return size.mul_(summation.error)
 
     def row_slices(self) -> Iterator[slice]:
         m, n = self.values.shape
@@ -50,14 +40,51 @@ class Sums(NamedTuple):
 @dataclass
 class ExpectedSums(Bounded):
     sums: Sums
-    summation: float
-    same_sign: bool
+    summation: Summation
+
+    def allowing(self, extra: Rounding) -> Self:
+        return replace(self, summation=self.summation.allowing(extra))
 
     def slack(self, rows: slice) -> torch.Tensor:
-        return self.sums.errors(rows, self.summation, self.same_sign)
+        return self.sums.errors(rows, self.summation)
 
     def whole_slack(self, norm: float) -> float:
-        return averaged_share(self.reference.numel(), self.same_sign) * norm
+        return self.summation.averaged_share(self.reference.numel()) * norm
+
+
+@dataclass
+class ExpectedSwiglu(Bounded):
+    tolerance: torch.Tensor
+    whole_tolerance: float
+    gate: Sums
+    up: Sums
+    summation: Summation
+
+    def allowing(self, extra: Rounding) -> "ExpectedSwiglu":
+        return expect_swiglu(self.gate, self.up, self.summation.allowing(extra))
+
+    def slack(self, rows: slice) -> torch.Tensor:
+        return self.tolerance[rows]
+
+    def whole_slack(self, norm: float) -> float:
+        return self.whole_tolerance
+
+
+@dataclass(frozen=True)
+class ExpectedFp8Swiglu:
+    values: ExpectedSwiglu  # before they are quantized
+    dtype: torch.dtype
+
+    def allowing(self, extra: Rounding) -> Self:
+        values = self.values.allowing(extra)
+        if extra.activation:  # SiLU and the product, each rounded
+            values.tolerance.add_(values.reference.abs(), alpha=torch.finfo(values.dtype).eps)
+        return replace(self, values=values)
+
+    def judge(self, output: object) -> Accuracy:
+        form = (1, SCALE_BLOCK), self.dtype, torch.float32
+        values = self.values
+        return ExpectedQuantized.around(values.reference, values.tolerance, *form).judge(output)
 
 
 def grouped_sums(a: Factor, weight: Half, scales: torch.Tensor | None, ends: Sequence[int]) -> Sums:
@@ -87,18 +114,17 @@ def grouped_sums(a: Factor, weight: Half, scales: torch.Tensor | None, ends: Seq
     return sums
 
 
-def expect_swiglu(
-    gate: Sums, up: Sums, dtype: torch.dtype, summation: float, same_sign: bool
-) -> ExpectedSwiglu:
-    """silu(gate) · up, where either sum may first be rounded to `dtype`. Both are overwritten."""
-    limits = torch.finfo(dtype)
+def expect_swiglu(gate: Sums, up: Sums, summation: Summation) -> ExpectedSwiglu:
+    """silu(gate) · up, where either sum may first be rounded to 16 bits."""
+    limits = torch.finfo(summation.dtype)
+    references, tolerances = torch.empty_like(gate.values), torch.empty_like(gate.values)
     unit, floor = limits.eps / 2, limits.smallest_normal * limits.eps
     squares = gate.values.new_zeros(2, dtype=torch.float64)
     for rows in gate.row_slices():
         g, v = gate.values[rows], up.values[rows]
         roundings = [one.abs().mul_(unit).add_(floor) for one in (g, v)]
         errors = [
-            one.errors(rows, summation, same_sign).mul_(1 + unit).add_(rounding)
+            one.errors(rows, summation).mul_(1 + unit).add_(rounding)
             for one, rounding in zip((gate, up), roundings, strict=True)
         ]
         sigmoid = g.sigmoid()
@@ -111,10 +137,10 @@ def expect_swiglu(
             for pair in (roundings, errors)
         )
         squares += torch.stack([from_rounding.norm(), (tolerance - from_rounding).norm()]) ** 2
-        gate.values[rows], up.values[rows] = reference, tolerance
+        references[rows], tolerances[rows] = reference, tolerance
     rounding, summing = squares.sqrt().tolist()
-    whole = rounding + averaged_share(gate.values.numel(), same_sign) * summing
-    return ExpectedSwiglu(gate.values, dtype, up.values, whole)
+    whole = rounding + summation.averaged_share(gate.values.numel()) * summing
+    return ExpectedSwiglu(references, summation.dtype, tolerances, whole, gate, up, summation)
 
 
 def _carried(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,7 +11,8 @@ import torch
 from crossgemm.backends.base import Backend
 from crossgemm.errors import Unsupported
 from crossgemm.specs import Case
-from crossgemm.suite.gate.accuracy import PRECISE_CHAIN, Expected
+from crossgemm.suite.gate.accuracy import Expected
+from crossgemm.suite.gate.rounding import PRECISE_CHAIN, Summation
 from crossgemm.suite.workloads.base import Dataset, Operands
 from crossgemm.suite.workloads.gemm import GemmWorkload
 
@@ -39,12 +41,14 @@ class Fp8(GemmWorkload):
             raise Unsupported("torch._scaled_mm has no batched form")
         return partial(torch._scaled_mm, out_dtype=self.out_dtype, **self.keywords(case))
 
+    def summation(self, case: Case, dataset: Dataset) -> Summation:
+        exact = _is_constant(case, dataset) and not _is_fast(case)
+        return replace(super().summation(case, dataset), exact=exact)
+
     def expect(
         self, case: Case, backend: Backend, operands: Operands, dataset: Dataset
     ) -> Expected:
         expected = super().expect(case, backend, operands, dataset)
-        if _is_constant(case, dataset) and not _is_fast(case):
-            expected.summation = 0.0  # every partial sum is exact
         if _is_fast(case):
             with suppress(RuntimeError, ValueError, Unsupported):  # then the derived bound stands
                 expected.library_error = expected.distance(self.formula(case, backend)(*operands))

@@ -19,7 +19,8 @@ from crossgemm.ops.scales import (
     swizzled_scales,
 )
 from crossgemm.specs import MX_BLOCK, SCALE_BLOCK, Case
-from crossgemm.suite.gate.accuracy import PRECISE_CHAIN, Factor
+from crossgemm.suite.gate.accuracy import Factor
+from crossgemm.suite.gate.rounding import PRECISE_CHAIN
 from crossgemm.suite.workloads.base import Dataset, Implementation, Operands
 from crossgemm.suite.workloads.gemm import GemmWorkload, calling, random_matrices
 

@@ -12,7 +12,8 @@ from crossgemm.kernels.launch import Launch
 from crossgemm.ops.dispatch import Product
 from crossgemm.ops.gemm import matmul, plain_product, scaled_matmul, scaled_product
 from crossgemm.specs import Case, KernelConfig, Problem, Scaling
-from crossgemm.suite.gate.accuracy import Expected, Factor, summation_error
+from crossgemm.suite.gate.accuracy import Expected, Factor
+from crossgemm.suite.gate.rounding import Summation
 from crossgemm.suite.workloads.base import (
     TIMED,
     Dataset,
@@ -84,17 +85,17 @@ class GemmWorkload(Workload):
         self, case: Case, backend: Backend, operands: Operands, dataset: Dataset
     ) -> Expected:
         a, b = self.factors(case, operands)
-        rounded_terms = case.k if a.values.dtype.is_floating_point else 0
-        summation = summation_error(
-            rounded_terms, fp8_chain=self.fp8_chain(case), same_sign=dataset.same_sign
-        )
-        return Expected.product(a, b, self.result_dtype(case), summation, dataset.same_sign)
+        summation = self.summation(case, dataset)
+        return Expected.product(a, b, summation.dtype, summation)
+
+    def summation(self, case: Case, dataset: Dataset) -> Summation:
+        return Summation(case.k, dataset.same_sign, self.result_dtype(case), self.fp8_chain(case))
 
     def quantization_loss(self, case: Case, backend: Backend, timed: Expectation) -> float | None:
         if self.scaling == "none" or not isinstance(timed, Expected):
             return None
         a, weight = random_matrices(case, backend, TIMED)
-        exact = Expected.product(Factor(a), Factor(weight.mT), torch.float32, 0.0, False)
+        exact = Expected.product(Factor(a), Factor(weight.mT), torch.float32, timed.summation)
         return exact.distance(timed.reference)
 
     def problem(self, case: Case, backend: Backend) -> Problem:

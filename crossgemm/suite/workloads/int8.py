@@ -8,6 +8,7 @@ import torch
 from crossgemm.backends.base import Backend
 from crossgemm.errors import Unsupported
 from crossgemm.specs import Case
+from crossgemm.suite.gate.rounding import Summation
 from crossgemm.suite.workloads.base import Dataset, Implementation, Operands
 from crossgemm.suite.workloads.gemm import GemmWorkload, calling
 
@@ -17,6 +18,9 @@ LONGEST_K = 2**17 - 1  # K × 128² must fit in int32
 class Int8Operands(GemmWorkload):
     def operand_dtype(self, backend: Backend) -> torch.dtype:
         return torch.int8
+
+    def summation(self, case: Case, dataset: Dataset) -> Summation:
+        return replace(super().summation(case, dataset), terms=0)
 
     def templates(self, case: Case, backend: Backend) -> tuple[Operands, torch.Tensor]:
         if case.k > LONGEST_K:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Self
 
 import torch
 
@@ -17,8 +18,9 @@ from crossgemm.ops.scales import (
     swizzled_scales,
     unswizzled_scales,
 )
-from crossgemm.suite.gate.accuracy import FP32_UNIT, Accuracy, Incorrect
+from crossgemm.suite.gate.accuracy import Accuracy, Incorrect
 from crossgemm.suite.gate.quantized_output import ExpectedQuantized, checked_tensors
+from crossgemm.suite.gate.rounding import FP32_UNIT, Rounding
 
 SIGMOID_ERROR = 32 * FP32_UNIT  # an approximate exp and reciprocal, and the products around them
 ARGUMENT_ERROR = 4 * FP32_UNIT  # exp magnifies the roundings of its argument
@@ -62,6 +64,9 @@ class ExpectedSwiglu:
     fp8_dtype: torch.dtype
     clamped: bool
     swizzled: bool
+
+    def allowing(self, extra: Rounding) -> Self:
+        return self  # there is no sum, and the activation's rounding is part of the format
 
     def judge(self, output: object) -> Accuracy:
         x, blocks = self.operands[0], BLOCKS[self.axes]
