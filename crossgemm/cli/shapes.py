@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from crossgemm.cli.options import Draw
 from crossgemm.cli.report import Format
 
 COLUMNS = ("name", "m", "n", "k", "batch", "layout", "dtype", "count", "workload", "unsupported")
@@ -23,6 +24,7 @@ def command(
     ] = None,
     tp: Annotated[int, typer.Option(help="A model's tensor-parallel degree.")] = 1,
     ep: Annotated[int, typer.Option(help="A model's expert-parallel degree.")] = 1,
+    draw: Draw = None,
     format: Format = "table",
 ) -> None:
     """List the GEMM shapes in a file, a model or a suite, without running them."""
@@ -32,7 +34,7 @@ def command(
     from crossgemm.suite.shapes.select import shapes_of
 
     check_format(format)
-    shapes = shapes_of(source, tokens, tp, ep)
+    shapes = shapes_of(source, tokens, tp, ep, draw)
     columns = {name: [getattr(shape, name) for shape in shapes] for name in COLUMNS}
     if format not in ("csv", "json"):  # programs get the same columns every time
         columns = {name: cells for name, cells in columns.items() if set(cells) != {""}}

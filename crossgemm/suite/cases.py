@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from crossgemm.errors import InputError
-from crossgemm.specs import Case, variant_text
+from crossgemm.specs import MOST_EXPERTS, Case, variant_text
 from crossgemm.suite.shapes.shape import DEFAULT_EXPERTS, Shape, nothing_to_time
 from crossgemm.suite.workloads.base import Workload
 from crossgemm.suite.workloads.placement import VIEWS
 from crossgemm.suite.workloads.registry import WORKLOADS, find_workloads
 
 MAX_PAD = 1 << 20
+NUMBERED = {"pad": "pad=ELEMENTS", "top_k": "top_k=EXPERTS"}
 LAYERS = {"swiglu": "gate_up", "moe": "expert", "activation": "gate_up"}
 
 
@@ -32,14 +33,33 @@ def expand_cases(
     # What only a fused workload knows is a mistake unless that workload runs.
     running = [one for one in workloads if one.family == "gemm" or taken[one.name]]
     options = _parse_variant(variant, running)
+    routed = [shape for name, own in taken.items() if _family(name) == "moe" for shape in own]
+    if "top_k" in options and all("top_k" in shape.fixed for shape in routed):
+        raise InputError(
+            "--variant top_k applies to your own shapes; a model's layers state theirs"
+        )
     return _merged(
         [
             _case(shape, name, text, shape.workload == name and "dtype" not in options)
             for name, own in taken.items()
-            for text in _variants(WORKLOADS.get(name), options)
-            for shape in own
+            for text, shape in _each_variant(WORKLOADS.get(name), own, options)
         ]
     )
+
+
+def _each_variant(
+    workload: Workload | None, shapes: Sequence[Shape], options: dict[str, str]
+) -> list[tuple[str, Shape]]:
+    pairs = [(text, shape) for text in _variants(workload, options) for shape in shapes]
+    for shape in (shape for shape in shapes if shape.also):
+        usual = _variants(workload, options)
+        further = _variants(workload, _options(shape.also) | options)
+        pairs += [(text, shape) for text in further if text not in usual]
+    return pairs
+
+
+def _options(variant: str) -> dict[str, str]:
+    return dict(pair.split("=") for pair in variant.split())
 
 
 def _family(workload: str) -> str:
@@ -93,6 +113,10 @@ def _case(shape: Shape, workload: str, variant: str, as_written: bool) -> tuple[
     if family == "activation":
         k, refusal = 0, "" if refusal == nothing_to_time("K") else refusal
     experts = (shape.experts or DEFAULT_EXPERTS) if family == "moe" else 0
+    if family == "moe" and shape.fixed:
+        usual, fixed = _options(variant), _options(shape.fixed)
+        known = [key for key in fixed if key in usual or key == "top_k"]
+        variant = variant_text(usual | {key: fixed[key] for key in known})
     sizes = shape.m, shape.n, k
     case = Case(
         workload, *sizes, variant, shape.batch, shape.layout, experts, shape.name, shape.count
@@ -117,12 +141,16 @@ def _merged(cases: list[tuple[Case, str]]) -> list[tuple[Case, str]]:
 def _parse_variant(text: str, workloads: Sequence[Workload]) -> dict[str, str]:
     known = {f"view={view}" for view in VIEWS if view}
     known |= {pair for one in workloads for pair in _all_options(one)}
+    numbers = {"pad": range(MAX_PAD + 1)}
+    if any(one.family == "moe" for one in workloads):
+        numbers["top_k"] = range(1, MOST_EXPERTS + 1)
     options: dict[str, str] = {}
     for pair in text.replace(",", " ").split():
         key, _, value = pair.partition("=")
-        is_pad = key == "pad" and re.fullmatch("[0-9]{1,9}", value) and int(value) <= MAX_PAD
-        if pair not in known and not is_pad:
-            choices = ", ".join([*sorted(known), "pad=ELEMENTS"])
+        if re.fullmatch("[0-9]{1,9}", value) and int(value) in numbers.get(key, ()):
+            value = str(int(value))
+        elif pair not in known:
+            choices = ", ".join([*sorted(known), *(NUMBERED[key] for key in numbers)])
             raise InputError(f"unknown variant {pair!r} for these workloads; choose from {choices}")
         if options.setdefault(key, value) != value:
             raise InputError(f"--variant gives {key} twice; leave it out to run every value")
@@ -134,17 +162,13 @@ def _parse_variant(text: str, workloads: Sequence[Workload]) -> dict[str, str]:
 def _variants(workload: Workload | None, wanted: dict[str, str]) -> list[str]:
     """The workload's variants, with whichever wanted options it has and those common to all."""
     known = _all_options(workload) if workload else []
+    common = ("view", "pad", "top_k") if workload and workload.family == "moe" else ("view", "pad")
     chosen = {
-        key: value
-        for key, value in wanted.items()
-        if key in ("view", "pad") or f"{key}={value}" in known
+        key: value for key, value in wanted.items() if key in common or f"{key}={value}" in known
     }
     chosen = (workload.implied_options(chosen) if workload else {}) | chosen
-    texts = []
-    for text in workload.variants if workload else ("",):
-        options = dict(pair.split("=") for pair in text.split())
-        texts.append(variant_text(options | chosen))
-    return list(dict.fromkeys(texts))
+    usual = workload.variants if workload else ("",)
+    return list(dict.fromkeys(variant_text(_options(text) | chosen) for text in usual))
 
 
 def _all_options(workload: Workload) -> list[str]:

@@ -7,6 +7,7 @@ import pytest
 from crossgemm.errors import InputError
 from crossgemm.suite.shapes.models.builtin import BUILT_IN
 from crossgemm.suite.shapes.models.load import load_model
+from crossgemm.suite.shapes.models.naming import public_source
 
 LLAMA = {
     "model_type": "llama",
@@ -231,6 +232,7 @@ def test_what_cannot_be_worked_out_is_named(load, config, message):
     ("file", "source", "name"),
     [
         ("My Net/config.json", "My Net", "My-Net"),
+        ("Meta-Llama-3/config.json", "Meta-Llama-3/config.json", "Meta-Llama-3"),
         ("tiny.config.json", "tiny.config.json", "tiny"),
         ("models--o--net/snapshots/1f/config.json", "models--o--net/snapshots/1f", "net"),
     ],
@@ -238,6 +240,23 @@ def test_what_cannot_be_worked_out_is_named(load, config, message):
 def test_a_config_is_named_after_its_file_or_folder(write, tmp_path, file, source, name):
     write(json.dumps(LLAMA).encode("utf-16"), file)
     assert load_model(str(tmp_path / source)).name == name
+
+
+@pytest.mark.parametrize(
+    ("folder", "source"),
+    [
+        ("grace", "config.json"),
+        ("grace", "."),
+        ("grace", "../grace"),
+        ("grace-llama", "config.json"),
+        ("someone", "../someone/config.json"),
+    ],
+)
+def test_a_folder_that_may_name_a_person_names_no_model(write, monkeypatch, folder, source):
+    monkeypatch.setenv("LOGNAME", "grace")
+    monkeypatch.chdir(write(json.dumps(LLAMA), f"{folder}/config.json").parent)
+    assert re.fullmatch("llama-[0-9a-f]{6}", load_model(source).name)
+    assert public_source(source) == "config.json"
 
 
 def test_spec_keeps_layers_of_equal_size_apart(write):

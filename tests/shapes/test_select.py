@@ -98,6 +98,7 @@ def test_changing_a_suite_needs_a_new_version():
         "smoke@2": ["81bc8079", "6d3ad53e"],
         "quick@2": ["d73ff53e", "33cf0dde"],
         "full@2": ["ede54965", "c4b30bbf"],
+        "models@1 draw=0": ["a5c892a7", "3b1aa181"],
     }
 
 

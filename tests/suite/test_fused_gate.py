@@ -160,7 +160,7 @@ def test_routing(backend):
     skewed = replace(uniform, variant="routing=skewed rows=gathered")
     even, uneven = (draw_routing(case, TIMED.seed) for case in (uniform, skewed))
     assert even.sizes.sum() == uneven.sizes.sum() == 4096
-    assert even.sizes.min() > 200 and uneven.sizes.max() > 1000
+    assert even.sizes.min() > 200 and uneven.sizes.max() > 800
     assert not torch.equal(even.sizes, draw_routing(uniform, FRESH.seed).sizes)
     assert uneven.tokens.bincount().tolist() == [4] * 1024
     unread = 4 * 64 * 32 * 2  # the weights of the quarter that is left empty

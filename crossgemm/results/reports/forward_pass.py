@@ -10,7 +10,7 @@ from crossgemm.results.sweep import Sweep
 from crossgemm.specs import Case
 
 # As in "llama3-8b/qkv tokens=16". The model's own name may hold slashes.
-_LAYER_NAME = re.compile(r"(?P<model>.+)/(?P<layer>[^/ ]+) (?P<settings>\w+=\S+( \w+=\S+)*)")
+_LAYER_NAME = re.compile(r"(?P<model>.+)/(?P<layer>[^/ ]+) (?P<settings>tokens=\S+( \w+=\S+)*)")
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from crossgemm.results.schema import LaunchMode
 from crossgemm.specs import LAYOUTS, MOST_EXPERTS, Case
 from crossgemm.suite.arguments import check_experts
 from crossgemm.suite.settings import PlannedCase, Settings, Tuning
+from crossgemm.suite.shapes.models.naming import public_source
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ class Request:
             ("batch", self.batch, 1),
             ("experts", self.experts, None),
             ("shapes", self.shapes_file and _portable(self.shapes_file), None),
-            ("model", self.model and _portable(Path(self.model)), None),
+            ("model", self.model and public_source(self.model), None),
             ("tokens", self.tokens, None),
             ("tp", self.tp, 1),
             ("ep", self.ep, 1),

@@ -11,7 +11,7 @@ from crossgemm.suite.shapes.models.builtin import BUILT_IN
 from crossgemm.suite.shapes.models.layers import Model
 from crossgemm.suite.shapes.models.load import MODEL_SUFFIXES, load_model, names_a_model
 from crossgemm.suite.shapes.shape import Shape, for_family
-from crossgemm.suite.shapes.suites import SUITES, find_suite
+from crossgemm.suite.shapes.suites import SUITES, check_draw, find_suite
 from crossgemm.suite.shapes.sweeps import parse_sizes, parse_sweep
 
 DEFAULT_TOKENS = "1,128,4096"  # one for each regime
@@ -37,6 +37,7 @@ def select_shapes(
 
     With `fused_layers` a model also gives the shapes of the fused families.
     """
+    check_draw(suite, draw)
     if model is None and (tokens is not None or tp != 1 or ep != 1):
         raise InputError("--tokens, --tp and --ep apply to a model; add --model")
     own = [
@@ -54,14 +55,17 @@ def select_shapes(
         own += loaded.fused_shapes(sizes, tp, ep) if fused_layers else []
     if own and suite is None:
         return "custom", _without_repeats(own)
-    named = find_suite(default_suite if suite is None else suite)
+    named = find_suite(default_suite if suite is None else suite, draw)
     return "custom" if own else named.id, _without_repeats([*named.every_shape, *own])
 
 
-def shapes_of(source: str, tokens: str | None, tp: int, ep: int) -> list[Shape]:
+def shapes_of(
+    source: str, tokens: str | None, tp: int, ep: int, draw: int | None = None
+) -> list[Shape]:
     """The shapes of a file, a model or a suite, whichever `source` names."""
+    check_draw(source, draw)
     if source in SUITES and not os.path.isfile(source):  # noqa: PTH113
-        shapes = list(SUITES[source].shapes)
+        shapes = list(find_suite(source, draw).shapes)
     elif names_a_model(source):
         model, sizes = _model_and_tokens(source, tokens)
         return model.shapes(sizes, tp, ep)

@@ -31,6 +31,8 @@ class Shape:
     # workloads, and in any other that is named.
     family: str = ""
     experts: int = 0  # for the moe family, where M counts the rows of them all
+    fixed: str = ""  # options that its layer decides whatever --variant says, such as "top_k=8"
+    also: str = ""  # a variant that it runs in besides the usual one, where the workload has it
 
     @property
     def activations(self) -> str:
@@ -52,6 +54,13 @@ def flag_unrunnable(shape: Shape) -> Shape:
     if shape.experts > MOST_EXPERTS:
         return replace(shape, unsupported=f"there are more than {MOST_EXPERTS} experts")
     return shape
+
+
+def expert_options(layer: str) -> str:
+    """Only gate_up ends in the activation, and down reads rows that are sorted already."""
+    if layer.endswith("gate_up"):
+        return ""
+    return "act=none rows=sorted" if layer.endswith("down") else "act=none"
 
 
 def for_family(family: str, shapes: Iterable[Shape]) -> tuple[Shape, ...]:

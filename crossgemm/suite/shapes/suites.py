@@ -1,10 +1,14 @@
 """The named suites. Changing a suite's shapes raises its version, so that equal names compare."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 from crossgemm.errors import InputError
+from crossgemm.suite.shapes.draw import draw_shapes
 from crossgemm.suite.shapes.models.builtin import built_in
-from crossgemm.suite.shapes.shape import Shape, for_family
+from crossgemm.suite.shapes.shape import Shape, expert_options, for_family
+
+DEFAULT_DRAW = 0
 
 HEADLINE = (
     Shape(1, 4096, 4096),
@@ -79,6 +83,14 @@ _M_SWEEP = tuple(
 )
 
 
+def _by_layer(shapes: Iterable[Shape]) -> tuple[Shape, ...]:
+    """Routed layers with the options that their names decide, and the workload's own top-k."""
+    return tuple(
+        replace(shape, fixed=expert_options(shape.name.split()[0])) if shape.experts else shape
+        for shape in shapes
+    )
+
+
 @dataclass(frozen=True)
 class Suite:
     name: str
@@ -86,6 +98,7 @@ class Suite:
     description: str
     shapes: tuple[Shape, ...]  # for the GEMM workloads
     fused: tuple[Shape, ...]
+    draw: int | None = None
 
     @property
     def every_shape(self) -> tuple[Shape, ...]:
@@ -93,7 +106,12 @@ class Suite:
 
     @property
     def id(self) -> str:
-        return f"{self.name}@{self.version}"
+        return f"{self.name}@{self.version}" + ("" if self.draw is None else f" draw={self.draw}")
+
+
+def _models_suite(draw: int) -> Suite:
+    description = "served models' layers in four bands of tokens, as --draw picks them"
+    return Suite("models", 1, description, *draw_shapes(draw), draw)
 
 
 SUITES = {
@@ -111,20 +129,29 @@ SUITES = {
             2,
             "the nine headline shapes, a ragged one, and model layers for the fused workloads",
             _QUICK,
-            _QUICK_FUSED,
+            _by_layer(_QUICK_FUSED),
         ),
         Suite(
             "full",
             2,
             "quick, five models' layers and a sweep of M around each power of two",
             tuple(dict.fromkeys((*_QUICK, *_MODEL_LAYERS, *_M_SWEEP))),
-            (*_QUICK_FUSED, *_FUSED_LAYERS),
+            _by_layer((*_QUICK_FUSED, *_FUSED_LAYERS)),
         ),
+        _models_suite(DEFAULT_DRAW),
     )
 }
 
 
-def find_suite(name: str) -> Suite:
+def find_suite(name: str, draw: int | None = None) -> Suite:
     if name not in SUITES:
         raise InputError(f"unknown suite {name!r}; choose from {', '.join(SUITES)}")
-    return SUITES[name]
+    check_draw(name, draw)
+    return SUITES[name] if draw is None else _models_suite(draw)
+
+
+def check_draw(suite: str | None, draw: int | None) -> None:
+    if draw is not None and suite != "models":
+        raise InputError("--draw applies to the models suite only")
+    if draw is not None and not 0 <= draw < 2**63:
+        raise InputError(f"--draw must be from 0 to {2**63 - 1}")

@@ -33,6 +33,7 @@ from crossgemm.suite.workloads.gemm import calling
 from crossgemm.suite.workloads.moe_routing import (
     draw_routing,
     expert_count,
+    experts_a_token,
     is_gathered,
     token_count,
 )
@@ -87,6 +88,8 @@ class Moe(FfnWorkload):
     def layer(self, case: Case, backend: Backend) -> Layer:
         if expert_count(case) > MOST_EXPERTS:
             raise Unsupported(f"the grouped kernel takes at most {MOST_EXPERTS} experts")
+        if experts_a_token(case) > expert_count(case):
+            raise Unsupported(f"top_k is above the {expert_count(case)} experts")
         gated, experts = case.options.get("act") == "silu", (expert_count(case),)
         return Layer(case, *self.types(case, backend), gated, experts, token_count(case))
 

@@ -9,6 +9,8 @@ from crossgemm.backends.configs.tiling import ceil_div
 from crossgemm.specs import Case
 from crossgemm.suite.shapes.shape import DEFAULT_EXPERTS
 
+TOKENS_AT_ONCE = 4096  # each draws a number for every expert
+
 
 class Routing(NamedTuple):
     sizes: torch.Tensor  # rows an expert
@@ -24,8 +26,9 @@ def is_gathered(case: Case) -> bool:
 
 
 def experts_a_token(case: Case) -> int:
-    """As in Mixtral, with 2 of 8, and in Qwen3 and DeepSeek-V3, with 8 of many."""
-    return min(8, max(2, expert_count(case) // 4))
+    """Unless stated, as in Mixtral, with 2 of 8, and in Qwen3 and DeepSeek-V3, with 8 of many."""
+    experts = expert_count(case)
+    return int(case.options.get("top_k", min(8, max(2, experts // 4), experts)))
 
 
 def token_count(case: Case) -> int:
@@ -35,14 +38,18 @@ def token_count(case: Case) -> int:
 @lru_cache(maxsize=8)
 def draw_routing(case: Case, seed: int) -> Routing:
     generator, experts = torch.Generator().manual_seed(seed), expert_count(case)
+    top_k = experts_a_token(case)
     odds = torch.ones(experts, dtype=torch.float64)
     if case.options.get("routing") == "skewed":  # Zipf's law, and nothing for the last quarter
         ranks = torch.randperm(experts, generator=generator) + 1
-        odds = (odds / ranks).where(ranks <= max(1, experts * 3 // 4), 0.0)
-    limits = odds.cumsum(0)
-    draws = torch.rand(case.m, generator=generator, dtype=torch.float64) * limits[-1]
-    chosen = torch.bucketize(draws, limits[:-1], right=True)
+        odds = (odds / ranks).where(ranks <= max(top_k, experts * 3 // 4), 0.0)
+    chosen = torch.empty(ceil_div(case.m, top_k), top_k, dtype=torch.int64)
+    for tokens in chosen.split(TOKENS_AT_ONCE):
+        # The largest of these keys are a draw without replacement (Efraimidis and Spirakis).
+        draws = torch.rand(len(tokens), experts, generator=generator, dtype=torch.float64)
+        tokens.copy_((draws.log() / odds).topk(top_k).indices)
+    chosen = chosen.flatten()[: case.m]
     sizes = chosen.bincount(minlength=experts)
     if "groups" in case.options:  # an edge case's own sizes, which may leave rows over
         sizes = torch.tensor([int(size) for size in case.options["groups"].split("+")])
-    return Routing(sizes, chosen.argsort(stable=True) // experts_a_token(case))
+    return Routing(sizes, chosen.argsort(stable=True) // top_k)

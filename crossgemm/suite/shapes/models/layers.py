@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from crossgemm.errors import InputError
-from crossgemm.suite.shapes.shape import Shape, flag_unrunnable, for_family
+from crossgemm.suite.shapes.shape import Shape, expert_options, flag_unrunnable, for_family
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,9 @@ class Model:
                     found += for_family("swiglu", [one_expert])
                     found += for_family("activation", [flag_unrunnable(whole)])
                 if layer.experts:
-                    grouped = replace(whole, experts=layer.experts // ep)
+                    # Of a token's experts, one GPU holds its share.
+                    fixed = f"{expert_options(layer.name)} top_k={_divide_up(layer.top_k, ep)}"
+                    grouped = replace(whole, experts=layer.experts // ep, fixed=fixed.strip())
                     found += for_family("moe", [flag_unrunnable(grouped)])
         return found
 

@@ -12,9 +12,9 @@ import yaml
 
 from crossgemm.errors import InputError
 from crossgemm.suite.shapes.models.builtin import BUILT_IN, find_built_in
-from crossgemm.suite.shapes.models.fields import as_word
 from crossgemm.suite.shapes.models.hf_config import model_from_config
 from crossgemm.suite.shapes.models.layers import Model
+from crossgemm.suite.shapes.models.naming import model_name
 from crossgemm.suite.shapes.models.spec import model_from_spec
 from crossgemm.suite.shapes.text import open_text, quote, too_large
 
@@ -52,7 +52,7 @@ def load_model(source: str) -> Model:
     try:
         document = _parse(text, is_json)
         build = model_from_spec if "layers" in document else model_from_config
-        return build(_model_name(path), document)
+        return build(model_name(source, document), document)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
@@ -92,12 +92,3 @@ def _parse(text: str, is_json: bool) -> dict[str, Any]:
     if not isinstance(document, dict):
         raise InputError("not a model: expected a Hugging Face config or a list under 'layers'")
     return {str(key).lower(): value for key, value in document.items()}
-
-
-def _model_name(path: Path) -> str:
-    if path.stem != "config":
-        return as_word(path.stem.removesuffix(".config").removesuffix("_config")) or "model"
-    folder = path.absolute().parent.resolve()
-    if folder.parent.name == "snapshots":  # the Hub's cache: models--org--name/snapshots/commit
-        folder = folder.parent.parent
-    return as_word(folder.name.rpartition("--")[2]) or "model"
