@@ -19,7 +19,7 @@ SERVICE = f"{__name__}:boot"
 
 def boot(announce: Callable[[Suspect], None], request: CompileRequest) -> object:
     start_triton(compiling=True)
-    from crossgemm.suite.compiling.service import CrossCompiler
+    from crossgemm.suite.services.cross_compiler import CrossCompiler
 
     return CrossCompiler(announce, request)
 

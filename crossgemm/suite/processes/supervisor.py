@@ -16,8 +16,8 @@ from crossgemm.suite.processes.worker import NeedsEvents, Worker, WorkerLost
 from crossgemm.suite.run.progress import Progress
 from crossgemm.suite.settings import Failure, Losses, PlannedCase, Settings, Suspect
 
-DEVICE_SERVICE = f"{__package__}.boot:device_service"
-COMPILE_SERVICE = f"{__package__}.compile_service:CompileService"
+DEVICE_SERVICE = "crossgemm.suite.services.boot:device_service"
+COMPILE_SERVICE = "crossgemm.suite.services.warm_cache:CompileService"
 CASES_PER_WORKER = 200  # loaded kernels stay in host memory, some megabytes a case
 FEW_KERNELS = 4  # compiled sooner than a pool starts
 GRAPHS_A_PROCESS = 3  # of torch.compile's, which repay starting it

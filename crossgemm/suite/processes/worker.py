@@ -16,6 +16,7 @@ from crossgemm.errors import InputError
 from crossgemm.suite.reasons import publishable
 from crossgemm.suite.settings import Failure, Suspect
 
+SERVE = "crossgemm.suite.services.serve"
 START_TIMEOUT_S = 300.0  # importing torch from a cold network disk takes minutes
 # Blocks until the parent's end of its stdin closes, even by kill -9, then ends the process group.
 GUARD_SCRIPT = "read _; kill -9 0"
@@ -49,7 +50,7 @@ class Worker:
         with theirs:
             # Its own process group keeps Ctrl-C away, and lets one signal reach ptxas and the like.
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-u", "-m", f"{__package__}.serve", str(theirs.fileno())],
+                [sys.executable, "-P", "-u", "-m", SERVE, str(theirs.fileno())],
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,

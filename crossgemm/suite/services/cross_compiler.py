@@ -17,14 +17,14 @@ from crossgemm.ops.selection import kernel_source_digest
 from crossgemm.results.compiled.schema import CompiledRow
 from crossgemm.specs import Case
 from crossgemm.suite.cases import expand_cases
-from crossgemm.suite.compiling.inspection import dump_kernel, inspect_kernel
 from crossgemm.suite.compiling.request import CompileRequest, Job
 from crossgemm.suite.gate.bench import least_elements
 from crossgemm.suite.measure.planning import choose_providers
 from crossgemm.suite.measure.plugins import UserProvider, load_providers
 from crossgemm.suite.measure.providers import Provider
-from crossgemm.suite.processes.compile_service import compile_kernel
 from crossgemm.suite.reasons import describe_error, publishable
+from crossgemm.suite.services.inspection import dump_kernel, inspect_kernel
+from crossgemm.suite.services.warm_cache import compile_kernel
 from crossgemm.suite.settings import Settings, Suspect
 from crossgemm.suite.workloads.base import tensors_of
 from crossgemm.suite.workloads.registry import WORKLOADS

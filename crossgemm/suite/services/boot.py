@@ -13,6 +13,6 @@ def device_service(announce: Callable[[Suspect], None], settings: Settings) -> o
     if settings.tunableop:
         os.environ[TUNABLEOP_VARIABLE] = "1"
     start_triton()
-    from crossgemm.suite.processes.device_service import DeviceService
+    from crossgemm.suite.services.device import DeviceService
 
     return DeviceService(announce, settings)

@@ -1,0 +1,1 @@
+"""What runs inside a worker process, where torch and Triton may be imported."""
