@@ -7,8 +7,9 @@ from typing import Any
 from crossgemm.dashboards.compile_matrix import compile_matrix
 from crossgemm.results.compiled.schema import Compilation
 from crossgemm.results.frame import COLUMNS, sweeps_frame
+from crossgemm.results.headline import current_sweeps
 from crossgemm.results.history import history
-from crossgemm.results.portability import current_sweeps, portability_scores
+from crossgemm.results.portability import portability_scores
 from crossgemm.results.reports.forward_pass import forward_passes
 from crossgemm.results.reports.report import NOT_PERFORMANCE
 from crossgemm.results.result import FLAGS, Result

@@ -11,6 +11,7 @@ from crossgemm.results.sweep import Sweep, merge_sweeps
 from crossgemm.results.verdict import Judgement, critical_z, judge, typical_shifts
 
 DEFAULT_FAIL_ON = 0.05
+_METHOD_PARTS = ("launches", "caches", "timers")
 
 
 @dataclass(frozen=True)
@@ -106,7 +107,8 @@ def _environment(sweep: Sweep) -> dict[str, str]:
         "evidence": header.evidence,
         "suite": header.suite,
         **header.software,
-        **{key: str(header.plan.get(key) or "") for key in ("timer", "cache", "repeats")},
+        **(sweep.method._asdict() if sweep.is_measured else {}),
+        **{name: sweep.option(name) for name in ("repeats", "tuning")},
         "power limit, W": ", ".join(sorted(limits - {""})),
     }
     return {name: value for name, value in found.items() if value}
@@ -138,11 +140,9 @@ def _change(
 
 
 def _obstacle(before: Result, after: Result) -> str:
-    if not before.time_us or not after.time_us:
+    if not before.method or not after.method:
         return "interpreted rows have no times"
-    if before.timer != after.timer:
-        return f"the timers differ: {before.timer}, then {after.timer}"
-    old_cache, new_cache = before.measurement.cache, after.measurement.cache
-    if (old_cache == "warm") != (new_cache == "warm"):
-        return f"the caches differ: {old_cache}, then {new_cache}"
+    for what, old, new in zip(_METHOD_PARTS, before.method, after.method, strict=True):
+        if old != new:
+            return f"the {what} differ: {old}, then {new}"
     return ""

@@ -4,7 +4,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from statistics import fmean, harmonic_mean
 
+from crossgemm.results.headline import current_sweeps
 from crossgemm.results.result import CaseResults, Result
+from crossgemm.results.schema import Method
 from crossgemm.results.summary import providers_of
 from crossgemm.results.sweep import Sweep
 
@@ -19,44 +21,29 @@ class Portability:
     variant: str
     provider: str
     devices: list[str]
+    method: str
     cases: int
     zero_cases: int  # that some device could not run
     by_roofline: float | None  # None where a device has no measured ceiling
     by_best_provider: float | None
 
 
-def current_sweeps(sweeps: Iterable[Sweep]) -> dict[tuple[str, str, str], Sweep]:
-    """The run that stands for each device, workload and variant.
-
-    That is the newest, except that a finished, named suite beats a later look at a few shapes.
-    """
-
-    def standing(sweep: Sweep) -> tuple[bool, bool, bool, str]:
-        header = sweep.header
-        return sweep.is_measured, header.suite != "custom", not sweep.shortfall, header.started
-
-    return {
-        (sweep.header.device.name, *workload): sweep
-        for sweep in sorted(sweeps, key=standing)
-        for workload in sweep.by_workload()
-    }
-
-
 def portability_scores(sweeps: Iterable[Sweep]) -> list[Portability]:
-    """For each workload that was measured on two devices or more."""
-    workloads: dict[tuple[str, str], dict[str, list[CaseResults]]] = {}
+    """For each workload that was measured by one method on two devices or more."""
+    workloads: dict[tuple[str, str, Method], dict[str, list[CaseResults]]] = {}
     for (device, workload, variant), sweep in current_sweeps(sweeps).items():
         if sweep.is_measured:
             cases = sweep.by_workload()[workload, variant]
-            workloads.setdefault((workload, variant), {})[device] = cases
+            workloads.setdefault((workload, variant, sweep.method), {})[device] = cases
     scores = []
-    for (workload, variant), devices in workloads.items():
+    for (workload, variant, method), devices in workloads.items():
         if len(devices) < 2:
             continue
         indexes = [{entry.case: entry for entry in cases} for cases in devices.values()]
         common = [
             [i[case] for i in indexes] for case in indexes[0] if all(case in i for i in indexes)
         ]
+        common = [entries for entries in common if _is_one_method(entries)]
         for provider in providers_of(entry for entries in common for entry in entries):
             tried = [entries for entries in common if all(provider in e.results for e in entries)]
             if not tried:
@@ -68,6 +55,7 @@ def portability_scores(sweeps: Iterable[Sweep]) -> list[Portability]:
                     variant=variant,
                     provider=provider,
                     devices=sorted(devices),
+                    method=str(method),
                     cases=len(tried),
                     zero_cases=zeros,
                     by_roofline=_score(tried, provider, lambda result, _: result.roofline_share),
@@ -75,6 +63,10 @@ def portability_scores(sweeps: Iterable[Sweep]) -> list[Portability]:
                 )
             )
     return scores
+
+
+def _is_one_method(entries: list[CaseResults]) -> bool:
+    return len({result.method for e in entries for result in e.results.values()} - {None}) <= 1
 
 
 def _score(cases: list[list[CaseResults]], provider: str, efficiency: Efficiency) -> float | None:

@@ -1,12 +1,14 @@
 """One case's repeats merged into a result per provider: every figure is computed here, once."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from json import dumps, loads
+from typing import NamedTuple
 
 from crossgemm.results.roofline import roofline_us
-from crossgemm.results.schema import BASELINES, Ceilings, Measurement, Row, Run
+from crossgemm.results.schema import BASELINES, OURS, Ceilings, Measurement, Method, Row, Run
 from crossgemm.results.statistics import (
     Estimate,
     median_estimate,
@@ -16,9 +18,9 @@ from crossgemm.results.statistics import (
 )
 from crossgemm.specs import Case, KernelConfig
 
-# What speed-ups are taken over. The one over the portable kernel is the price of portability.
+# The usual baselines. The speed-up over the portable kernel is the price of portability.
 RIVALS = (*BASELINES, "triton", "inductor")
-REGIMES = ("decode", "middle", "prefill")
+BEST = "best"  # as a baseline: on each case, whichever provider `Result.best` names
 LEFT_TO_TRITON = "left to triton"
 NOISY_SPREAD = 0.05
 STEADY_SPREAD = NOISY_SPREAD / 2
@@ -40,6 +42,7 @@ _WORST_FIRST = ("incorrect", "failed", "timeout", "unsupported", "ok")
 _ABNORMAL_THROTTLING = ("therm", "temp", "slowdown", "brake", "hot")
 
 Repeat = tuple[Run, Measurement]
+Race = dict[str, list[float]]  # one process's samples, by provider that passed in every process
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,12 +51,14 @@ class Result:
 
     row: Row  # from the repeat that went worst
     measurement: Measurement  # the one that holds `row`
-    timer: str
+    method: Method | None  # None without a time
+    races: list[Race]
     samples_us: list[list[float]]  # by process
     process_times_us: list[Estimate]
     process_speedups: dict[str, list[Estimate]]  # by rival
     time_us: Estimate | None
-    speedups: dict[str, Estimate]
+    speedups: dict[str, Estimate]  # over the usual baselines and the best
+    best: str  # the fastest other provider that passed, is not ours, and has the same operands
     tflops: float | None
     gbps: float | None
     roofline_share: float | None
@@ -66,6 +71,22 @@ class Result:
     @property
     def config(self) -> str:
         return _config_label(dumps(self.row.config)) if self.row.config else ""
+
+    @property
+    def weakness(self) -> str:
+        """Why a speed-up over this row flatters, if it does."""
+        is_eager = self.row.provider == "torch" and self.case.k == 0
+        return self.row.weakness or ("eager, with a kernel for every step" if is_eager else "")
+
+    def rival(self, baseline: str) -> str:
+        return self.best if baseline == BEST else baseline
+
+    def over(self, baseline: str) -> Estimate | None:
+        """The speed-up over any other provider, or over BEST."""
+        rival = self.rival(baseline)
+        return self.speedups.get(rival) or pooled_estimate(
+            _process_speedups(self.races, self.row.provider, rival)
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,10 +102,9 @@ class CaseResults:
         return LEFT_TO_TRITON if stands_aside and self.outcome("triton") == "ok" else status
 
 
-def regime(case: Case) -> str:
-    if case.m <= 16 * max(1, case.experts):  # each expert's weights meet only its own rows
-        return "decode"
-    return "middle" if case.m <= 1024 else "prefill"
+def commonest_method(methods: Iterable[Method | None]) -> Method | None:
+    timed = Counter(method for method in methods if method and method.timer != "none")
+    return max(timed, key=timed.__getitem__, default=None)
 
 
 def merge_repeats(repeats: Sequence[Repeat]) -> CaseResults:
@@ -93,14 +113,18 @@ def merge_repeats(repeats: Sequence[Repeat]) -> CaseResults:
         for row in measurement.rows:
             if row.provider not in worst or _severity(row) < _severity(worst[row.provider][2]):
                 worst[row.provider] = run, measurement, row
-    passed = {provider for provider, (*_, row) in worst.items() if row.status == "ok"}
-    timed = [
-        (measurement, {r.provider: r.samples_us for r in measurement.rows if r.provider in passed})
-        for run, measurement in repeats
-        if run.header.evidence == "measured"
+    passed = {provider: row for provider, (*_, row) in worst.items() if row.status == "ok"}
+    timed = [one for run, one in repeats if run.header.evidence == "measured"]
+    method = commonest_method(one.method for one in timed)
+    timed = [one for one in timed if method in (None, one.method)]
+    races = [{r.provider: r.samples_us for r in one.rows if r.provider in passed} for one in timed]
+    times = {provider: _times(provider, timed, races) for provider in worst}
+    times_us = {name: time_us.value for name in passed if (time_us := times[name].pooled_us)}
+    rivals = [
+        passed[name] for name in sorted(times_us, key=times_us.__getitem__) if name not in OURS
     ]
     results = {
-        provider: _result(run.ceilings, measurement, row, timed)
+        provider: _result(run.ceilings, measurement, row, times[provider], races, rivals)
         for provider, (run, measurement, row) in worst.items()
     }
     return CaseResults(repeats[0][1].case, results)
@@ -110,26 +134,58 @@ def _severity(row: Row) -> tuple[int, float]:
     return _WORST_FIRST.index(row.status), -(row.error or 0.0)
 
 
+class _Times(NamedTuple):
+    """One provider's, with an item for each process that timed it."""
+
+    measurements: list[Measurement]
+    samples_us: list[list[float]]
+    medians_us: list[Estimate]
+    pooled_us: Estimate | None
+
+
+def _times(provider: str, timed: list[Measurement], races: list[Race]) -> _Times:
+    measurements, samples_us = [], []
+    for measurement, race in zip(timed, races, strict=True):
+        if kept_us := usable(race.get(provider, [])):
+            measurements.append(measurement)
+            samples_us.append(kept_us)
+    medians_us = [median_estimate(samples) for samples in samples_us]
+    return _Times(measurements, samples_us, medians_us, pooled_estimate(medians_us))
+
+
+def _process_speedups(races: list[Race], provider: str, rival: str) -> list[Estimate]:
+    if rival == provider:
+        return []
+    ratios = (paired_ratios(race.get(rival, []), race.get(provider, [])) for race in races)
+    return [median_estimate(process) for process in ratios if process]
+
+
+def _same_operands(one: Row, other: Row) -> bool:
+    """Every provider gets the workload's operands but torch, which runs 16 bits throughout."""
+    if "torch" not in (one.provider, other.provider):
+        return True
+    first, second = (
+        (row.operand_dtype, row.bytes_moved, row.quantization_loss is None) for row in (one, other)
+    )
+    return first == second
+
+
 def _result(
     ceilings: Ceilings | None,
     measurement: Measurement,
     row: Row,
-    timed: list[tuple[Measurement, dict[str, list[float]]]],
+    times: _Times,
+    races: list[Race],
+    rivals: list[Row],  # the fastest first
 ) -> Result:
-    measurements, samples_us = [], []
-    process_speedups: dict[str, list[Estimate]] = {}
-    for repeat, by_provider in timed:
-        own_us = by_provider.get(row.provider, [])
-        if not (kept_us := usable(own_us)):
-            continue
-        measurements.append(repeat)
-        samples_us.append(kept_us)
-        for rival in RIVALS:
-            ratios = paired_ratios(by_provider.get(rival, []), own_us)
-            if ratios and rival != row.provider:
-                process_speedups.setdefault(rival, []).append(median_estimate(ratios))
-    process_times_us = [median_estimate(samples) for samples in samples_us]
-    time_us = pooled_estimate(process_times_us)
+    measurements, samples_us, process_times_us, time_us = times
+    alike = (one.provider for one in rivals if one is not row and _same_operands(one, row))
+    best = next(alike, "") if time_us else ""
+    process_speedups = {
+        rival: processes
+        for rival in dict.fromkeys((*RIVALS, best))
+        if (processes := _process_speedups(races, row.provider, rival))
+    }
     tflops = gbps = share = None
     flags: set[str] = set()
     if time_us:
@@ -150,7 +206,8 @@ def _result(
     return Result(
         row=row,
         measurement=measurement,
-        timer="+".join(sorted({repeat.timer for repeat in measurements})),
+        method=measurements[0].method if measurements else None,
+        races=races,
         samples_us=samples_us,
         process_times_us=process_times_us,
         process_speedups=process_speedups,
@@ -160,6 +217,7 @@ def _result(
             for rival, processes in process_speedups.items()
             if (pooled := pooled_estimate(processes))
         },
+        best=best,
         tflops=tflops,
         gbps=gbps,
         roofline_share=share,

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from crossgemm.specs import Case, Device
 
@@ -13,9 +13,22 @@ Status = Literal["ok", "incorrect", "unsupported", "failed", "timeout"]
 FAILURES = ("incorrect", "failed", "timeout")
 BASELINES = ("torch", "vendor")
 OURS = ("crossgemm", "triton", "native")  # the public op, and the two kernels that it chooses from
+OPEN_RIVALS = ("deepgemm", "marlin", "machete", "humming", "cutlass", "triton-kernels")
+LIBRARIES = (*BASELINES, "inductor", *OPEN_RIVALS)  # a provider of any other name is the user's
 
 # "spaced": an ordinary kernel runs before each call. "chained": each call follows the last.
 LaunchMode = Literal["spaced", "chained"]
+
+
+class Method(NamedTuple):
+    """How times were taken. Times of two methods are never compared, pooled or scored together."""
+
+    launch: str
+    cache: str  # "cold" or "warm", as asked
+    timer: str
+
+    def __str__(self) -> str:
+        return f"{self.launch} launches, {self.cache} cache, {self.timer} timer"
 
 
 @dataclass(frozen=True)
@@ -87,6 +100,10 @@ class Measurement:
     command: str = ""  # runs this case alone
     launch: LaunchMode = "chained"  # as in every file that lacks the field
     spacer_us: float = 0.0  # the spacer's own time, which is already off the samples
+
+    @property
+    def method(self) -> Method:
+        return Method(self.launch, "warm" if self.cache == "warm" else "cold", self.timer)
 
 
 @dataclass(frozen=True)

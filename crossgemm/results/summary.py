@@ -2,21 +2,26 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import geometric_mean
+from typing import NamedTuple
 
+from crossgemm.results.grouping import BANDS, REGIMES, band, regime, split_variant, workload_key
 from crossgemm.results.reports.labels import brief, brief_shape
-from crossgemm.results.result import LEFT_TO_TRITON, REGIMES, CaseResults, Result, regime
-from crossgemm.results.schema import BASELINES
-from crossgemm.results.sweep import Sweep
+from crossgemm.results.result import (
+    BEST,
+    LEFT_TO_TRITON,
+    CaseResults,
+    Result,
+    commonest_method,
+)
+from crossgemm.results.schema import BASELINES, OURS
+from crossgemm.results.sweep import Sweep, check_names
 from crossgemm.specs import Case
 
-# Whichever of our two kernels is faster on each case, as the public ops choose.
-FASTER_KERNEL = "triton/native"
-# It earns a line of its own once native misses a case, or loses one by more than this.
-_TIE = 0.02
-# A library call this many times slower than 16-bit torch is being used outside its purpose.
+NO_RIVAL = "no rival"
+# A call this many times slower than 16-bit torch, or than the best, is used outside its purpose.
 _WEAK_BASELINE = 2
 # As in "cuBLAS, fp32 reduction + compiled activation".
 _SETTING = re.compile(r",.*?(?= \+ |\)|$)")
@@ -26,6 +31,7 @@ _SETTING = re.compile(r",.*?(?= \+ |\)|$)")
 class Extreme:
     case: str
     speedup: float
+    rival: str
 
 
 @dataclass(frozen=True)
@@ -35,26 +41,30 @@ class Geomean:
     workload: str
     variant: str
     provider: str
-    rival: str
+    rival: str  # a provider, or "best"
     cases: int  # that have a speed-up
     overall: float | None
     by_regime: dict[str, float]
+    by_band: dict[str, float]
     worst: Extreme | None
     best: Extreme | None
     left_out: dict[str, int]  # by cause, such as "vendor unsupported"
+    rivals: dict[str, int]  # who the rival was, and on how many cases; the commonest first
+    rival_by_band: dict[str, str]  # the commonest in each
     rival_ran: list[str]  # the libraries or kernels behind a baseline, commonest first
     caveat: str  # why the figure flatters, if it does
     rival_runs_nothing: bool  # so there is no figure, through no fault of the provider's
-    repeats_native: bool  # the faster kernel's line, where native's says the same
+    method: str
 
 
 def workload_label(workload: str, variant: str) -> str:
-    return brief(f"{workload} {variant}".strip())
+    return brief(f"{workload} {split_variant(variant)[0]}".strip())
 
 
 def shape_label(case: Case) -> str:
     """What tells a case from the others of its workload and variant."""
-    bare = Case("", case.m, case.n, case.k, "", case.batch, case.layout, case.experts)
+    sizes = split_variant(case.variant)[1]
+    bare = Case("", case.m, case.n, case.k, sizes, case.batch, case.layout, case.experts)
     return f"{case.name} {bare.label}".strip()
 
 
@@ -66,10 +76,21 @@ def providers_of(cases: Iterable[CaseResults]) -> list[str]:
     return list(dict.fromkeys(provider for entry in cases for provider in entry.results))
 
 
-def baselines_of(cases: list[CaseResults]) -> list[str]:
-    """Without a product there is no library and eager torch is no match, so inductor is one."""
+def check_baseline(sweeps: Iterable[Sweep], baseline: str) -> None:
+    providers = providers_of(entry for sweep in sweeps for entry in sweep.cases)
+    if baseline != BEST:
+        check_names("provider", [baseline], providers)
+
+
+def baselines_of(cases: list[CaseResults], baseline: str = BEST) -> list[str]:
+    """The one asked for, or else the strongest first.
+
+    Without a product there is no library and eager torch is no match, so inductor is one.
+    """
+    if baseline != BEST:
+        return [baseline, BEST]
     faces_inductor = all(entry.case.k == 0 for entry in cases) and "inductor" in providers_of(cases)
-    return ["vendor", *(["inductor"] if faces_inductor else []), "torch"]
+    return [BEST, "vendor", *(["inductor"] if faces_inductor else []), "torch"]
 
 
 def contenders(providers: Iterable[str], baselines: Sequence[str] = BASELINES) -> list[str]:
@@ -78,85 +99,110 @@ def contenders(providers: Iterable[str], baselines: Sequence[str] = BASELINES) -
     return [provider for provider in providers if provider not in baselines] or providers
 
 
-def geomeans(sweep: Sweep) -> list[Geomean]:
+def geomeans(sweep: Sweep, baseline: str = BEST) -> list[Geomean]:
     found = []
     for cases in sweep.by_workload().values() if sweep.is_measured else ():
-        providers, baselines = providers_of(cases), baselines_of(cases)
-        entrants = {provider: [provider] for provider in contenders(providers, baselines)}
-        has_both = "triton" in providers and "native" in providers
-        if has_both:
-            entrants[FASTER_KERNEL] = ["triton", "native"]
-        for name, members in entrants.items():
-            rivals = [*baselines, *(["triton"] if name == "native" else [])]
+        providers, baselines = providers_of(cases), baselines_of(cases, baseline)
+        for name in contenders(providers, baselines):
+            rivals = dict.fromkeys([*baselines, *(["triton"] if name == "native" else [])])
             found += [
-                _geomean(cases, name, members, rival)
+                geomean(cases, name, rival)
                 for rival in rivals
-                if rival in providers and rival != name
+                if rival in (BEST, *providers) and rival != name
             ]
     return found
 
 
-def _geomean(cases: list[CaseResults], name: str, members: list[str], rival: str) -> Geomean:
-    scored: list[tuple[float, Case]] = []
-    rivals: list[Result] = []
+class _Scored(NamedTuple):
+    speedup: float
+    entry: CaseResults
+    rival: Result
+
+    @property
+    def extreme(self) -> Extreme:
+        return Extreme(shape_label(self.entry.case), self.speedup, self.rival.row.provider)
+
+
+def geomean(cases: list[CaseResults], provider: str, baseline: str) -> Geomean:
+    """Over the cases of one workload and variant."""
+    method = commonest_method(e.results[provider].method for e in cases if provider in e.results)
+    scored: list[_Scored] = []
     left_out: Counter[str] = Counter()
     for entry in cases:
-        speedups = [
-            result.speedups[rival].value
-            for member in members
-            if (result := entry.results.get(member)) and rival in result.speedups
-        ]
-        if speedups:
-            scored.append((max(speedups), entry.case))
-            rivals.append(entry.results[rival])
+        result = entry.results.get(provider)
+        if not result or not (speedup := result.over(baseline)):
+            left_out[_cause(entry, provider, baseline)] += 1
+        elif result.method != method:
+            left_out[str(result.method)] += 1
         else:
-            left_out[_cause(entry, members, rival)] += 1
-    scored.sort(key=lambda pair: pair[0])
-    by_regime = {r: [value for value, case in scored if regime(case) == r] for r in REGIMES}
+            scored.append(_Scored(speedup.value, entry, entry.results[result.rival(baseline)]))
+    scored.sort(key=lambda one: one.speedup)
+    bands = _grouped(scored, band, BANDS)
+    refusal = NO_RIVAL if baseline == BEST else f"{baseline} unsupported"
     return Geomean(
-        workload=cases[0].case.workload,
-        variant=cases[0].case.variant,
-        provider=name,
-        rival=rival,
+        *workload_key(cases[0].case),
+        provider=provider,
+        rival=baseline,
         cases=len(scored),
-        overall=geometric_mean(value for value, _ in scored) if scored else None,
-        by_regime={r: geometric_mean(values) for r, values in by_regime.items() if values},
-        worst=Extreme(shape_label(scored[0][1]), scored[0][0]) if scored else None,
-        best=Extreme(shape_label(scored[-1][1]), scored[-1][0]) if scored else None,
+        overall=_mean(scored) if scored else None,
+        by_regime={name: _mean(own) for name, own in _grouped(scored, regime, REGIMES).items()},
+        by_band={name: _mean(own) for name, own in bands.items()},
+        worst=scored[0].extreme if scored else None,
+        best=scored[-1].extreme if scored else None,
         left_out=dict(left_out),
-        rival_ran=_libraries(rivals) if rival != "triton" else [],
-        caveat=_caveat(rivals) if rival == "vendor" else "",
-        rival_runs_nothing=all(entry.outcome(rival) == "unsupported" for entry in cases)
-        and left_out.keys() <= {f"{rival} unsupported", LEFT_TO_TRITON},
-        repeats_native=name == FASTER_KERNEL and all(map(_native_keeps_up, cases)),
+        rivals=_rivals(scored),
+        rival_by_band={name: next(iter(_rivals(own))) for name, own in bands.items()},
+        rival_ran=_libraries(scored) if baseline not in (BEST, *OURS) else [],
+        caveat="; ".join(_weaknesses(scored)),
+        rival_runs_nothing=not scored and left_out.keys() - {LEFT_TO_TRITON} == {refusal},
+        method=str(method or ""),
     )
 
 
-def _libraries(baselines: list[Result]) -> list[str]:
-    names = Counter(_SETTING.sub("", result.row.implementation) for result in baselines)
+def _mean(scored: list[_Scored]) -> float:
+    return geometric_mean(one.speedup for one in scored)
+
+
+def _grouped(
+    scored: list[_Scored], group_of: Callable[[Case], str], names: Sequence[str]
+) -> dict[str, list[_Scored]]:
+    groups: dict[str, list[_Scored]] = {name: [] for name in names}
+    for one in scored:
+        groups[group_of(one.entry.case)].append(one)
+    return {name: own for name, own in groups.items() if own}
+
+
+def _rivals(scored: list[_Scored]) -> dict[str, int]:
+    return dict(Counter(one.rival.row.provider for one in scored).most_common())
+
+
+def _libraries(scored: list[_Scored]) -> list[str]:
+    names = Counter(_SETTING.sub("", one.rival.row.implementation) for one in scored)
     return [name for name, _ in names.most_common() if name]
 
 
-def _caveat(vendors: list[Result]) -> str:
-    lags = [1 / result.speedups["torch"].value for result in vendors if "torch" in result.speedups]
-    if max(lags, default=0) < _WEAK_BASELINE:
-        return ""
-    return (
-        f"vendor is slower than 16-bit torch on {sum(lag > 1 for lag in lags)} of {len(lags)} "
-        f"cases, by up to {max(lags):.1f}×, so a speed-up over it flatters"
-    )
+def _weaknesses(scored: list[_Scored]) -> Iterator[str]:
+    """What the baseline's rows admit to, and what their times show."""
+    rivals = [one.rival for one in scored if one.rival.row.provider not in OURS]
+    yield from dict.fromkeys(f"{r.row.provider}: {r.weakness}" for r in rivals if r.weakness)
+    for name in dict.fromkeys(rival.row.provider for rival in rivals):
+        own = [rival for rival in rivals if rival.row.provider == name]
+        for yardstick, words in (("torch", "16-bit torch"), (BEST, "the best rival")):
+            lags = [1 / speedup.value for rival in own if (speedup := rival.over(yardstick))]
+            if max(lags, default=0) >= _WEAK_BASELINE:
+                yield (
+                    f"{name} is slower than {words} on {sum(lag > 1 for lag in lags)} of "
+                    f"{len(lags)} cases, by up to {max(lags):.1f}×"
+                )
+                break
 
 
-def _native_keeps_up(entry: CaseResults) -> bool:
-    native = entry.results.get("native")
-    lead = native.speedups.get("triton") if native else None
-    return lead is not None and lead.value >= 1 - _TIE
-
-
-def _cause(entry: CaseResults, members: list[str], rival: str) -> str:
+def _cause(entry: CaseResults, provider: str, baseline: str) -> str:
     """A provider's own fault comes before its rival's, so that the rival never hides it."""
-    own_passed = any(entry.outcome(member) == "ok" for member in members)
-    provider = rival if own_passed else members[0]
+    if entry.outcome(provider) == "ok":
+        provider = entry.results[provider].rival(baseline)
+    if not provider:
+        return NO_RIVAL
     outcome = entry.outcome(provider)
     if outcome == LEFT_TO_TRITON:
         return outcome

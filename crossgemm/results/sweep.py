@@ -1,10 +1,14 @@
 """A run as its reader thinks of it: one file, or all the shards that one plan was split into."""
 
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import astuple, dataclass
+from functools import cached_property
 
-from crossgemm.results.result import CaseResults, Repeat, Result, merge_repeats
-from crossgemm.results.schema import Header, Run
+from crossgemm.errors import InputError
+from crossgemm.results.grouping import workload_key
+from crossgemm.results.result import CaseResults, Repeat, Result, commonest_method, merge_repeats
+from crossgemm.results.schema import Header, Method, Run
 from crossgemm.specs import Case
 
 
@@ -25,6 +29,18 @@ class Sweep:
     def date(self) -> str:
         return self.header.started[:16].replace("T", " ")
 
+    @cached_property
+    def method(self) -> Method:
+        """That of most cases. One may have fallen back to the events timer."""
+        plan = self.header.plan
+        asked = (("launch", "chained"), ("cache", "cold"), ("timer", "none"))
+        return commonest_method(result.method for result in self.results()) or Method(
+            *(str(plan.get(key) or usual) for key, usual in asked)
+        )
+
+    def option(self, name: str) -> str:
+        return _option(self.header, name)
+
     def results(self) -> Iterator[Result]:
         for case in self.cases:
             yield from case.results.values()
@@ -33,18 +49,22 @@ class Sweep:
         """Cases by workload and variant."""
         groups: dict[tuple[str, str], list[CaseResults]] = {}
         for entry in self.cases:
-            groups.setdefault((entry.case.workload, entry.case.variant), []).append(entry)
+            groups.setdefault(workload_key(entry.case), []).append(entry)
         return groups
 
-    @property
+    @cached_property
     def shortfall(self) -> str:
         """What the plan asked for that is not here; empty when nothing is."""
         shards = _shard_count(self.header)
         if shards.isdecimal() and len(self.parts) < int(shards):
             return f"Incomplete: {len(self.parts)} of {shards} shards are here."
-        planned = self.header.plan.get("cases")
-        if isinstance(planned, int) and len(self.cases) < planned:
-            return f"Incomplete: {len(self.cases)} of {planned} cases finished."
+        done = {(m.case, m.case.name, m.repeat) for run in self.parts for m in run.measurements}
+        cases = len({(case, name) for case, name, _ in done})
+        planned, repeats = self.header.plan.get("cases"), self.header.plan.get("repeats")
+        if isinstance(planned, int) and cases < planned:
+            return f"Incomplete: {cases} of {planned} cases finished."
+        if isinstance(repeats, int) and len(done) < repeats * cases:
+            return f"Incomplete: {len(done) // cases} of {repeats} repeats finished."
         return ""
 
 
@@ -57,7 +77,8 @@ def merge_sweeps(runs: Iterable[Run]) -> list[Sweep]:
         plan = (
             header.device.name,
             *sorted(header.software.items()),
-            *(str(header.plan.get(key)) for key in ("digest", "cache", "timer")),
+            *sorted((key, str(value)) for key, value in header.plan.items() if key != "shard"),
+            _option(header, "tuning"),
             _shard_count(header),
         )
         parts = latest.get(plan, [])
@@ -68,6 +89,31 @@ def merge_sweeps(runs: Iterable[Run]) -> list[Sweep]:
         if shard:
             latest[plan] = sweeps[-1]
     return [Sweep(parts, _merge_cases(parts)) for parts in sweeps]
+
+
+def only_workloads(sweeps: list[Sweep], names: Sequence[str]) -> list[Sweep]:
+    """The sweeps that have any of these workloads, without their others. No names mean all."""
+    if not names:
+        return sweeps
+    check_names("workload", names, (e.case.workload for sweep in sweeps for e in sweep.cases))
+    narrowed = (
+        Sweep(sweep.parts, [entry for entry in sweep.cases if entry.case.workload in names])
+        for sweep in sweeps
+    )
+    return [sweep for sweep in narrowed if sweep.cases]
+
+
+def check_names(kind: str, wanted: Iterable[str], present: Iterable[str]) -> None:
+    known = dict.fromkeys(present)
+    for name in wanted:
+        if name not in known:
+            raise InputError(f"these runs have no {kind} {name!r}; they have {', '.join(known)}")
+
+
+def _option(header: Header, name: str) -> str:
+    """What the run was given for --name. A plan holds only some options, and a command all."""
+    given = re.search(rf" --{name}[ =](\S+)", header.command)
+    return str(header.plan.get(name) or (given[1] if given else ""))
 
 
 def _shard_count(header: Header) -> str:

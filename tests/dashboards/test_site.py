@@ -6,9 +6,9 @@ from dataclasses import replace
 import pytest
 
 from crossgemm.dashboards.site import write_dashboard
+from crossgemm.results.grouping import REGIMES
 from crossgemm.results.reports import figures
 from crossgemm.results.reports.report import render_report
-from crossgemm.results.result import REGIMES
 from crossgemm.results.schema import Row
 from tests.results.synthetic import (
     CASE,

@@ -29,9 +29,10 @@ def test_without_k_inductor_is_a_baseline():
     assert "TFLOP/s" not in text
     (data,) = json.loads(render_report([activation_run()], "json"))["runs"]
     found = {(one["provider"], one["rival"]): one["overall"] for one in data["geomeans"]}
-    assert found == pytest.approx(
-        {("triton", "vendor"): None, ("triton", "inductor"): 1.25, ("triton", "torch"): 10}
-    )
+    over = {"best": 1.25, "vendor": None, "inductor": 1.25, "torch": 10}
+    assert found == pytest.approx({("triton", rival): value for rival, value in over.items()})
+    assert text.index("vs best") < text.index("vs inductor") < text.index("vs torch")
+    assert "† 10.000×" in text and "torch is a weak baseline: eager" in text
 
 
 def test_decode_counts_the_rows_of_one_expert():

@@ -39,14 +39,14 @@ def test_geomeans_by_regime_with_what_they_leave_out():
     geomean = geomeans(*MIXED)["triton", "vendor"]
     assert geomean["overall"] == pytest.approx(2)
     assert geomean["by_regime"] == pytest.approx({"decode": 0.5, "prefill": 4})
-    assert geomean["worst"] == {"case": "16x1024x1024", "speedup": 0.5}
+    assert geomean["worst"] == {"case": "16x1024x1024", "speedup": 0.5, "rival": "vendor"}
     assert geomean["left_out"] == {"vendor unsupported": 1, "triton incorrect": 1}
 
 
 def test_the_terminal_report_says_it_all_within_its_width():
     text = render_report([run(*MIXED)])
     words = " ".join(text.split())
-    assert "16x1024x1024 triton 10.0 5.00 0.500× ±0.0% 20.0 2.000× ±0.0%" in words
+    assert "16x1024x1024 triton 10.0 0.500× ±0.0% vendor 0.500× ±0.0% 2.000× ±0.0%" in words
     assert "matmul-bf16 † triton 3/5 2.000× 0.500× 4.000× 0.500× 16x1024x1024" in words
     assert "left out 1 (vendor unsupported), 1 (triton incorrect)" in words
     assert "triton incorrect: triton says no (8192x1024x1024)" in words
@@ -59,7 +59,7 @@ def test_variants_are_scored_apart():
     assert {(g["variant"], g["cases"]) for g in found} == {("accum=fast", 1), ("accum=precise", 1)}
 
 
-def test_native_gives_the_price_of_portability_and_the_faster_of_the_two():
+def test_native_gives_the_price_of_portability():
     natives = {1: row("native", 5), 2: row("native", 12.5), 3: Row("native", "unsupported")}
     found = geomeans(
         *(
@@ -68,17 +68,11 @@ def test_native_gives_the_price_of_portability_and_the_faster_of_the_two():
         )
     )
     assert found["native", "triton"]["overall"] == pytest.approx((2 * 0.8) ** 0.5)
-    assert found["triton/native", "vendor"]["overall"] == pytest.approx(2 ** (1 / 3))
+    assert {provider for provider, _ in found} == {"triton", "native"}
 
 
 def words_of(*measurements):
     return " ".join(render_report([run(*measurements)]).split())
-
-
-@pytest.mark.parametrize(("native_us", "listed"), [(5, False), (10.1, False), (11, True)])
-def test_the_faster_of_the_two_is_listed_only_where_it_differs_from_native(native_us, listed):
-    words = words_of(measurement(row("triton"), row("native", native_us), row("vendor")))
-    assert ("triton/native" in words) == listed
 
 
 def test_native_stands_aside_only_for_a_triton_row_that_passed():
@@ -93,7 +87,8 @@ def test_native_stands_aside_only_for_a_triton_row_that_passed():
 def test_the_baseline_is_named_and_a_weak_one_is_called_so(vendor_us, is_weak):
     def case(m, time_us, implementation):
         vendor = row("vendor", time_us, implementation=implementation)
-        return measurement(row("triton"), vendor, row("torch", 20), case=replace(CASE, m=m))
+        torch = row("torch", 20, bytes_moved=2)
+        return measurement(row("triton"), vendor, torch, case=replace(CASE, m=m))
 
     words = words_of(case(1, 5, "tinygemm"), case(2, vendor_us, "tinygemm, fp32 reduction"))
     assert "vendor is tinygemm Geomean" in words

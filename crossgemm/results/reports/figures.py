@@ -16,6 +16,12 @@ def ratio(value: float | None) -> str:
     return f"{value:.3f}×" if value >= 0.001 else f"{value:.1e}×"
 
 
+def brief_ratio(value: float | None) -> str:
+    if value is None:
+        return ""
+    return f"{value:.2f}" if 0.005 <= value < 9.995 else amount(value)
+
+
 def speedup(estimate: Estimate | None) -> str:
     if estimate is None:
         return ""

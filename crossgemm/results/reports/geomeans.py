@@ -2,25 +2,29 @@
 
 from collections.abc import Iterable, Iterator
 
+from crossgemm.results.grouping import BANDS
 from crossgemm.results.reports import figures
 from crossgemm.results.reports.labels import USUAL_OPTIONS, brief_shape
 from crossgemm.results.reports.render import Block, Heading, text_table
-from crossgemm.results.result import REGIMES
+from crossgemm.results.result import BEST
 from crossgemm.results.summary import Geomean, workload_label
 
 
 def geomean_blocks(found: list[Geomean]) -> Iterator[Block]:
     for rival in dict.fromkeys(geomean.rival for geomean in found):
-        against = [g for g in found if g.rival == rival and not g.repeats_native]
+        against = [g for g in found if g.rival == rival]
         listed = [geomean for geomean in against if not geomean.rival_runs_nothing]
-        price = ": the price of portability" if rival == "triton" else ""
-        yield Heading(f"Geomean speed-up over {rival}{price}", level=2)
+        is_price = rival == "triton" and all(g.provider == "native" for g in against)
+        over = "the best rival" if rival == BEST else rival
+        price = ": the price of portability" if is_price else ""
+        yield Heading(f"Geomean speed-up over {over}, by tokens{price}", level=2)
         for is_fused in (False, True):  # one has long labels, the other long shapes
             if lines := [_line(g) for g in listed if (g.workload in USUAL_OPTIONS) == is_fused]:
                 yield text_table(lines)
         notes = [*_caveats(listed), *_baselines(listed), *_left_out(listed)]
         if unrivalled := [geomean for geomean in against if geomean.rival_runs_nothing]:
-            notes.append(f"{rival} supports no case of {_workloads(unrivalled)}")
+            who = "no rival runs any" if rival == BEST else f"{rival} supports no"
+            notes.append(f"{who} case of {_workloads(unrivalled)}")
         if notes:
             yield notes
 
@@ -40,7 +44,7 @@ def _line(geomean: Geomean) -> dict[str, str]:
         "provider": geomean.provider,
         "cases": f"{geomean.cases}/{geomean.cases + sum(geomean.left_out.values())}",
         "all": figures.ratio(geomean.overall),
-        **{name: figures.ratio(geomean.by_regime.get(name)) for name in REGIMES},
+        **{name: figures.ratio(geomean.by_band.get(name)) for name in BANDS},
         "worst": figures.ratio(worst.speedup) if worst else "",
         "at": brief_shape(geomean.workload, worst.case) if worst else "",
     }

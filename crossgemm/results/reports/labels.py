@@ -22,6 +22,12 @@ def brief(label: str) -> str:
     return " ".join(word for word in words if word not in usual)
 
 
+def bare_shape(shape: str) -> str:
+    """MxNxK alone."""
+    sizes = _SIZES.search(shape)
+    return sizes[0].split()[0] if sizes else shape
+
+
 def brief_shape(workload: str, shape: str) -> str:
     """A fused workload's shape without its layer's name, which no table has room for."""
     sizes = _SIZES.search(shape) if workload in USUAL_OPTIONS else None

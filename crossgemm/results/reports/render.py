@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
-from tabulate import tabulate
+from tabulate import DataRow, TableFormat, tabulate
 
 from crossgemm.errors import InputError
 
@@ -44,7 +44,7 @@ _LATEX = str.maketrans(
         "†": r"\dag{}",
     }
 )
-_FIGURE = re.compile(r"[-+]?\d[\d.,]*(e[-+]?\d+)?[%×]?( ±[\d.]+%)?")
+_FIGURE = re.compile(r"(† ?)?[-+]?\d[\d.,]*(e[-+]?\d+)?[%×]?( ±[\d.]+%)?")
 _TABULATE_STYLES = {"table": "simple", "markdown": "pipe", "latex": "latex_raw"}
 
 
@@ -94,6 +94,34 @@ def render_document(blocks: Iterable[Block], format: str) -> str:
     return "\n\n".join(_render_block(block, format) for block in blocks)
 
 
+def render_screen(blocks: Iterable[Block], columns: int) -> str:
+    """A document for a terminal, with no rule or blank line that it can do without."""
+    parts = []
+    for block in blocks:
+        if isinstance(block, Heading):
+            parts += ["", _wrap(escape(block.text, "table"), "table", columns=columns)]
+        elif isinstance(block, pd.DataFrame):
+            parts.append(_narrow_table(block, columns))
+        else:
+            texts = [block] if isinstance(block, str) else block
+            parts += [_wrap(escape(text, "table"), "table", columns=columns) for text in texts]
+    return "\n".join(parts).strip()
+
+
+def _narrow_table(frame: pd.DataFrame, columns: int) -> str:
+    # The header goes in as a row, since tabulate makes a header's column two wider than it.
+    rows = [list(frame.columns), *frame.to_numpy(dtype=object).tolist()]
+    cells = [[escape(_cell_text(value), "table") for value in row] for row in rows]
+    alignments = [_alignment(column) for column in zip(*cells[1:], strict=True)]
+    for gap in ("  ", " "):
+        row = DataRow("", gap, "")
+        style = TableFormat(None, None, None, None, row, row, 0, None)
+        text = tabulate(cells, tablefmt=style, colalign=alignments, disable_numparse=True)
+        if max(map(len, text.splitlines())) <= columns:
+            break
+    return text
+
+
 def render_json(data: Any, *, compact: bool = False) -> str:
     """Strict JSON, in which NaN and infinity are null."""
     layout: dict[str, Any] = {"separators": (",", ":")} if compact else {"indent": 1}
@@ -134,10 +162,10 @@ def _render_block(block: Block, format: str) -> str:
     return "\n".join(_wrap(f"- {item}", format, indent="  ") for item in items)
 
 
-def _wrap(line: str, format: str, indent: str = "") -> str:
+def _wrap(line: str, format: str, indent: str = "", columns: int = TERMINAL_COLUMNS) -> str:
     if format != "table":
         return line
-    return textwrap.fill(line, TERMINAL_COLUMNS, subsequent_indent=indent, break_on_hyphens=False)
+    return textwrap.fill(line, columns, subsequent_indent=indent, break_on_hyphens=False)
 
 
 def _csv(rows: list[list[Any]]) -> str:

@@ -1,7 +1,7 @@
 """The speed-up report, as a document for people or as data."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 
 import pandas as pd
@@ -20,17 +20,18 @@ from crossgemm.results.reports.render import (
     render_table,
     text_table,
 )
-from crossgemm.results.result import FLAGS, LEFT_TO_TRITON, CaseResults, Result
+from crossgemm.results.result import BEST, FLAGS, CaseResults, Result
 from crossgemm.results.schema import Run
+from crossgemm.results.scoreboard import scoreboard
 from crossgemm.results.summary import (
     baselines_of,
-    contenders,
+    check_baseline,
     geomeans,
     shape_label,
     table_shape,
     workload_label,
 )
-from crossgemm.results.sweep import Sweep, merge_sweeps
+from crossgemm.results.sweep import Sweep, merge_sweeps, only_workloads
 
 NOT_PERFORMANCE = (
     "This run used Triton's CPU interpreter. It checks correctness and is not a performance "
@@ -38,96 +39,106 @@ NOT_PERFORMANCE = (
 )
 
 
-def render_report(runs: Iterable[Run], format: str = "table") -> str:
+def render_report(
+    runs: Iterable[Run],
+    format: str = "table",
+    *,
+    baseline: str = BEST,
+    workloads: Sequence[str] = (),
+) -> str:
     """The report, without a final newline."""
     check_format(format)
-    sweeps = merge_sweeps(runs)
+    sweeps = only_workloads(merge_sweeps(runs), workloads)
+    check_baseline(sweeps, baseline)
     if format == "csv":
-        return render_table(sweeps_frame(sweeps), format)
+        return render_table(sweeps_frame(sweeps, baseline), format)
     if format == "json":
-        return render_json(_as_data(sweeps), compact=True)
-    blocks = [block for sweep in sweeps for block in _sweep_blocks(sweep)]
+        return render_json(_as_data(sweeps, baseline), compact=True)
+    blocks = [block for sweep in sweeps for block in _sweep_blocks(sweep, baseline)]
     return render_document([*blocks, *_portability_blocks(portability_scores(sweeps))], format)
 
 
-def _as_data(sweeps: list[Sweep]) -> dict[str, object]:
+def _as_data(sweeps: list[Sweep], baseline: str) -> dict[str, object]:
     return {
         "runs": [
             asdict(sweep.header)
             | {
-                "geomeans": [asdict(geomean) for geomean in geomeans(sweep)],
+                "geomeans": [asdict(geomean) for geomean in geomeans(sweep, baseline)],
+                "scoreboard": [asdict(score) for score in scoreboard(sweep, baseline)],
                 "forward_passes": [asdict(total) for total in forward_passes(sweep)],
             }
             for sweep in sweeps
         ],
         "portability": [asdict(score) for score in portability_scores(sweeps)],
-        "rows": sweeps_frame(sweeps).to_dict("records"),
+        "rows": sweeps_frame(sweeps, baseline).to_dict("records"),
     }
 
 
-def _sweep_blocks(sweep: Sweep) -> Iterator[Block]:
+def _sweep_blocks(sweep: Sweep, baseline: str) -> Iterator[Block]:
     header = sweep.header
     yield Heading(f"{header.device.name}: {header.suite}, {header.evidence} {sweep.date} UTC")
     if header.software:
         yield ", ".join(f"{name} {version}" for name, version in header.software.items())
     if sweep.is_measured:
         yield (
-            "Times are medians. A speed-up above 1 means that the provider is faster; "
-            "± is the wider side of its 95% interval."
+            f"Times are medians, with {sweep.method}. A speed-up above 1 means that the provider "
+            "is faster; ± is the wider side of its 95% interval. The best is the fastest other "
+            "provider that is not crossgemm's and has the same operands."
         )
     for (workload, variant), cases in sweep.by_workload().items():
         yield Heading(f"{workload} {variant}", level=2)  # in full, this once
-        yield _speed_table(cases) if sweep.is_measured else _accuracy_table(cases)
+        yield _speed_table(cases, baseline) if sweep.is_measured else _accuracy_table(cases)
         if notes := [*_layers(cases), *_notes(cases)]:
             yield notes
-    yield from geomean_blocks(geomeans(sweep))
+    yield from geomean_blocks(geomeans(sweep, baseline))
     yield from _forward_pass_blocks(forward_passes(sweep))
     raised = Counter(flag for result in sweep.results() for flag in result.flags)
     if raised:
         yield [f"{flag} ({_rows(raised[flag])}): {FLAGS[flag]}" for flag in FLAGS if raised[flag]]
-    statuses = Counter(entry.outcome(name) for entry in sweep.cases for name in entry.results)
-    tally = ", ".join(f"{count} {status}" for status, count in statuses.most_common())
-    yield f"Rows: {tally or 'none'}. {sweep.shortfall}"
+    yield f"Rows: {tally_rows(sweep)}. {sweep.shortfall}"
     if not sweep.is_measured:
         yield NOT_PERFORMANCE
+
+
+def tally_rows(sweep: Sweep) -> str:
+    statuses = Counter(entry.outcome(name) for entry in sweep.cases for name in entry.results)
+    return ", ".join(f"{count} {status}" for status, count in statuses.most_common()) or "none"
 
 
 def _rows(count: int) -> str:
     return f"{count} row{'' if count == 1 else 's'}"
 
 
-def _speed_table(cases: list[CaseResults]) -> pd.DataFrame:
-    baselines = baselines_of(cases)
-    rivals = [
-        rival
-        for rival in baselines
-        if any(entry.outcome(rival) != "unsupported" for entry in cases)
-    ]
-    lines = []
-    for entry in cases:
-        for provider in contenders(entry.results, baselines):
-            if entry.outcome(provider) == LEFT_TO_TRITON:
-                continue
-            result = entry.results[provider]
-            line = {"MxNxK": table_shape(entry.case), "provider": provider, "µs": _time(result)}
-            for rival in rivals:
-                line[f"{rival} µs"] = _time(entry.results.get(rival)) if rival != provider else ""
-                line[f"vs {rival}"] = figures.speedup(result.speedups.get(rival))
-            lines.append(
-                line
-                | {
-                    "TFLOP/s": figures.amount(result.tflops),
-                    "GB/s": figures.amount(result.gbps),
-                    "roof": figures.share(result.roofline_share),
-                }
-            )
-    return text_table(lines)
+def _speed_table(cases: list[CaseResults], baseline: str) -> pd.DataFrame:
+    """The notes below it have the rows that were declined."""
+    baselines = baselines_of(cases, baseline)
+    return text_table(
+        [
+            _speed_line(entry, result, baselines)
+            for entry in cases
+            for result in entry.results.values()
+            if result.row.status != "unsupported"
+        ]
+    )
 
 
-def _time(result: Result | None) -> str:
-    if result is None:
-        return ""
-    return figures.amount(result.time_us.value) if result.time_us else result.row.status
+def _speed_line(entry: CaseResults, result: Result, baselines: list[str]) -> dict[str, str]:
+    line = {
+        "MxNxK": table_shape(entry.case),
+        "provider": result.row.provider,
+        "µs": figures.amount(result.time_us.value) if result.time_us else result.row.status,
+    }
+    for baseline in baselines:
+        speedup = result.over(baseline)
+        is_weak = speedup and entry.results[result.rival(baseline)].weakness
+        line[f"vs {baseline}"] = ("† " if is_weak else "") + figures.speedup(speedup)
+        if baseline == BEST:
+            line["best"] = result.best
+    return line | {
+        "TFLOP/s": figures.amount(result.tflops),
+        "GB/s": figures.amount(result.gbps),
+        "roof": figures.share(result.roofline_share),
+    }
 
 
 def _accuracy_table(cases: list[CaseResults]) -> pd.DataFrame:
@@ -137,8 +148,8 @@ def _accuracy_table(cases: list[CaseResults]) -> pd.DataFrame:
                 "MxNxK": table_shape(entry.case),
                 "provider": provider,
                 "status": result.row.status,
-                "error": figures.error(result.row.error),
-                "quantization loss": figures.error(result.row.quantization_loss),
+                "kernel error": figures.error(result.row.error),
+                "format loss": figures.error(result.row.quantization_loss),
             }
             for entry in cases
             for provider, result in entry.results.items()
@@ -166,6 +177,11 @@ def _notes(cases: list[CaseResults]) -> list[str]:
                 outcome = entry.outcome(provider)
                 remark = f"{provider} {outcome}: {row.reason or 'no reason recorded'}"
                 reasons.setdefault(remark, []).append(table_shape(entry.case))
+            elif result.weakness:
+                remark = f"† {provider} is a weak baseline: {result.weakness}"
+                reasons.setdefault(remark, []).append(table_shape(entry.case))
+            for allowance in row.allowances:
+                reasons.setdefault(f"{provider}: {allowance}", []).append(table_shape(entry.case))
             for flag in result.flags:
                 by_shape = flagged.setdefault(flag, {})
                 by_shape.setdefault(table_shape(entry.case), []).append(provider)
@@ -206,11 +222,11 @@ def _forward_pass_blocks(totals: list[ForwardPass]) -> Iterator[Block]:
 
 
 def _portability_blocks(scores: list[Portability]) -> Iterator[Block]:
-    for devices in dict.fromkeys(tuple(score.devices) for score in scores):
+    for devices, method in dict.fromkeys((tuple(s.devices), s.method) for s in scores):
         yield Heading(f"Portability over {', '.join(devices)}")
         yield (
             "Pennycook's score: the harmonic mean of efficiency over these devices, or zero if "
-            "one cannot run the case, averaged over the cases."
+            f"one cannot run the case, averaged over the cases. All with {method}."
         )
         yield text_table(
             [
@@ -223,6 +239,6 @@ def _portability_blocks(scores: list[Portability]) -> Iterator[Block]:
                     "scored zero": str(score.zero_cases),
                 }
                 for score in scores
-                if tuple(score.devices) == devices
+                if (tuple(score.devices), score.method) == (devices, method)
             ]
         )
