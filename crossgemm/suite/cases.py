@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from crossgemm.errors import InputError
+from crossgemm.results.experts import grouped_form
 from crossgemm.specs import MOST_EXPERTS, Case, variant_text
 from crossgemm.suite.shapes.shape import DEFAULT_EXPERTS, Shape, nothing_to_time
 from crossgemm.suite.workloads.base import Workload
@@ -13,6 +14,7 @@ from crossgemm.suite.workloads.registry import WORKLOADS, find_workloads
 
 MAX_PAD = 1 << 20
 NUMBERED = {"pad": "pad=ELEMENTS", "top_k": "top_k=EXPERTS"}
+BATCHED = ("int8", "int8-scaled", "fp8-tensor", "fp8-row")  # of the formats with no grouped form
 LAYERS = {"swiglu": "gate_up", "moe": "expert", "activation": "gate_up"}
 
 
@@ -32,19 +34,38 @@ def expand_cases(
     _check_use(shapes, taken, names)
     # What only a fused workload knows is a mistake unless that workload runs.
     running = [one for one in workloads if one.family == "gemm" or taken[one.name]]
-    options = _parse_variant(variant, running)
     routed = [shape for name, own in taken.items() if _family(name) == "moe" for shape in own]
+    for name, own in taken.items():
+        if (form := grouped_form(name, {})) and any(shape.grouped for shape in own):
+            running.append(WORKLOADS[form[0]])
+    options = _parse_variant(variant, running)
     if "top_k" in options and all("top_k" in shape.fixed for shape in routed):
         raise InputError(
             "--variant top_k applies to your own shapes; a model's layers state theirs"
         )
+    # Formats can share a grouped case with each other, and with a moe workload that is named.
+    jobs = dict.fromkeys(
+        _as_experts(shape, name, text, options) if shape.grouped else (shape, name, text)
+        for name, own in taken.items()
+        for text, shape in _each_variant(WORKLOADS.get(name), own, options)
+    )
     return _merged(
         [
             _case(shape, name, text, shape.workload == name and "dtype" not in options)
-            for name, own in taken.items()
-            for text, shape in _each_variant(WORKLOADS.get(name), own, options)
+            for shape, name, text in jobs
         ]
     )
+
+
+def _as_experts(
+    shape: Shape, workload: str, variant: str, options: dict[str, str]
+) -> tuple[Shape, str, str]:
+    """A routed layer in the format's grouped workload, else as a batch, else expert by expert."""
+    if shape.grouped and (form := grouped_form(workload, _options(variant))):
+        return shape.grouped, form[0], _variants(WORKLOADS[form[0]], options | form[1])[0]
+    if workload not in BATCHED:
+        shape = replace(shape, batch=1, count=shape.count * shape.batch)
+    return shape, workload, variant
 
 
 def _each_variant(

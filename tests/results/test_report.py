@@ -151,11 +151,11 @@ def totals(*measurements, **fields):
 
 
 def test_forward_pass_weighs_layers_even_where_they_share_a_shape():
-    layers = layer("qkv", 32), layer("o", 3, triton=100, vendor="unsupported")
+    layers = layer("qkv", 32), layer("o", 3, triton=100, vendor="incorrect")
     assert totals(*layers) == {
         ("tokens=16", "matmul-bf16", "triton"): 32 * 10 + 3 * 100,
         ("tokens=16", "matmul-bf16", "torch"): 35 * 20,
-        ("tokens=16", "matmul-bf16", "vendor"): "o unsupported",
+        ("tokens=16", "matmul-bf16", "vendor"): "o incorrect",
     }
     words = " ".join(render_report([run(*layers)]).split())
     assert "org/tiny tokens=16 matmul-bf16 0.620 none 0.700" in words

@@ -85,7 +85,7 @@ def test_a_suite_gives_each_family_its_own_shapes():
     assert sizes(cases("signs"), "signs") == sizes(found, "signs")
 
 
-@pytest.mark.parametrize("source", [{"shapes": ("4x256x64",)}, {"model": "mixtral-8x7b"}])
+@pytest.mark.parametrize("source", [{"shapes": ("4x256x64",)}, {"model": "llama3-8b"}])
 def test_own_shapes_leave_unnamed_fused_workloads_alone(source):
     assert {WORKLOADS[case.workload].family for case in cases(**source)} == {"gemm"}
 

@@ -204,6 +204,7 @@ def _forward_pass_blocks(totals: list[ForwardPass]) -> Iterator[Block]:
         return
     lines: dict[tuple[str, str], dict[str, str]] = {}
     gaps: dict[tuple[str, str], list[str]] = {}
+    remarks: dict[str, None] = {}
     for total in totals:
         model = f"{total.model} {total.settings}"
         workload = workload_label(total.workload, total.variant)
@@ -212,8 +213,14 @@ def _forward_pass_blocks(totals: list[ForwardPass]) -> Iterator[Block]:
         line[f"{total.provider} ms"] = total_ms
         if total.gap:
             gaps.setdefault((f"{model}, {workload}", total.gap), []).append(total.provider)
+        if total.stood_in:
+            remarks[f"{model}, {workload}: {total.provider}'s total has {total.stood_in}"] = None
+        if total.experts:
+            remarks[f"{total.model}, {workload}: {total.experts}"] = None
     yield Heading("GEMM time per forward pass", level=2)
     yield text_table(list(lines.values()))
+    if remarks:
+        yield list(remarks)
     if gaps:
         yield [
             f"{where}: no total for {', '.join(providers)} ({gap})"

@@ -1,7 +1,7 @@
 """A GEMM's size before a workload is chosen for it."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from crossgemm.specs import MOST_EXPERTS
 
@@ -33,6 +33,8 @@ class Shape:
     experts: int = 0  # for the moe family, where M counts the rows of them all
     fixed: str = ""  # options that its layer decides whatever --variant says, such as "top_k=8"
     also: str = ""  # a variant that it runs in besides the usual one, where the workload has it
+    # A routed layer, which the sizes above give as a batch, as the moe family takes it.
+    grouped: "Shape | None" = field(default=None, compare=False)
 
     @property
     def activations(self) -> str:

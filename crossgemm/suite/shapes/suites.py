@@ -69,7 +69,9 @@ _FULL_MODELS = (
 )
 _FULL_TOKENS = (16, 4096)
 _MODEL_LAYERS = tuple(
-    shape for name, tp, ep in _FULL_MODELS for shape in built_in(name).shapes(_FULL_TOKENS, tp, ep)
+    replace(shape, grouped=None)  # its batched GEMMs; the grouped ones are among the fused layers
+    for name, tp, ep in _FULL_MODELS
+    for shape in built_in(name).shapes(_FULL_TOKENS, tp, ep)
 )
 _FUSED_LAYERS = tuple(
     shape

@@ -42,16 +42,13 @@ class Model:
         found: list[Shape] = []
         for size in tokens:
             for layer, shape in zip(self.layers, self.shapes([size], tp, ep), strict=True):
-                whole = replace(shape, m=_routed_rows(layer, size, ep), batch=1)
+                whole = replace(shape, m=_routed_rows(layer, size, ep), batch=1, grouped=None)
                 if layer.name.endswith("gate_up"):
-                    one_expert = replace(shape, batch=1, count=shape.count * shape.batch)
+                    one_expert = replace(whole, m=shape.m, count=shape.count * shape.batch)
                     found += for_family("swiglu", [one_expert])
                     found += for_family("activation", [flag_unrunnable(whole)])
-                if layer.experts:
-                    # Of a token's experts, one GPU holds its share.
-                    fixed = f"{expert_options(layer.name)} top_k={_divide_up(layer.top_k, ep)}"
-                    grouped = replace(whole, experts=layer.experts // ep, fixed=fixed.strip())
-                    found += for_family("moe", [flag_unrunnable(grouped)])
+                if shape.grouped:
+                    found.append(shape.grouped)
         return found
 
     def _shape(self, layer: Layer, tokens: int, tp: int, ep: int) -> Shape:
@@ -60,7 +57,14 @@ class Model:
         n, k = self._shard(layer, 1 if layer.experts and ep > 1 else tp)
         degrees = "".join(f" {key}={size}" for key, size in (("tp", tp), ("ep", ep)) if size > 1)
         name = f"{self.name}/{layer.name} tokens={tokens}{degrees}"
-        return flag_unrunnable(Shape(m, n, k, batch, name=name, count=layer.count))
+        shape = Shape(m, n, k, batch, name=name, count=layer.count)
+        if layer.experts:
+            # Of a token's experts, one GPU holds its share.
+            fixed = f"{expert_options(layer.name)} top_k={_divide_up(layer.top_k, ep)}".strip()
+            rows, experts = _routed_rows(layer, tokens, ep), layer.experts // ep
+            grouped = replace(shape, m=rows, batch=1, family="moe", experts=experts, fixed=fixed)
+            shape = replace(shape, grouped=flag_unrunnable(grouped))
+        return flag_unrunnable(shape)
 
     def _rows_and_batch(self, layer: Layer, tokens: int, ep: int) -> tuple[int, int]:
         if not layer.experts:
