@@ -1,7 +1,11 @@
 """Plain descriptions of a case, a problem, a device and a kernel config."""
 
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
+
+from msgspec import Meta
+
+Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]  # the bounds apply when a file is read
 
 # Types are named as torch names them, without the "torch." prefix.
 DTYPE_BYTES = {
@@ -42,16 +46,16 @@ class Case:
     """One thing to benchmark: a workload on [M,K] @ [K,N]. A workload that is no GEMM has K=0."""
 
     workload: str
-    m: int
-    n: int
-    k: int
+    m: Count
+    n: Count
+    k: Count
     variant: str = ""  # space-separated key=value, sorted by key
-    batch: int = 1
+    batch: Count = 1
     layout: str = "kk"
-    experts: int = 0
+    experts: Count = 0
     # Where the case came from. Neither changes what is measured, so neither is part of identity.
     name: str = field(default="", compare=False)
-    count: int = field(default=1, compare=False)
+    count: Count = field(default=1, compare=False)
 
     @property
     def options(self) -> dict[str, str]:
@@ -147,10 +151,10 @@ class Device:
     backend: str  # "cuda", "rocm", "xpu" or "interpreter"
     name: str
     arch: str  # "sm_90", "gfx942", ...
-    cores: int  # SMs, CUs or Xe cores
-    shared_bytes: int  # the most that one block may use
-    cache_bytes: int  # last level
-    memory_bytes: int
+    cores: Count  # SMs, CUs or Xe cores
+    shared_bytes: Count  # the most that one block may use
+    cache_bytes: Count  # last level
+    memory_bytes: Count
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,15 @@
 """Finds run files and reads them, naming the file and the cause when one cannot be read."""
 
-import json
 import warnings
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Container, Iterable
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from crossgemm.errors import InputError
+from crossgemm.results.codec import DecodeError, check_version, decode, parse
 from crossgemm.results.compiled.schema import Compilation, compiled_files, find_compiled
-from crossgemm.results.decode import DecodeError, decode, format_version
+from crossgemm.results.files import files_under
 from crossgemm.results.schema import FORMAT, VERSION, Ceilings, Header, Measurement, Run
-
-# When VERSION rises, add the function that rewrites one line of version N as version N + 1.
-MIGRATIONS: dict[int, Callable[[dict[str, Any]], dict[str, Any]]] = {}
 
 RUN_FILE_NAME = "run.jsonl"
 _LONGEST_HEADER_BYTES = 1 << 24
@@ -26,8 +23,8 @@ def read_run(path: str | Path) -> Run:
     path = Path(path)
     try:
         with path.open("rb") as file:
-            header, version = _read_header(path, file.readline(_LONGEST_HEADER_BYTES))
-            return Run(path, header, *_read_records(path, file, version))
+            header = _read_header(path, file.readline(_LONGEST_HEADER_BYTES))
+            return Run(path, header, *_read_records(path, file))
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
 
@@ -61,7 +58,7 @@ def find_results(paths: list[Path]) -> tuple[list[Run], list[Compilation]]:
 
 def _read_folder(folder: Path) -> list[Run]:
     runs = []
-    for path in sorted(filter(Path.is_file, folder.rglob("*.jsonl"))):
+    for path in files_under(folder, ".jsonl"):
         try:
             runs.append(read_run(path))
         except NotARun as error:
@@ -72,37 +69,35 @@ def _read_folder(folder: Path) -> list[Run]:
     return runs
 
 
-def _read_header(path: Path, line: bytes) -> tuple[Header, int]:
+def _read_header(path: Path, line: bytes) -> Header:
     if not line:
         raise NotARun(f"{path} is empty")
-    data = _parse(line)
+    data = parse(line)
     if data is None and _starts_like_a_header(line):
         raise InputError(f"{path} is truncated or damaged in its header, line 1")
     if data is None or data.get("format") != FORMAT:
         cause = "it is binary" if b"\0" in line else "its first line is not a run's header"
         raise NotARun(f"{path} is not a crossgemm run file: {cause}")
-    version = format_version(data, VERSION, path)
+    check_version(data, VERSION, path)
     try:
-        return decode(Header, _migrate(data, version)), version
+        return decode(Header, data)
     except DecodeError as error:
         raise InputError(f"{path}, line 1: {error}") from error
 
 
-def _read_records(
-    path: Path, file: BinaryIO, version: int
-) -> tuple[Ceilings | None, list[Measurement]]:
+def _read_records(path: Path, file: BinaryIO) -> tuple[Ceilings | None, list[Measurement]]:
     ceilings, measurements = None, []
     for number, line in enumerate(file, start=2):
         if line.isspace():
             continue
-        data = _parse(line)
+        data = parse(line)
         if data is None and not line.endswith(b"\n"):
             warnings.warn(f"{path}: dropped line {number}, which was cut short", stacklevel=1)
             break
         if data is None:
             raise InputError(f"{path}, line {number}: damaged, not a JSON object")
         try:
-            record = _decode_record(_migrate(data, version))
+            record = _decode_record(data)
         except DecodeError as error:
             raise InputError(f"{path}, line {number}: {error}") from error
         if isinstance(record, Measurement):
@@ -115,31 +110,17 @@ def _read_records(
 def _decode_record(data: dict[str, Any]) -> Ceilings | Measurement | None:
     """None for a type of line that a later crossgemm added."""
     if "format" in data:
-        raise DecodeError("is a second header; keep each run in a file of its own")
+        raise DecodeError("a second header; keep each run in a file of its own")
     if "type" not in data:
-        raise DecodeError("is missing", "type")
+        raise DecodeError("type is missing")
     if data["type"] == "ceilings":
         return decode(Ceilings, data)
     if data["type"] != "measurement":
         return None
     measurement = decode(Measurement, data)
     if len({row.provider for row in measurement.rows}) < len(measurement.rows):
-        raise DecodeError("name a provider twice", "rows")
+        raise DecodeError("rows name a provider twice")
     return measurement
-
-
-def _migrate(data: dict[str, Any], version: int) -> dict[str, Any]:
-    for step in range(version, VERSION):
-        data = MIGRATIONS[step](data)
-    return data
-
-
-def _parse(line: bytes) -> dict[str, Any] | None:
-    try:
-        data = json.loads(line)
-    except (ValueError, RecursionError):
-        return None
-    return data if isinstance(data, dict) else None
 
 
 def _starts_like_a_header(line: bytes) -> bool:

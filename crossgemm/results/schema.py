@@ -1,10 +1,11 @@
 """What a run file holds: a header line, then one JSON object a line as results arrive."""
 
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from crossgemm.specs import Case, Device
+from crossgemm.specs import Case, Count, Device
 
 FORMAT = "crossgemm-run"
 VERSION = 1
@@ -18,6 +19,15 @@ LIBRARIES = (*BASELINES, "inductor", *OPEN_RIVALS)  # a provider of any other na
 
 # "spaced": an ordinary kernel runs before each call. "chained": each call follows the last.
 LaunchMode = Literal["spaced", "chained"]
+
+
+def in_utc(started: str) -> str:
+    """So that times sort as text. One without an offset is taken as UTC."""
+    try:
+        time = datetime.fromisoformat(started)
+        return time.replace(tzinfo=time.tzinfo or UTC).astimezone(UTC).isoformat()
+    except (ValueError, OverflowError):
+        raise ValueError(f"started should be a time in ISO 8601, not {started!a:.40}") from None
 
 
 class Method(NamedTuple):
@@ -46,18 +56,21 @@ class Header:
     # "timer" and "shard" ("I/N" or null). A resumed run must ask for the same.
     plan: dict[str, Any] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "started", in_utc(self.started))
+
 
 @dataclass(frozen=True)
 class Ceilings:
     """What the device did on probes that are no GEMM. Line type "ceilings"."""
 
-    read_gbps: list[tuple[int, float]]  # by bytes read in one launch, ascending
+    read_gbps: list[tuple[Count, float]]  # by bytes read in one launch, ascending
     matrix_tflops: dict[str, float]  # by operand type
     # From the datasheet where the chip is known. A row above either cannot be true.
     peak_gbps: float | None = None
     peak_tflops: dict[str, float] = field(default_factory=dict)
     # As read_gbps, by bytes read and written together. Older files have none.
-    copy_gbps: list[tuple[int, float]] = field(default_factory=list)
+    copy_gbps: list[tuple[Count, float]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -76,8 +89,8 @@ class Row:
     bound_used: float | None = None  # the largest share of any accuracy bound; 1 is the limit
     quantization_loss: float | None = None
     operand_dtype: str = ""  # selects the matrix ceiling; torch runs 16 bits on every workload
-    flops: int = 0
-    bytes_moved: int = 0  # each input read once and each output written once
+    flops: Count = 0
+    bytes_moved: Count = 0  # each input read once and each output written once
     notes: list[str] = field(default_factory=list)  # such as a tuning candidate that crashed
     weakness: str = ""  # why this baseline is weaker than its library can be
     allowances: list[str] = field(default_factory=list)  # what the gate allowed this row alone
@@ -89,11 +102,11 @@ class Measurement:
 
     case: Case
     rows: list[Row]
-    repeat: int = 0  # each repeat ran in a fresh process
+    repeat: Count = 0  # each repeat ran in a fresh process
     timer: Literal["graph", "events", "none"] = "none"
     # "partial": the operands are too small for any practical rotation to leave the cache.
     cache: Literal["cold", "partial", "warm"] = "cold"
-    calls_per_sample: int = 0
+    calls_per_sample: Count = 0
     # Any of clock_mhz, memory_clock_mhz, power_w, power_limit_w, temperature_c (numbers),
     # throttling (a list of reasons) and other_processes (a count).
     telemetry: dict[str, Any] = field(default_factory=dict)

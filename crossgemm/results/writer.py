@@ -1,14 +1,13 @@
 """Appends to a run file so that whatever stops the process costs one line at most."""
 
 import fcntl
-import json
-import math
 import os
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
 
 from crossgemm.errors import InputError
+from crossgemm.results.codec import encode, parse
 from crossgemm.results.schema import FORMAT, VERSION, Ceilings, Header, Measurement
 
 
@@ -38,7 +37,7 @@ class RunWriter:
             tag: dict[str, Any] = {"format": FORMAT, "version": VERSION}
         else:
             tag = {"type": "ceilings" if isinstance(record, Ceilings) else "measurement"}
-        text = json.dumps(_finite(tag | asdict(record)), allow_nan=False, separators=(",", ":"))
+        text = encode(tag | asdict(record))
         remaining = memoryview(f"{text}\n".encode())
         try:
             while remaining:
@@ -72,21 +71,8 @@ class RunWriter:
         """Drop a torn last line; keep one that only lacks its newline, as the reader does."""
         content = self._file.read()
         complete = content.rfind(b"\n") + 1
-        try:
-            json.loads(content[complete:])
-        except ValueError:
+        if parse(content[complete:]) is None:
             self._file.truncate(complete)
             self._file.seek(complete)
         else:
             self._file.write(b"\n")
-
-
-def _finite(value: Any) -> Any:
-    """Strict JSON has no NaN or infinity, so they become null."""
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
-    return value

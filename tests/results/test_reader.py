@@ -9,12 +9,12 @@ from pathlib import Path
 import pytest
 
 from crossgemm.errors import InputError
-from crossgemm.results import reader
 from crossgemm.results.compare import compare
 from crossgemm.results.frame import load_runs
 from crossgemm.results.reader import find_runs, read_run
 from crossgemm.results.reports.comparison import render_comparison
 from crossgemm.results.reports.report import render_report
+from crossgemm.results.schema import Ceilings
 from crossgemm.results.sweep import merge_sweeps
 from tests.results.synthetic import measurement, row, run, save, trio
 
@@ -39,17 +39,6 @@ def test_version_1_stays_readable():
     assert triton["config"].startswith("16x64x128")
     assert (triton["name"], triton["count"]) == ("tiny/qkv tokens=16", 4)
     assert (vendor["status"], vendor["reason"]) == ("unsupported", "needs M > 16")
-
-
-def test_every_older_version_has_a_migration():
-    assert set(reader.MIGRATIONS) == set(range(1, reader.VERSION))
-
-
-def test_migrations_rewrite_each_line(monkeypatch):
-    monkeypatch.setattr(reader, "VERSION", 2)
-    monkeypatch.setitem(reader.MIGRATIONS, 1, lambda line: line | {"command": "migrated"})
-    migrated = read_run(FROZEN)
-    assert migrated.header.command == migrated.measurements[0].command == "migrated"
 
 
 def test_a_cut_anywhere_keeps_the_finished_lines_or_names_the_header(path):
@@ -88,12 +77,16 @@ BAD_FILES = {
     "version 2, newer": HEADER.replace(b'"version":1', b'"version":2'),
     "'1' is not a format version": HEADER.replace(b'"version":1', b'"version":"1"'),
     "line 1: device.cores should be a whole": HEADER.replace(b":100,", b":1.5,"),
+    "line 1: started should be a time in ISO": HEADER.replace(b'"started":"', b'"started":"x'),
+    "case.m should be a whole number, 0 or more, not -16": HEADER
+    + MEASUREMENT.replace(b'"m":16', b'"m":-16'),
     "line 1: id is missing": HEADER.replace(b'"id"', b'"di"'),
     "line 2: damaged": HEADER + CEILINGS[:40] + b"\n" + MEASUREMENT,
     "line 3: damaged": HEADER + CEILINGS + b"[" * 100_000 + b"\n",
     "line 2: type is missing": HEADER + b"{}\n",
     "second header": HEADER + HEADER,
-    "rows[2].status should be one of": HEADER + MEASUREMENT.replace(b"unsupported", b"fine"),
+    "rows[2].status should be one of ok, incorrect, unsupported, failed, timeout, not 'fi": HEADER
+    + MEASUREMENT.replace(b"unsupported", b"fine"),
     "samples_us[0] should be a number": HEADER + MEASUREMENT.replace(b"[2.0", b'["2"'),
     "name a provider twice": HEADER + MEASUREMENT.replace(b'"torch"', b'"triton"'),
 }
@@ -134,6 +127,13 @@ def test_whatever_the_reader_accepts_can_be_reported_and_compared(path):
         assert render_comparison(compare(original, *merge_sweeps([mutated])), "json")
 
 
+def test_ceilings_that_were_not_finite_and_text_that_was_not_utf8_still_open(path):
+    ceilings = Ceilings([(1, math.nan)], {"int8": math.inf})
+    save(run(trio(), command="run --plugin \udc80é😀.py", ceilings=ceilings), path)
+    assert read_run(path).header.command == "run --plugin ?é😀.py"
+    assert math.isnan(read_run(path).ceilings.matrix_tflops["int8"])
+
+
 def test_a_sample_that_was_not_finite_costs_only_itself(path):
     save(run(measurement(row("triton", samples_us=[math.nan, 4.0, math.inf, 0.0]))), path)
     assert load_runs(path)[["median_us", "samples"]].to_numpy().tolist() == [[4.0, 1]]
@@ -153,6 +153,23 @@ def test_folders_are_searched_and_copies_count_once(tmp_path):
         (second.header.id, 1),
         (first.header.id, 2),
     ]
+
+
+def test_linked_folders_are_searched_once_and_a_broken_link_is_named(tmp_path):
+    save(run(trio()), tmp_path / "all/own/run.jsonl")
+    save(run(trio()), tmp_path / "elsewhere/run.jsonl")
+    for name, target in {"linked": "elsewhere", "loop": "all", "lost": "unmounted"}.items():
+        (tmp_path / "all" / name).symlink_to(tmp_path / target)
+    with pytest.warns(UserWarning, match="cannot read .*lost"):
+        assert len(find_runs([tmp_path / "all"])) == 2
+
+
+def test_a_start_with_an_offset_is_converted(tmp_path):
+    for name, started in {"a": "2026-01-02T08:00:00+09:00", "b": "2026-01-01T23:30:00Z"}.items():
+        header = json.loads(HEADER) | {"id": name, "started": started}
+        (tmp_path / f"{name}.jsonl").write_text(json.dumps(header))
+    dates = [sweep.date for sweep in merge_sweeps(find_runs([tmp_path]))]
+    assert dates == ["2026-01-01 23:00", "2026-01-01 23:30"]
 
 
 def test_a_damaged_run_in_a_folder_is_not_passed_over(path):

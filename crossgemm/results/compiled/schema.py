@@ -1,6 +1,5 @@
 """What `crossgemm compile --save` writes: one JSON object, on machine code that never ran."""
 
-import json
 import os
 import uuid
 from collections.abc import Iterable
@@ -9,9 +8,10 @@ from pathlib import Path
 from typing import Literal
 
 from crossgemm.errors import InputError
-from crossgemm.results.decode import DecodeError, decode, format_version
-from crossgemm.results.schema import Status
-from crossgemm.specs import Case
+from crossgemm.results.codec import DecodeError, check_version, decode, encode, parse
+from crossgemm.results.files import files_under
+from crossgemm.results.schema import Status, in_utc
+from crossgemm.specs import Case, Count
 
 FORMAT = "crossgemm-compiled"
 VERSION = 1
@@ -31,11 +31,11 @@ class MachineCode:
     opcode: str  # in full, with its shape and types
     tma: bool
     warp_specialized: bool
-    registers: int  # for one thread
-    spills: int  # 32-bit registers' worth of a thread's scratch memory
-    shared_bytes: int
-    shared_limit_bytes: int
-    blocks_per_core: int  # resident at once; 0 if the kernel cannot launch
+    registers: Count  # for one thread
+    spills: Count  # 32-bit registers' worth of a thread's scratch memory
+    shared_bytes: Count
+    shared_limit_bytes: Count
+    blocks_per_core: Count  # resident at once; 0 if the kernel cannot launch
     occupancy: float  # resident warps, as a share of the most that a core holds
     buffer_loads: bool = False  # AMD's loads with 32-bit offsets and a bounds check in hardware
     launch_control: bool = False  # Blackwell's Cluster Launch Control
@@ -64,6 +64,9 @@ class Compilation:
     software: dict[str, str]  # name to version: crossgemm, torch, triton
     rows: list[CompiledRow] = field(default_factory=list)
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "started", in_utc(self.started))
+
 
 def check_destination(path: Path) -> None:
     """Only an earlier result may be replaced, and only a .json file is found in a folder."""
@@ -75,7 +78,7 @@ def check_destination(path: Path) -> None:
 
 def write_compiled(compilation: Compilation, path: Path) -> None:
     """Renamed into place, so that a failure leaves an earlier file whole."""
-    text = json.dumps({"format": FORMAT, "version": VERSION} | asdict(compilation), indent=1)
+    text = encode({"format": FORMAT, "version": VERSION} | asdict(compilation), indent=1)
     draft = path.parent / f".{uuid.uuid4().hex}.tmp"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -93,25 +96,23 @@ def is_compiled(path: Path) -> bool:
     try:
         if not path.is_file():
             return False
-        with path.open("rb") as file:
-            opening = b"".join(file.read(100).split())
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            opening = "".join(file.read(100).split())
     except OSError:
         return False
-    return opening.startswith(f'{{"format":"{FORMAT}"'.encode())
+    return opening.startswith(f'{{"format":"{FORMAT}"')
 
 
 def read_compiled(path: Path) -> Compilation:
     try:
-        data = json.loads(path.read_bytes())
+        data = parse(path.read_bytes())
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
-    except (ValueError, RecursionError) as error:
-        if is_compiled(path):
-            raise InputError(f"{path} is truncated or damaged") from error
-        data = None
-    if not isinstance(data, dict) or data.get("format") != FORMAT:
+    if data is None and is_compiled(path):
+        raise InputError(f"{path} is truncated or damaged")
+    if data is None or data.get("format") != FORMAT:
         raise InputError(f"{path} is not a result of crossgemm compile --save")
-    format_version(data, VERSION, path)
+    check_version(data, VERSION, path)
     try:
         return decode(Compilation, data)
     except DecodeError as error:
@@ -130,7 +131,7 @@ def one_compiled(path: Path) -> Compilation:
 
 def compiled_files(path: Path) -> list[Path]:
     """The saved results that this file or folder holds, unparsed."""
-    return list(filter(is_compiled, sorted(path.rglob("*.json")) if path.is_dir() else [path]))
+    return list(filter(is_compiled, files_under(path, ".json") if path.is_dir() else [path]))
 
 
 def find_compiled(paths: Iterable[str | Path]) -> list[Compilation]:

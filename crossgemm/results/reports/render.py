@@ -2,7 +2,6 @@
 
 import csv
 import io
-import json
 import math
 import re
 import textwrap
@@ -14,6 +13,7 @@ import pandas as pd
 from tabulate import DataRow, TableFormat, tabulate
 
 from crossgemm.errors import InputError
+from crossgemm.results.codec import encode
 
 FORMATS = ("table", "markdown", "latex", "csv", "json")
 TERMINAL_COLUMNS = 120
@@ -124,8 +124,7 @@ def _narrow_table(frame: pd.DataFrame, columns: int) -> str:
 
 def render_json(data: Any, *, compact: bool = False) -> str:
     """Strict JSON, in which NaN and infinity are null."""
-    layout: dict[str, Any] = {"separators": (",", ":")} if compact else {"indent": 1}
-    return json.dumps(_plain(data), allow_nan=False, **layout)
+    return encode(data, indent=None if compact else 1)
 
 
 def escape(text: str, format: str) -> str:
@@ -188,11 +187,3 @@ def _is_missing(value: Any) -> bool:
     if isinstance(value, float):
         return not math.isfinite(value)
     return value is None or value is pd.NA
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    return None if _is_missing(value) else value
