@@ -78,6 +78,10 @@ class Result:
         is_eager = self.row.provider == "torch" and self.case.k == 0
         return self.row.weakness or ("eager, with a kernel for every step" if is_eager else "")
 
+    @property
+    def is_shared(self) -> bool:
+        return "shared-gpu" in self.flags
+
     def rival(self, baseline: str) -> str:
         return self.best if baseline == BEST else baseline
 

@@ -5,9 +5,9 @@ change is read from the ratio of the two, and only a large one from the time its
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from statistics import NormalDist, fmean, median
+from statistics import NormalDist, fmean, median, variance
 
 from crossgemm.results.result import CaseResults, Result
 from crossgemm.results.schema import BASELINES
@@ -16,6 +16,10 @@ from crossgemm.results.statistics import TAIL, Estimate
 # The least standard deviation between processes, however well one process's samples agree.
 TIME_NOISE = 0.012
 RATIO_NOISE = 0.005
+# The part of TIME_NOISE that all the cases of a process share, and that no geomean averages away.
+PROCESS_NOISE = 0.008
+# That part is one draw for the whole run, so its margin need not grow with the number of tests.
+_Z_PROCESS = 3.0
 # A time that moved further than this is not called the same just because its rival's did too.
 USUAL_DRIFT = 0.04
 # "Same" never asks for more precision than two processes can give.
@@ -39,7 +43,7 @@ class Shift:
 class Judgement:
     verdict: str  # faster, slower, same or inconclusive
     change: float  # in time: 0.05 is 5% slower
-    margin: float  # of the change, corrected for the number of rows; infinite with too few samples
+    margin: float  # corrected for the number of rows; infinite with few samples or a shared GPU
     basis: str  # the rival that the change is relative to, or "time"
     cause: str  # of a faster or slower row
 
@@ -54,9 +58,10 @@ def typical_shifts(pairs: Iterable[tuple[CaseResults, CaseResults]]) -> dict[str
     shifts: dict[str, list[float]] = {}
     for old, new in pairs:
         for provider in old.results.keys() & new.results.keys():
-            before, after = old.results[provider].time_us, new.results[provider].time_us
-            if before and after:
-                shifts.setdefault(provider, []).append(math.log(after.value / before.value))
+            before, after = old.results[provider], new.results[provider]
+            if before.time_us and after.time_us and _is_fair(before, after):
+                shift = math.log(after.time_us.value / before.time_us.value)
+                shifts.setdefault(provider, []).append(shift)
     return {provider: median(sizes) for provider, sizes in shifts.items()}
 
 
@@ -71,6 +76,8 @@ def judge(
     """The provider must have times on both sides. `typical` is from `typical_shifts`."""
     before, after = old.results[provider], new.results[provider]
     own = _time_shift(before, after)
+    if not _is_fair(before, after):
+        return Judgement("inconclusive", math.expm1(own.size), math.inf, "time", "")
     # Our two kernels share a compiler, so only a baseline can vouch for the machine to them.
     rivals = [
         rival
@@ -81,7 +88,9 @@ def judge(
     ratios = {rival: _ratio_shift(before, after, rival) for rival in rivals}
 
     shift, basis = own, "time"
-    if steady := [rival for rival in rivals if _is_steady(typical[rival], typical[provider])]:
+    if steady := [
+        rival for rival in rivals if _is_steady(typical.get(rival, 0), typical[provider])
+    ]:
         # A provider that kept pace with either rival is not the one that changed.
         closest = min(steady, key=lambda rival: abs(ratios[rival].size))
         if _ratio_decides(own, drifts[closest], ratios[closest], z):
@@ -97,6 +106,28 @@ def judge(
     if cause == "compiler or kernel" and not rivals:
         cause = "unknown: no baseline"
     return Judgement(verdict, math.expm1(shift.size), z * shift.error, basis, cause)
+
+
+def judge_together(pairs: list[tuple[Result, Result]], z: float) -> tuple[float, float]:
+    """The change in the geomean of these rows' times, and its margin."""
+    own_noise = math.sqrt(TIME_NOISE**2 - PROCESS_NOISE**2)
+    shifts = [_shift(old.process_times_us, new.process_times_us, own_noise) for old, new in pairs]
+    own_variance = sum(shift.error**2 for shift in shifts) / len(shifts) ** 2
+    shared_variance = sum(map(_process_variance, zip(*pairs, strict=True)))
+    margin = math.sqrt(z**2 * own_variance + _Z_PROCESS**2 * shared_variance)
+    return math.expm1(fmean(shift.size for shift in shifts)), margin
+
+
+def _process_variance(results: Sequence[Result]) -> float:
+    """Of the mean over processes of these rows' geomean: as seen, but at least as expected."""
+    logs = ([math.log(process.value) for process in one.process_times_us] for one in results)
+    means = [fmean(process) for process in zip(*logs, strict=False)]
+    seen = variance(means) if len(means) > 1 else 0.0
+    return max(seen, PROCESS_NOISE**2) / len(means)
+
+
+def _is_fair(before: Result, after: Result) -> bool:
+    return before.method == after.method and not (before.is_shared or after.is_shared)
 
 
 def _is_steady(rival_shift: float, own_shift: float) -> bool:

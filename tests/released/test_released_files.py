@@ -73,7 +73,8 @@ def test_compare_holds_a_new_run_against_it(tmp_path, slowdown, verdict):
         ceilings=replace(old.ceilings, copy_gbps=[(2**26, 2500.0)]),
         measurements=[replace(case, rows=[ours, *rivals])],
     )
-    done = crossgemm("compare", RUN, save(new, tmp_path / "run.jsonl"), "--fail-on", "5%")
+    # The file keeps one of the run's cases.
+    done = crossgemm("compare", RUN, save(new, tmp_path / "run.jsonl"), "--allow-missing")
     assert done.exit_code == (slowdown > 1)
     assert verdict in done.stdout
 

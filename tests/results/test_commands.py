@@ -37,6 +37,18 @@ def test_compare_exits_by_the_threshold(crossgemm, options, code):
     assert ("1 regression at" if code else "No regression at") in out
 
 
+def test_compare_fails_a_killed_run_in_every_format(crossgemm, tmp_path):
+    save(run(trio(), plan={"cases": 2}), tmp_path / "killed.jsonl")
+    status, _, error = crossgemm("compare runs/old killed.jsonl --format csv")
+    assert status == 1 and "1 of 2 cases" in error
+    assert crossgemm("compare runs/old killed.jsonl --allow-missing --provider triton")[0] == 0
+
+
+def test_report_takes_a_summary_a_workload_and_a_baseline(crossgemm):
+    status, out, _ = crossgemm("report runs --summary --workload matmul-bf16 --baseline torch")
+    assert status == 0 and "matmul-bf16 torch 1.92" in " ".join(out.split())
+
+
 @pytest.mark.parametrize(
     ("line", "cause"),
     [

@@ -124,14 +124,15 @@ def test_a_case_that_stopped_passing_is_a_regression(status):
     [
         (run(trio(triton=99, timer="events")), "the timers differ: graph, then events"),
         (run(trio(triton=99, cache="warm")), "the caches differ: cold, then warm"),
-        (interpreted_run(), "interpreted rows have no times"),
+        (run(trio(triton=99, launch="spaced")), "the launches differ: chained, then spaced"),
+        (run(trio(timer="none"), evidence="interpreted"), "interpreted rows have no times"),
         (run(trio(replace(CASE, m=1))), "they have no case and provider in common"),
     ],
 )
 def test_unlike_times_are_refused(new, why):
     comparison = compared(run(trio()), new)
     assert comparison.refusal == why
-    assert not comparison.regressions
+    assert not comparison.passed
 
 
 def test_interpreted_runs_compare_by_status():
@@ -160,7 +161,9 @@ def test_every_format_lists_what_changed(format):
 def test_markdown_fits_a_pull_request():
     cases = [replace(CASE, m=m) for m in range(400)]
     failure = replace(row("vendor"), status="failed", reason="trace " * 2000)
-    new = run(*(measurement(row("triton", 20), failure, case=case) for case in cases))
+    new = run(
+        *(measurement(row("triton", 20), failure, row("torch", 20), case=case) for case in cases)
+    )
     text = render_comparison(compared(run(*map(trio, cases)), new), "markdown")
     assert text.startswith("## 800 regressions at --fail-on 3%")
     assert "375 more" in text

@@ -138,6 +138,11 @@ def test_shards_equal_the_whole_however_they_are_dealt_or_retried():
         shard("2/2", [2], device="Other GPU"),
         shard("2/2", [2], software={"triton": "3.9.0"}),
         shard("2/2", [2], plan={"digest": "e", "shard": "2/2"}),
+        shard("2/2", [2], command="crossgemm run --tuning never"),
+        *(
+            shard("2/2", [2], plan={"digest": "d", "shard": "2/2", **option})
+            for option in ({"repeats": 3}, {"launch": "spaced"}, {"plugins": {"mine": "ab"}})
+        ),
     ],
 )
 def test_separate_runs_stay_apart(other):

@@ -1,8 +1,8 @@
 """What changed between two cross-compilations, and whether any of it is a regression."""
 
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import astuple
+from collections.abc import Iterator, Sequence
+from dataclasses import astuple, replace
 from typing import NamedTuple
 
 import pandas as pd
@@ -12,6 +12,7 @@ from crossgemm.results.compiled.schema import Compilation, CompiledRow, MachineC
 from crossgemm.results.reports.labels import brief
 from crossgemm.results.reports.render import Block, render_document, render_table
 from crossgemm.results.schema import FAILURES
+from crossgemm.results.sweep import check_names
 
 # A chip still accepts the instructions of earlier ones, and runs them more slowly.
 GENERATION = {"mma.sync": 1, "wgmma": 2, "tcgen05": 3}
@@ -42,22 +43,55 @@ class CompiledComparison(NamedTuple):
         return [change for change in self.changes if change.verdict == "regression"]
 
 
-def compare_compiled(old: Compilation, new: Compilation) -> CompiledComparison:
+def compare_compiled(
+    old: Compilation,
+    new: Compilation,
+    *,
+    providers: Sequence[str] = (),
+    workloads: Sequence[str] = (),
+    allow_missing: bool = False,
+) -> CompiledComparison:
     """Defaults pair whatever their configs; further candidates pair by config."""
+    check_names("provider", providers, (row.provider for row in old.rows + new.rows))
+    check_names("workload", workloads, (row.case.workload for row in old.rows + new.rows))
+    compiled = {(row.target, row.case) for row in new.rows}
+    old, new = (_narrowed(one, providers, workloads) for one in (old, new))
     before, after = _by_identity(old), _by_identity(new)
     pairs = [(before[key], row) for key, row in after.items() if key in before]
-    if not pairs:
-        raise InputError("the two results have no target, case and provider in common")
+    found = [(row, difference) for was, row in pairs for difference in _differences(was, row)]
+    found += [
+        (row, ("status", "absent", _status(row), "regression"))
+        for key, row in after.items()
+        if key not in before and row.default and row.status in FAILURES
+    ]
+    present = {(row.target, row.case, row.provider) for row in new.rows}
+    found += [
+        (row, ("status", row.status, "absent", "change" if allow_missing else "regression"))
+        for row in old.rows
+        if row.default and row.status != "unsupported" and (row.target, row.case) in compiled
+        if (row.target, row.case, row.provider) not in present
+    ]
     changes = [
         Change(
             *(row.target, row.case.label, row.provider, "" if row.default else row.config),
             *(what, str(was), str(now), verdict),
         )
-        for earlier, row in pairs
-        for what, was, now, verdict in _differences(earlier, row)
+        for row, (what, was, now, verdict) in found
     ]
     changes.sort(key=lambda change: change.verdict != "regression")
-    return CompiledComparison(old, new, len(pairs), changes)
+    comparison = CompiledComparison(old, new, len(pairs), changes)
+    if not pairs and not comparison.regressions:
+        raise InputError("the two results have no target, case and provider in common")
+    return comparison
+
+
+def _narrowed(one: Compilation, providers: Sequence[str], workloads: Sequence[str]) -> Compilation:
+    rows = (row for row in one.rows if not providers or row.provider in providers)
+    return replace(one, rows=[r for r in rows if not workloads or r.case.workload in workloads])
+
+
+def _status(row: CompiledRow) -> str:
+    return f"{row.status}: {row.reason}" if row.reason else row.status
 
 
 def render_compiled_comparison(comparison: CompiledComparison, format: str) -> str:
@@ -93,8 +127,7 @@ def _by_identity(compilation: Compilation) -> dict[tuple[object, ...], CompiledR
 def _differences(old: CompiledRow, new: CompiledRow) -> Iterator[Difference]:
     if old.status != new.status:
         worse = old.status == "ok" or (new.status in FAILURES and old.status not in FAILURES)
-        now = f"{new.status}: {new.reason}" if new.reason else new.status
-        yield "status", old.status, now, _verdict(worse, better=new.status == "ok")
+        yield "status", old.status, _status(new), _verdict(worse, better=new.status == "ok")
     if old.code and new.code:
         same_config = old.config == new.config
         if not same_config:
