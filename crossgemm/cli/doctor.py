@@ -14,6 +14,7 @@ def command(backend: Backend = "") -> None:
     from crossgemm.results.schema import FAILURES
     from crossgemm.results.summary import workload_label
     from crossgemm.suite.processes.supervisor import Supervisor
+    from crossgemm.suite.rivals.catalogue import RIVALS, find, how_to_get
     from crossgemm.suite.run.progress import Progress
     from crossgemm.suite.run.runner import INTERPRETER_NOTICE
     from crossgemm.suite.settings import Settings
@@ -44,6 +45,10 @@ def command(backend: Backend = "") -> None:
         for trial in trials
         for row in trial.rows
     ]
+    rivals = [
+        (name, found.version if (found := find(name)) else "no", "" if found else how_to_get(name))
+        for name in RIVALS
+    ]
     print(
         render_document(
             [
@@ -52,6 +57,7 @@ def command(backend: Backend = "") -> None:
                 pd.DataFrame(
                     [(name, str(value)) for name, value in facts.items()], columns=["", ""]
                 ),
+                pd.DataFrame(rivals, columns=["open rival", "installed", "how to get it"]),
                 pd.DataFrame(
                     outcomes, columns=["small trial", "provider", "status", "what ran, or why not"]
                 ),

@@ -12,6 +12,7 @@ from crossgemm.kernels.launch import Launch
 from crossgemm.suite.gate.accuracy import Accuracy, Incorrect
 from crossgemm.suite.gate.bench import Bench
 from crossgemm.suite.gate.guarded import POISON_BYTE, bits, poison
+from crossgemm.suite.gate.replicas import replica
 from crossgemm.suite.measure.timer import Pace, Recording, TimerKind, calls_per_sample
 from crossgemm.suite.workloads.base import (
     FRESH,
@@ -34,7 +35,14 @@ class Contender:
         self.implementation, self.bench, self._timer = implementation, bench, timer
         self.error = self.bound_used = 0.0
         bench.load(SAME_SIGN)
-        self._arguments = [prepared(implementation, operands) for operands in bench.copies]
+        first, *others = bench.copies
+        self._arguments = [prepared(implementation, first)]
+        self._arguments += [
+            replica(self._arguments[0], first, operands)
+            if implementation.prepares_once
+            else prepared(implementation, operands)
+            for operands in others
+        ]
         outs = bench.outputs.copies if implementation.writes_out else [None] * len(bench.copies)
         self._calls = [
             implementation.bind(arguments, out)
@@ -75,7 +83,8 @@ class Contender:
             outputs = run(dataset)
             self.bench.backend.synchronize()
             self.bench.check_inputs(dataset)
-            accuracy = max(map(expected.judge, outputs), key=lambda one: one.bound_used)
+            results = (self.implementation.collect(one, self._arguments[0]) for one in outputs)
+            accuracy = max(map(expected.judge, results), key=lambda one: one.bound_used)
         except Incorrect as error:
             raise Incorrect(f"on {dataset.name}: {error}") from None
         finally:
@@ -113,8 +122,10 @@ class Contender:
         self.bench.load(dataset)
         if self.implementation.prepare is None:
             return
+        new = None
         for held, operands in zip(self._arguments, self.bench.copies, strict=True):
-            new = prepared(self.implementation, operands)
+            if new is None or not self.implementation.prepares_once:
+                new = prepared(self.implementation, operands)
             for target, source in zip(tree_leaves(held), tree_leaves(new), strict=True):
                 if isinstance(target, torch.Tensor) and target.data_ptr() != source.data_ptr():
                     # A broadcast view can be written only where its elements are distinct.

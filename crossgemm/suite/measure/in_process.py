@@ -13,6 +13,7 @@ from crossgemm.suite.measure.case import measure_case
 from crossgemm.suite.measure.planning import choose_providers, plan_case
 from crossgemm.suite.measure.plugins import UserProvider
 from crossgemm.suite.measure.providers import BUILT_IN, Provider
+from crossgemm.suite.rivals.provider import rival_providers
 from crossgemm.suite.settings import Settings
 from crossgemm.suite.shapes.sweeps import parse_sweep
 
@@ -41,7 +42,7 @@ def measure_here(
         raise InputError(f"{shape!r} is {len(shapes)} shapes; give one, and parametrize the test")
     check_experts(experts)
     case, _ = expand_cases([replace(shapes[0], experts=experts or 0)], [workload], variant)[0]
-    available: dict[str, Provider] = {provider.name: provider for provider in BUILT_IN}
+    available: dict[str, Provider] = {one.name: one for one in (*BUILT_IN, *rival_providers())}
     if isinstance(kernel, str):
         name = kernel
     elif callable(kernel):

@@ -17,6 +17,7 @@ from crossgemm.errors import InputError, Unsupported
 from crossgemm.specs import Case
 from crossgemm.suite.measure.providers import BUILT_IN, Provider
 from crossgemm.suite.reasons import describe_error
+from crossgemm.suite.rivals.provider import rival_providers
 from crossgemm.suite.settings import Settings
 from crossgemm.suite.workloads.base import Implementation
 from crossgemm.suite.workloads.gemm import calling
@@ -104,7 +105,8 @@ def load_providers(plugins: Sequence[Path]) -> dict[str, Provider]:
         import_plugin(path)
         if _function_count() == before:
             raise InputError(f"{path} defines no provider; decorate one with @crossgemm.provider")
-    return {one.name: one for one in (*BUILT_IN, *_registered.values())}
+    # A plugin may take a rival's name, and then its place.
+    return {one.name: one for one in (*BUILT_IN, *rival_providers(), *_registered.values())}
 
 
 def import_plugin(path: Path) -> None:

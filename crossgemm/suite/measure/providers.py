@@ -20,6 +20,10 @@ class Provider(ABC):
     name: str
     description: str
 
+    def software(self) -> dict[str, str]:
+        """The version of a library that it alone uses."""
+        return {}
+
     def covers(self, workload: str) -> bool:
         return True
 

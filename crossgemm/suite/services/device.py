@@ -54,6 +54,8 @@ class DeviceService:
             "torch": str(torch.__version__),
             "triton": triton.__version__,
         }
+        for provider in self._chosen:
+            software |= provider.software()
         return Environment(
             self._backend.device,
             software | self._backend.software(),

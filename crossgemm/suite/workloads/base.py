@@ -56,11 +56,14 @@ class Implementation:
     bind: Callable[[tuple[Any, ...], Any], Call]
     writes_out: bool = False
     prepare: Callable[..., Any] | None = None  # untimed: operands to the arguments of `bind`
+    prepares_once: bool = False  # for all copies, since it keeps data only in tensors it returns
+    # Untimed: a call's output and its arguments to the result, where rows lie in another order.
+    collect: Callable[[Any, tuple[Any, ...]], Output] = lambda output, arguments: output
     setting: Setting = nullcontext  # in force while calls are made or recorded
     may_refuse: bool = False  # libraries decline a case by raising
     config: KernelConfig | None = None
     config_source: str = ""
-    compiles: bool = False  # it calls torch.compile, whose caches are worth filling ahead
+    compiles: bool = False  # when first called, into caches that are worth filling ahead
     weakness: str = ""  # why this baseline is weaker than its library can be
     rounding: Rounding = NO_EXTRA  # widens its own bounds alone, and its row says so
 
