@@ -49,6 +49,11 @@ def main(extras: str) -> None:
     # Only a CPU build of torch comes without Triton. PyPI's would not drive an AMD or Intel build.
     if not venv_has("triton"):
         install("--editable", ".[triton]")
+    if (
+        in_venv("import torch; print(torch.cuda.is_available() and not torch.version.hip)")
+        == "True"
+    ):
+        install("--editable", ".[nvidia]")
 
 
 if __name__ == "__main__":

@@ -21,6 +21,18 @@ Setting = Callable[[], AbstractContextManager[Any]]
 _captures = itertools.count()
 
 
+Multiply = Callable[..., torch.Tensor]  # of a, b and any scales
+
+
+class Library(NamedTuple):
+    """One call of a vendor's library."""
+
+    name: str
+    multiply: Multiply
+    takes_out: bool = False  # it can write to `out=`
+    weakness: str = ""  # why it is slower than the library can be
+
+
 class Int4Library(NamedTuple):
     name: str
     repack: Callable[[torch.Tensor], torch.Tensor]  # from [N,K] codes, one a byte
@@ -115,8 +127,8 @@ class Backend(ABC):
     # Baselines
 
     @abstractmethod
-    def libraries(self, problem: Problem) -> dict[str, Setting]:
-        """Each library that torch can run this problem on, and the setting that selects it."""
+    def libraries(self, problem: Problem, by_torch: Multiply, *like: torch.Tensor) -> list[Library]:
+        """Every call worth racing, given torch's own. `like` are meta tensors for a, b and out."""
 
     def matmul_modes(self) -> dict[str, Setting]:
         """Settings under which to try a 16-bit torch.matmul, by the suffix that names them."""

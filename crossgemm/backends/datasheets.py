@@ -1,8 +1,8 @@
-"""Vendors' stated peaks. They only flag impossible rows; rooflines use measured ceilings."""
+"""Vendors' stated peaks. They only fail impossible rows; rooflines use measured ceilings."""
 
 from typing import NamedTuple
 
-from crossgemm.specs import DTYPE_BYTES
+from crossgemm.specs import DTYPE_BYTES, Device
 
 
 class Datasheet(NamedTuple):
@@ -22,14 +22,29 @@ DATASHEETS = {
     "MI325X": Datasheet(6000, 1307, 2615),
     "MI355X": Datasheet(8000, 2500, 5000),
 }
+# A stated peak is at the boost clock, which a cool chip exceeds by up to a tenth.
+MARGIN = 1.25
+# For a chip with no datasheet here: twice the most that a core of any listed chip does.
+ANY_CORE = Datasheet(110, 30, 60)
+
+
+def least_us(device: Device, dtype: str, flops: int, uncached_bytes: int) -> float:
+    """No honest kernel is faster. `dtype` is the operands'."""
+    unknown = Datasheet(*(rate * device.cores for rate in ANY_CORE))
+    sheet = _datasheet(device.name) or unknown
+    tflops = sheet.tflops_8bit if DTYPE_BYTES.get(dtype) == 1 else sheet.tflops_16bit
+    return max(flops / tflops / 1e6, uncached_bytes / sheet.gbps / 1e3) / MARGIN
 
 
 def peaks(device_name: str) -> tuple[float | None, dict[str, float]]:
     """Peak GB/s and TFLOP/s by operand type, where the chip is known."""
-    for part, sheet in DATASHEETS.items():
-        if part in device_name:
-            rates = {1: sheet.tflops_8bit, 2: sheet.tflops_16bit}
-            return sheet.gbps, {
-                dtype: rates[size] for dtype, size in DTYPE_BYTES.items() if size in rates
-            }
+    if sheet := _datasheet(device_name):
+        rates = {1: sheet.tflops_8bit, 2: sheet.tflops_16bit}
+        return sheet.gbps, {
+            name: rates[size] for name, size in DTYPE_BYTES.items() if size in rates
+        }
     return None, {}
+
+
+def _datasheet(device_name: str) -> Datasheet | None:
+    return next((sheet for part, sheet in DATASHEETS.items() if part in device_name), None)

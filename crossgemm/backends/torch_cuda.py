@@ -8,7 +8,8 @@ from contextlib import contextmanager, nullcontext
 
 import torch
 
-from crossgemm.backends.base import Backend, Int4Library, Setting
+from crossgemm.backends.base import Backend, Int4Library, Library, Multiply, Setting
+from crossgemm.specs import Problem
 
 
 class TorchCudaBackend(Backend):
@@ -18,6 +19,12 @@ class TorchCudaBackend(Backend):
     def matmul_modes(self) -> dict[str, Setting]:
         # By default torch lets a library add split-K partials in 16 bits, which may fail the gate.
         return {"": nullcontext, ", fp32 reduction": _fp32_reduction}
+
+    def in_each_mode(self, problem: Problem, name: str, multiply: Multiply) -> list[Library]:
+        libraries = [Library(name, multiply)]
+        if problem.operand_bytes == 2:
+            libraries.append(Library(f"{name}, fp32 reduction", _fp32_reduction()(multiply)))
+        return libraries
 
     def int4_library(self) -> Int4Library:
         def repack(codes: torch.Tensor) -> torch.Tensor:
@@ -30,6 +37,9 @@ class TorchCudaBackend(Backend):
         graph = torch.cuda.CUDAGraph()
         collecting = gc.isenabled()
         gc.disable()  # freeing an old graph would invalidate this capture
+        # So that the graph owns its cuBLAS workspace. From torch 2.13 on, dropping any graph frees
+        # the stream's shared one, under the graphs that still use it.
+        torch._C._cuda_clearCublasWorkspaces()
         graph.capture_begin()  # torch.cuda.graph would empty the allocator's cache each time
         try:
             work()
@@ -39,6 +49,7 @@ class TorchCudaBackend(Backend):
             with warnings.catch_warnings():  # an empty product rightly launches nothing
                 warnings.filterwarnings("ignore", "The CUDA Graph is empty")
                 graph.capture_end()
+            torch._C._cuda_clearCublasWorkspaces()
         return graph.replay
 
 

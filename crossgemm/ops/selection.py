@@ -52,16 +52,16 @@ def tuning_key(device: Device, problem: Problem) -> TuningKey:
     return TuningKey(device.name, device.arch, device.cores, triton.__version__, digest, problem)
 
 
-def fastest_config(backend: Backend, problem: Problem) -> KernelConfig:
+def fastest_config(backend: Backend, problem: Problem, use_records: bool = True) -> KernelConfig:
     """What the public ops launch: the native kernel, unless it measured slower or declines."""
-    portable = choose_config(backend, problem).config
+    portable = choose_config(backend, problem, "triton", use_records).config
     try:
-        native = choose_config(backend, problem, "native").config
+        native = choose_config(backend, problem, "native", use_records).config
     except Unsupported:
         return portable
     key = tuning_key(backend.device, problem)
     records = [family_records(key, provider).get(problem.m) for provider in ("native", "triton")]
-    if all(records):
+    if use_records and all(records):
         return min(filter(None, records), key=lambda record: record.median_us).config
     return native
 
@@ -75,9 +75,11 @@ def candidates_of(backend: Backend, problem: Problem, provider: str) -> list[Ker
     return (backend.native_candidates if provider == "native" else backend.candidates)(problem)
 
 
-def choose_config(backend: Backend, problem: Problem, provider: str = "triton") -> Choice:
+def choose_config(
+    backend: Backend, problem: Problem, provider: str = "triton", use_records: bool = True
+) -> Choice:
     candidates = candidates_of(backend, problem, provider)
-    records = family_records(tuning_key(backend.device, problem), provider)
+    records = family_records(tuning_key(backend.device, problem), provider) if use_records else {}
     if problem.m in records:
         return Choice(records[problem.m].config, "tuned")
     # Another M's winner is suitable only if the backend would have tried it here too.

@@ -113,6 +113,8 @@ class Measurement:
     command: str = ""  # runs this case alone
     launch: LaunchMode = "chained"  # as in every file that lacks the field
     spacer_us: float = 0.0  # the spacer's own time, which is already off the samples
+    # Wall-clock seconds that measuring the case took, by step. No result depends on them.
+    spent_s: dict[str, float] = field(default_factory=dict, compare=False)
 
     @property
     def method(self) -> Method:

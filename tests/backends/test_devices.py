@@ -56,8 +56,9 @@ def plug_in(monkeypatch):
     return plug_in
 
 
-def libraries(backend, workload):
-    return backend.libraries(WORKLOADS[workload].problem(Case(workload, 64, 64, 64), backend))
+def libraries(backend, workload, by_torch=lambda: None):
+    problem = WORKLOADS[workload].problem(Case(workload, 64, 64, 64), backend)
+    return {one.name: one for one in backend.libraries(problem, by_torch) if "," not in one.name}
 
 
 def test_an_mi300x_is_no_hopper_and_has_a_cache_behind_its_l2(plug_in):
@@ -102,10 +103,10 @@ def test_rocm_baselines_select_each_library_and_restore_the_choice(plug_in, monk
         "preferred_blas_library",
         lambda library=None: chosen.append(library) if library else chosen[-1],
     )
-    backend, in_force = plug_in("hip", MI300X), {}
-    for name, setting in libraries(backend, "matmul-fp16").items():
-        with setting():
-            in_force[name] = chosen[-1]
+    backend = plug_in("hip", MI300X)
+    found = libraries(backend, "matmul-fp16", lambda: chosen[-1])
+    in_force = {name: library.multiply() for name, library in found.items()}
+    assert all("--tunableop" in library.weakness for library in found.values())
     assert in_force == {"hipBLASLt": "cublaslt", "rocBLAS": "cublas"}
     assert chosen[-1] == "default"
     assert list(libraries(backend, "fp8-row")) == list(libraries(backend, "int8")) == ["hipBLASLt"]
@@ -119,8 +120,8 @@ def test_tunableop_is_on_for_its_own_baseline_alone(plug_in, monkeypatch):
     backend = plug_in("hip", MI300X)
     assert list(libraries(backend, "fp8-row")) == ["hipBLASLt", "TunableOp"]
     assert list(libraries(backend, "int8")) == ["hipBLASLt"]
-    with libraries(backend, "matmul-fp16")["TunableOp"]():
-        assert states[-1]
+    tunable = libraries(backend, "matmul-fp16", lambda: states[-1])["TunableOp"]
+    assert tunable.multiply() and not tunable.weakness
     assert not states[-1]
     assert backend.software() == {"rocm": "7.0", "tunableop": "vendor"}
 

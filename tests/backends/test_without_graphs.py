@@ -67,11 +67,13 @@ def test_on_a_made_up_xpu_that_has_no_torch_cuda(backend, monkeypatch):
     monkeypatch.setattr(torch.compiler, "reset", lambda: None)  # its import reads those names
     spin = defaultdict(lambda: lambda *arguments, **options: log.append("hold"))
     monkeypatch.setattr(timer, "spin_kernel", spin)
-    monkeypatch.setattr(measure, "SUSTAINED", timer.Pace(0, rounds=2, sample_us=1e-9, budget_s=9))
+    monkeypatch.setattr(measure, "SUSTAINED", timer.Pace(0, rounds=2, budget_s=9))
+    monkeypatch.setattr(timer, "SAMPLE_US", 1e-9)
+    monkeypatch.setattr(timer, "SPACERS_A_SAMPLE", 10)
     arc = InterpretedXpu(replace(CHIPS["xe2"], cache_bytes=0))
     measurement = measure.measure_case(Case("matmul-fp16", 16, 64, 64), PROVIDERS, arc, SETTINGS)
 
     assert measurement.timer == "events"
-    assert [(row.status, row.samples_us) for row in measurement.rows] == [("ok", [250.0] * 2)] * 3
+    assert [(row.status, row.samples_us) for row in measurement.rows] == [("ok", [225.0] * 2)] * 3
     assert measurement.rows[2].implementation == "oneDNN"
-    assert "hold event event " * 6 in " ".join(log)  # each sample waits behind a hold
+    assert "hold event event " * 8 in " ".join(log)  # each sample waits behind a hold

@@ -74,7 +74,7 @@ def test_inductor():
 def test_the_python_api_returns_what_load_runs_reads(tmp_path):
     plugin = write_plugin(tmp_path, GOOD)
     frame = crossgemm.run(workloads=["int8"], shapes=[(32, 16, 16)], plugins=[plugin], out=tmp_path)
-    assert list(frame["provider"]) == ["triton", "torch", "vendor", "mine"]
+    assert list(frame["provider"]) == ["crossgemm", "triton", "torch", "vendor", "mine"]
     assert set(frame["status"]) == {"ok"}
     assert frame.equals(crossgemm.load_runs(tmp_path))
 

@@ -14,6 +14,7 @@ from crossgemm.suite.measure.plugins import UserProvider
 from crossgemm.suite.measure.timer import MAX_CALLS, SUSTAINED, balanced_order, calls_per_sample
 from crossgemm.suite.settings import Settings
 from crossgemm.suite.workloads.registry import WORKLOADS
+from tests.suite.simulated import SPACER_US, Simulated
 
 HOPPER = backend_for(Device("cuda", "a Hopper", "sm_90", 132, 232448, 50 << 20, 80 << 30))
 
@@ -32,7 +33,7 @@ def test_samples_are_whole_rotations_that_leave_the_cache(shape):
     workload, case = WORKLOADS["int8"], Case("int8", *shape)
     copies, moved = copies_needed(workload, case, HOPPER), workload.bytes_moved(case, HOPPER)
     assert copies * moved >= 2 * HOPPER.device.cache_bytes
-    calls = calls_per_sample(SUSTAINED, workload.flops(case), moved, copies)
+    calls = calls_per_sample(workload.flops(case), moved, copies)
     assert calls % copies == 0
     assert copies <= calls <= MAX_CALLS
 
@@ -45,11 +46,54 @@ def test_the_interpreter_is_never_timed(backend):
     assert [(row.status, row.samples_us) for row in measurement.rows] == [("ok", [])] * 2
 
 
-def rows(backend, timer, shape, **kernels):
+def measure(backend, shape, kernels, **settings):
     providers = [UserProvider(name) for name in kernels]
     for provider in providers:
         provider.functions["matmul-fp16"] = kernels[provider.name], None
-    return measure_case(Case("matmul-fp16", *shape), providers, backend, Settings(timer=timer)).rows
+    return measure_case(Case("matmul-fp16", *shape), providers, backend, Settings(**settings))
+
+
+def rows(backend, timer, shape, **kernels):
+    return measure(backend, shape, kernels, timer=timer).rows
+
+
+@pytest.mark.parametrize(("launch", "spacer_us"), [("spaced", SPACER_US), ("chained", 0)])
+def test_a_spacer_runs_before_every_call_and_its_time_is_taken_off(monkeypatch, launch, spacer_us):
+    chip = Simulated(monkeypatch)
+    kernels = {"fast": chip.kernel(4), "slow": chip.kernel(9)}
+    measured = measure(chip, (8, 8, 8), kernels, launch=launch)
+    assert (measured.launch, measured.spacer_us) == (launch, spacer_us)
+    assert [set(row.samples_us) for row in measured.rows] == [{4}, {9}]
+    assert len({len(row.samples_us) for row in measured.rows}) == 1
+    replayed = " ".join(chip.log).rsplit("sample ", 1)[1]  # by the last check
+    assert replayed.split() == (["spacer", "call"] if spacer_us else ["call"]) * 4
+
+
+def test_tuning_shortens_the_warm_up_but_never_ends_it():
+    assert [SUSTAINED.after(load_s).warm_s for load_s in (0, 0.25, 9)] == [1, 0.75, 0.4]
+
+
+# At 256³ an H100 needs 0.034 us to multiply, and 0.117 us to move 393,216 bytes.
+@pytest.mark.parametrize(
+    ("name", "cache", "honest_us", "impossible_us"),
+    [
+        ("NVIDIA H100 80GB HBM3", "warm", 0.031, 0.02),  # at its highest clock, from the cache
+        ("NVIDIA H100 80GB HBM3", "cold", 0.09, 0.05),  # some of the bytes are cached still
+        ("a chip with no datasheet", "warm", 0.015, 0.005),  # as fast as a B200
+    ],
+)
+def test_a_row_that_is_faster_than_the_chip_fails(
+    monkeypatch, name, cache, honest_us, impossible_us
+):
+    chip = Simulated(monkeypatch, name=name, cache_bytes=200_000 if cache == "warm" else 98_304)
+    product = lambda a, b: (a.float() @ b.float()).half()  # noqa: E731
+    kernels = {
+        "honest": chip.kernel(honest_us, product),
+        "memo": chip.kernel(impossible_us, product),
+    }
+    honest, memo = measure(chip, (256, 256, 256), kernels, cache=cache).rows
+    assert (honest.status, memo.status, memo.samples_us) == ("ok", "incorrect", [])
+    assert "this chip needs" in memo.reason
 
 
 @pytest.mark.gpu

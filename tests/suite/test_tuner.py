@@ -1,73 +1,171 @@
-"""Who races whom, and who wins, with scripted times."""
+"""Which config wins, what is saved of it, and what the op then launches."""
 
-from dataclasses import dataclass
-from types import SimpleNamespace
+from contextlib import nullcontext
+from dataclasses import replace
 
 import pytest
+import torch
 
-from crossgemm.suite.measure.timer import FINAL_HEAT, FIRST_HEAT
+from crossgemm.ops.selection import candidates_of, fastest_config
+from crossgemm.specs import Case
+from crossgemm.suite.measure.case import measure_case
+from crossgemm.suite.measure.providers import BUILT_IN
+from crossgemm.suite.measure.timer import FINAL_PASS, FIRST_PASS
+from crossgemm.suite.settings import Failure, Settings, Suspect
 from crossgemm.suite.tuning import tuner
-from crossgemm.suite.workloads.base import TIMED
+from crossgemm.suite.workloads.dense import Dense
+from crossgemm.suite.workloads.registry import WORKLOADS
+from crossgemm.tuned.store import saved_records
+from tests.suite.simulated import Simulated
+
+CASE = Case("matmul-bf16", 16, 16, 16)
+OURS = ("crossgemm", "triton", "native")
 
 
-class Bench:
-    backend = loaded = None
+class Rig:
+    """Six real configs of each kernel, which cost 50 us until a test says otherwise."""
 
-    def load(self, dataset):
-        self.loaded = dataset
+    def __init__(self, monkeypatch):
+        self.chip = chip = Simulated(monkeypatch)
+        self.problem = WORKLOADS[CASE.workload].problem(CASE, chip)
+        large = replace(self.problem, m=777, n=2880, k=2880)
+        self.triton, self.native = (
+            [replace(candidates_of(chip, large, name)[0], group=group) for group in range(1, 7)]
+            for name in ("triton", "native")
+        )
+        chip.candidates, chip.native_candidates = lambda _: self.triton, lambda _: self.native
+        self.costs, self.wrong, self.passes = {}, set(), []
+        chip.replace_op(CASE, lambda one: self.costs.get(one, 50), self.wrong.__contains__)
+        race = tuner.race
 
+        def counted(backend, recordings, pace):
+            self.passes.append((len(recordings), pace, all(one.spaced for one in recordings)))
+            return race(backend, recordings, pace)
 
-@dataclass(eq=False)
-class Contender:
-    name: str
-    time_us: float
-    bench: Bench
+        monkeypatch.setattr(tuner, "race", counted)
 
-    def __post_init__(self):
-        self.implementation, self.recording = SimpleNamespace(name=self.name), self
+    def run(self, *names, case=CASE, losses=None, winners=None, **settings):
+        providers = [one for one in BUILT_IN if one.name in names]
+        self.passes.clear()
+        self.chip.log.clear()
+        measured = measure_case(
+            case, providers, self.chip, Settings(names, **settings), losses, winners=winners
+        )
+        return {row.provider: row for row in measured.rows}
 
-
-def contenders(**times_us):
-    bench = Bench()
-    return [Contender(name, time_us, bench) for name, time_us in times_us.items()]
-
-
-def names(group):
-    return "".join(one.name for one in group)
+    @property
+    def launched_by_the_op(self):
+        return {one[0] for one in self.chip.log if isinstance(one, tuple) and not one[1]}
 
 
 @pytest.fixture
-def heats(monkeypatch):
-    held = []
-
-    def race(backend, recordings, pace):
-        assert all(one.bench.loaded == TIMED for one in recordings)
-        held.append((names(recordings), pace))
-        # Neither the best sample nor the mean gives the right order.
-        return [[1 / one.time_us, one.time_us, 1e6 / one.time_us] for one in recordings]
-
-    monkeypatch.setattr(tuner, "race", race)
-    return held
+def rig(monkeypatch):
+    return Rig(monkeypatch)
 
 
-def test_those_near_the_fastest_reach_the_final(heats):
-    ranking = tuner.rank(contenders(a=10.9, b=10.7, c=30.0, d=10.004))
-    assert heats == [("abcd", FIRST_HEAT)]
-    assert names(ranking.finalists) == "db"
-    assert list(ranking.first_heat_us.items()) == [("d", 10), ("b", 10.7), ("a", 10.9), ("c", 30)]
+def records():
+    return {one.provider: (one.config, one.median_us) for one in saved_records()}
 
 
-def test_a_close_field_sends_only_its_best_four(heats):
-    ranking = tuner.rank(contenders(a=10.5, b=10.4, c=10.3, d=10.2, e=10.1, f=10.0))
-    assert (names(ranking.finalists), len(ranking.first_heat_us)) == ("fedc", 6)
+@pytest.mark.parametrize(("triton_us", "native_us"), [(20, 21), (21, 20)])
+def test_the_op_launches_the_fastest_of_both_kernels(rig, triton_us, native_us):
+    triton, native = rig.triton[3], rig.native[4]
+    rig.costs |= {triton: triton_us, native: native_us}
+    kernel, best = ("triton", triton) if triton_us < native_us else ("native", native)
+    rig.run("crossgemm", tuning="never")  # the op remembers its untuned choice
+    rows = rig.run(*OURS)
+    assert records() == {"triton": (triton, triton_us), "native": (native, native_us)}
+    assert rig.passes == [(6, FIRST_PASS, True)] * 2 + [(2, FINAL_PASS, True)]
+    row = rows["crossgemm"]
+    assert rig.launched_by_the_op == {best}
+    assert (row.implementation, row.config) == (f"{kernel}: {best.label}", best.to_dict())
+    assert (row.config_source, set(row.samples_us)) == ("tuned", {20})
 
 
-def test_providers_share_one_final_and_each_has_its_own_winner(heats):
-    groups = [contenders(a=11, b=10), contenders(c=50), contenders(d=21, e=20, f=22)]
-    assert names(tuner.decide(groups)) == "bce"
-    assert heats == [("abdef", FINAL_HEAT)]
+def test_the_four_within_8_percent_race_again_and_that_pass_decides(rig, monkeypatch):
+    rig.costs |= dict(zip(rig.triton, (10.5, 10.4, 10.3, 10.2, 10.1, 10), strict=True))
+    rig.costs |= dict(zip(rig.native, (10.9, 10.7, 30, 10), strict=False))
+    race = tuner.race
+
+    def slower_under_load(backend, recordings, pace):
+        times = race(backend, recordings, pace)
+        if pace == FINAL_PASS:  # so that neither the best sample nor the mean picks the winner
+            times.samples_us[0][:] = [1, 12, 12]
+            times.samples_us[1].append(1e6)
+        return times
+
+    monkeypatch.setattr(tuner, "race", slower_under_load)
+    rig.run("triton", "native")
+    assert rig.passes[-1] == (4 + 2, FINAL_PASS, True)
+    assert records() == {"triton": (rig.triton[4], 10.1), "native": (rig.native[3], 10)}
+    assert {len(one.candidates_us) for one in saved_records()} == {6}
 
 
-def test_lone_finalists_are_not_raced(heats):
-    assert names(tuner.decide([contenders(a=10), contenders(b=20)])) == "ab"
-    assert heats == []
+def test_a_wrong_or_deadly_config_never_wins(rig):
+    rig.costs |= {rig.triton[1]: 10, rig.triton[2]: 20, rig.triton[3]: 30}
+    rig.wrong.add(rig.triton[1])
+    losses = {Suspect("triton", rig.triton[2].label): Failure("failed", "a fault")}
+    rows = rig.run(*OURS, losses=losses)
+    assert rig.launched_by_the_op == {rig.triton[3]}
+    assert len(rows["triton"].notes) == 2
+
+
+def test_a_winner_that_fails_on_new_data_is_not_saved(rig, monkeypatch):
+    rig.costs[rig.triton[1]] = 10
+    decide = tuner.decide
+    monkeypatch.setattr(tuner, "decide", lambda all_: rig.wrong.add(rig.triton[1]) or decide(all_))
+    rows = rig.run(*OURS)
+    assert (rows["triton"].status, rows["crossgemm"].status) == ("incorrect", "ok")
+    assert list(records()) == ["native"]
+
+
+def test_the_op_alone_still_tunes_and_compiles_ahead(rig):
+    rig.costs[rig.native[2]] = 10
+    op = next(one for one in BUILT_IN if one.name == "crossgemm")
+    ahead = [op.choices(CASE, rig.chip, Settings(named)) for named in [("crossgemm",), OURS, ()]]
+    assert [[one.config for one in each] for each in ahead] == [rig.triton + rig.native, [], []]
+    assert list(rig.run("crossgemm")) == ["crossgemm"]
+    assert rig.launched_by_the_op == {rig.native[2]}
+    rig.run("crossgemm")
+    assert (rig.passes, rig.launched_by_the_op) == ([], {rig.native[2]})
+
+
+def test_an_earlier_record_is_timed_again_beside_the_other_kernel(rig):
+    rig.costs |= {rig.triton[1]: 10, rig.native[1]: 15}
+    rig.run("triton")
+    rig.costs[rig.triton[1]] = 20  # as on a hotter day
+    rig.run(*OURS)
+    assert records() == {"triton": (rig.triton[1], 20), "native": (rig.native[1], 15)}
+    assert {len(one.candidates_us) for one in saved_records()} == {6}
+
+
+def test_defaults_make_the_op_ignore_records(rig):
+    untuned = fastest_config(rig.chip, rig.problem)
+    rig.costs[rig.triton[1]] = 10
+    rig.run(*OURS)
+    rows = rig.run(*OURS, tuning="defaults")
+    assert (rig.passes, rig.launched_by_the_op) == ([], {untuned})
+    assert {row.config_source for row in rows.values()} == {"default"}
+
+
+def test_tuning_is_spaced_even_for_a_chained_run(rig):
+    rows = rig.run(*OURS, launch="chained")
+    assert {spaced for *_, spaced in rig.passes} == {True}
+    assert set(rows["crossgemm"].samples_us) == {50}
+
+
+def test_a_shared_baseline_is_ranked_once(rig, monkeypatch):
+    modes = {"": nullcontext, ", other": nullcontext}
+    monkeypatch.setattr(rig.chip, "matmul_modes", lambda: modes)
+    monkeypatch.setattr(Dense, "formula", lambda *_: rig.chip.kernel(5, torch.matmul))
+    winners, ranked = {}, []
+    for workload, variant in [
+        ("matmul-bf16", ""),
+        ("int8-scaled", ""),
+        ("w8a16", "dtype=fp16"),
+        ("fp8-row", "accum=fast pad=8"),
+    ]:
+        rows = rig.run("torch", case=Case(workload, 4, 8, 16, variant), winners=winners)
+        assert rows["torch"].status == "ok"
+        ranked += [workload] if rig.passes else []
+    assert ranked == ["matmul-bf16", "w8a16", "fp8-row"]  # another type, or other strides

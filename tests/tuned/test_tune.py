@@ -4,7 +4,9 @@ from dataclasses import replace
 
 import pytest
 
+import crossgemm
 from crossgemm.errors import Unsupported
+from crossgemm.ops.calling import config_for
 from crossgemm.specs import Case, KernelConfig
 from crossgemm.suite.tuning.replay import replay
 from crossgemm.suite.workloads.registry import WORKLOADS
@@ -65,15 +67,13 @@ def test_every_workload_has_records_that_open_and_replay(backend, name):
 
 
 def test_replay_launches_the_recorded_config_and_judges_its_output(backend, monkeypatch):
-    kind, launched = type(WORKLOADS["matmul-fp16"]), []
-    launch = kind.launch
+    launched = []
 
-    def spoiled(self, operands, out, problem, config, cores):
-        launched.append(config)
-        right = launch(self, operands, out, problem, config, cores)
-        return lambda: right().mul_(1.01)
+    def spoiled(a, b, out):
+        launched.append(config_for(backend, live(backend).key.problem))
+        return crossgemm.matmul(a, b, out=out).mul_(1.01)
 
-    monkeypatch.setattr(kind, "launch", spoiled)
+    monkeypatch.setattr(type(WORKLOADS["matmul-fp16"]), "op", staticmethod(spoiled))
     assert replay(live(backend), backend, lambda suspect: None).status == "incorrect"
     assert set(launched) == {CONFIG}
 

@@ -2,15 +2,14 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from typing import Any, Literal, NamedTuple, Self
 
 import torch
 
 from crossgemm.backends.amd import amd_smi, instinct
-from crossgemm.backends.base import Setting
+from crossgemm.backends.base import Library, Multiply
 from crossgemm.backends.configs import conservative
 from crossgemm.backends.configs.tiling import BARRIER_BYTES, by_load, shared_bytes, vectorises
 from crossgemm.backends.offline.machine_code import Assembly, read_amdgcn
@@ -99,18 +98,25 @@ class RocmBackend(TorchCudaBackend):
     def read_assembly(self, kernel: Any) -> Assembly:
         return read_amdgcn(kernel, self.device)
 
-    def libraries(self, problem: Problem) -> dict[str, Setting]:
+    def libraries(self, problem: Problem, by_torch: Multiply, *like: torch.Tensor) -> list[Library]:
         if problem.a_dtype == "int8":  # TunableOp does not cover torch._int_mm
-            return {"hipBLASLt": nullcontext}
+            return [Library("hipBLASLt", by_torch, weakness="its kernels were not searched")]
         if _tunableop_mode() == "always":  # then no preference has any effect
-            return {"TunableOp": nullcontext}
-        libraries: dict[str, Setting] = {"hipBLASLt": nullcontext}
+            return self.in_each_mode(problem, "TunableOp", by_torch)
+        calls = {"hipBLASLt": by_torch}
         if not problem.is_fp8:
-            libraries = {
-                "hipBLASLt": partial(preferred_blas, "cublaslt"),
-                "rocBLAS": partial(preferred_blas, "cublas"),
+            calls = {
+                "hipBLASLt": preferred_blas("cublaslt")(by_torch),
+                "rocBLAS": preferred_blas("cublas")(by_torch),
             }
-        return libraries | ({"TunableOp": _tunableop} if _tunableop_mode() else {})
+        if _tunableop_mode():
+            calls["TunableOp"] = _tunableop()(by_torch)
+        weakness = "" if _tunableop_mode() else "its kernels were not searched; add --tunableop"
+        return [
+            library._replace(weakness=weakness)
+            for name, call in calls.items()
+            for library in self.in_each_mode(problem, name, call)
+        ]
 
     def mx_scale_layout(self) -> Literal["plain"] | None:
         return "plain" if self.device.arch == "gfx950" else None

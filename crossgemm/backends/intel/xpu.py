@@ -1,12 +1,11 @@
 """Intel Data Center Max and Arc GPUs. The tiles follow Intel's benchmarks; none was timed."""
 
-from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any, Self
 
 import torch
 
-from crossgemm.backends.base import Backend, Int4Library, Setting
+from crossgemm.backends.base import Backend, Int4Library, Library, Multiply
 from crossgemm.backends.configs import conservative
 from crossgemm.backends.configs.tiling import covering_block, split_to_fill
 from crossgemm.backends.telemetry import Readers, take_readings
@@ -90,8 +89,8 @@ class XpuBackend(Backend):
         buffered = replace(config, num_stages=1)
         return config.addressing != "pointers" or super().fits(problem, buffered)
 
-    def libraries(self, problem: Problem) -> dict[str, Setting]:
-        return {"oneDNN": nullcontext}
+    def libraries(self, problem: Problem, by_torch: Multiply, *like: torch.Tensor) -> list[Library]:
+        return [Library("oneDNN", by_torch)]
 
     def int4_library(self) -> Int4Library:
         def repack(codes: torch.Tensor) -> torch.Tensor:

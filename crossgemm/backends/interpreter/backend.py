@@ -1,14 +1,13 @@
 """Triton's interpreter on the CPU: right answers, and no performance."""
 
 import os
-from contextlib import nullcontext
 from dataclasses import replace
 from typing import Self
 
 import torch
 import triton
 
-from crossgemm.backends.base import Backend, Int4Library, Setting
+from crossgemm.backends.base import Backend, Int4Library, Library, Multiply
 from crossgemm.backends.configs import fused
 from crossgemm.backends.configs.tiling import covering_block
 from crossgemm.backends.interpreter.repairs import repair_interpreter
@@ -54,8 +53,8 @@ class InterpreterBackend(Backend):
     def native_candidates(self, problem: Problem) -> list[KernelConfig]:
         raise Unsupported("the interpreter runs neither Gluon nor inline PTX")
 
-    def libraries(self, problem: Problem) -> dict[str, Setting]:
-        return {"torch on the CPU": nullcontext}
+    def libraries(self, problem: Problem, by_torch: Multiply, *like: torch.Tensor) -> list[Library]:
+        return [Library("torch on the CPU", by_torch)]
 
     def int4_library(self) -> Int4Library:
         return Int4Library(

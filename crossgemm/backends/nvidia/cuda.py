@@ -1,21 +1,21 @@
 """NVIDIA GPUs."""
 
 from collections.abc import Iterable
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from importlib import metadata
 from typing import Any, Literal, Self
 
 import torch
 
-from crossgemm.backends.base import Setting
+from crossgemm.backends.base import Library, Multiply
 from crossgemm.backends.chips import KNOWN_ARCHITECTURES
 from crossgemm.backends.configs import conservative
 from crossgemm.backends.configs.tiling import by_load, vectorises
 from crossgemm.backends.nvidia import (
     ampere,
     blackwell,
+    cublaslt,
     hopper,
     hopper_native,
     hopper_quantized,
@@ -138,17 +138,27 @@ class CudaBackend(TorchCudaBackend):
     def read_assembly(self, kernel: Any) -> Assembly:
         return read_ptx(kernel, self.device)
 
-    def libraries(self, problem: Problem) -> dict[str, Setting]:
+    def libraries(self, problem: Problem, by_torch: Multiply, *like: torch.Tensor) -> list[Library]:
+        searched, weakness = [], ""
+        try:
+            searched = cublaslt.algorithms(problem, *like)
+        except ImportError:
+            weakness = "cuBLASLt's algorithms were not searched; pip install nvmath-python"
+        except Exception as error:  # torch's call still makes a row
+            weakness = f"cuBLASLt's algorithms could not be searched: {type(error).__name__}"
+        calls = {"cuBLASLt, called by torch": by_torch}
+        toolkit = tuple(int(part) for part in (torch.version.cuda or "0").split("."))
         if problem.operand_bytes == 2:
-            return {
-                "cuBLAS": partial(preferred_blas, "cublas"),
-                "cuBLASLt": partial(preferred_blas, "cublaslt"),
-            }
-        if problem.is_fp8 and problem.scaling == "row":
-            toolkit = tuple(int(part) for part in (torch.version.cuda or "0").split("."))
-            if self.capability != 90 or toolkit < (12, 9):
-                return {"PyTorch's CUTLASS kernel": nullcontext}
-        return {"cuBLASLt": nullcontext}
+            calls = {"cuBLAS, called by torch": preferred_blas("cublas")(by_torch)}
+            if not searched:
+                calls["cuBLASLt, called by torch"] = preferred_blas("cublaslt")(by_torch)
+        elif problem.scaling == "row" and (self.capability != 90 or toolkit < (12, 9)):
+            calls = {"PyTorch's CUTLASS kernel": by_torch}
+        return [
+            library._replace(weakness=weakness)
+            for name, call in calls.items()
+            for library in self.in_each_mode(problem, name, call)
+        ] + searched
 
     def has_grouped_kernel(self, dtype: str) -> bool:
         return dtype == "bfloat16" and self.capability // 10 in (9, 10)
@@ -166,6 +176,8 @@ class CudaBackend(TorchCudaBackend):
 
     def software(self) -> dict[str, str]:
         versions = {"cuda": torch.version.cuda, "driver": nvml.driver_version()}
+        with suppress(metadata.PackageNotFoundError):
+            versions["nvmath"] = metadata.version("nvmath-python")
         for package in ("nvidia-cublas-cu12", "nvidia-cublas"):
             with suppress(metadata.PackageNotFoundError):
                 versions["cublas"] = metadata.version(package)

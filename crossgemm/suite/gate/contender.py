@@ -8,12 +8,12 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from crossgemm.errors import Unsupported
-from crossgemm.kernels.launch import Launch
+from crossgemm.results.schema import LaunchMode
 from crossgemm.suite.gate.accuracy import Accuracy, Incorrect
 from crossgemm.suite.gate.bench import Bench
 from crossgemm.suite.gate.guarded import POISON_BYTE, bits, poison
 from crossgemm.suite.gate.replicas import replica
-from crossgemm.suite.measure.timer import Pace, Recording, TimerKind, calls_per_sample
+from crossgemm.suite.measure.timer import Recording, TimerKind, calls_per_sample
 from crossgemm.suite.workloads.base import (
     FRESH,
     SAME_SIGN,
@@ -50,20 +50,20 @@ class Contender:
         ]
         self._check(SAME_SIGN, self._call_once)
 
-    def record(self, pace: Pace | None) -> None:
+    def record(self, launch: LaunchMode | None) -> None:
         """Record a sample's worth of calls, or one rotation if nothing will be timed."""
         workload, case, backend = self.bench.workload, self.bench.case, self.bench.backend
         count = len(self._calls)
-        if pace:
-            count = calls_per_sample(pace, workload.flops(case), self.bench.bytes_moved, count)
-        setting = self.implementation.setting
-        self.recording = Recording(backend, self._calls, count, self._timer, setting)
+        if launch:
+            count = calls_per_sample(workload.flops(case), self.bench.bytes_moved, count)
+        setting, spaced = self.implementation.setting, launch == "spaced"
+        self.recording = Recording(backend, self._calls, count, self._timer, setting, spaced)
         self.error = self._check(TIMED, self._replay).error
 
     @property
     def label(self) -> str:
-        call, name = self._calls[0], self.implementation.name
-        remark = isinstance(call, Launch) and self.bench.workload.remark(call, self.bench.backend)
+        bench, name, config = self.bench, self.implementation.name, self.implementation.config
+        remark = config and bench.workload.remark(bench.case, config, bench.backend)
         return f"{name} ({remark})" if remark else name
 
     @property

@@ -1,14 +1,19 @@
 """One case in one process: check every provider, choose its best, race them, check again."""
 
 import gc
+import statistics
+import time
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Literal
 
 import torch
 
 from crossgemm.backends.base import Backend
+from crossgemm.backends.datasheets import least_us
 from crossgemm.errors import DeviceLost, Uncapturable, Unsupported
 from crossgemm.ops.problem import dtype_name
 from crossgemm.results.schema import Measurement, Row
@@ -16,12 +21,12 @@ from crossgemm.specs import Case
 from crossgemm.suite.gate.accuracy import Incorrect
 from crossgemm.suite.gate.bench import Bench, copies_needed
 from crossgemm.suite.gate.contender import Contender
-from crossgemm.suite.measure.providers import Provider
-from crossgemm.suite.measure.timer import FIRST_HEAT, SUSTAINED, TimerKind, race
+from crossgemm.suite.measure.providers import KERNELS, OpProvider, Provider
+from crossgemm.suite.measure.timer import SUSTAINED, TimerKind, race
 from crossgemm.suite.reasons import describe_error, publishable
 from crossgemm.suite.settings import Failure, Losses, Settings, Suspect
 from crossgemm.suite.tuning import tuner
-from crossgemm.suite.workloads.base import TIMED, Workload, tensors_of
+from crossgemm.suite.workloads.base import SAME_SIGN, TIMED, Workload, tensors_of
 
 Winners = dict[Hashable, str]  # the implementation that ranked first, by Provider.work_key
 
@@ -47,26 +52,30 @@ def measure_case(
     winners: Winners | None = None,
 ) -> Measurement:
     """Raises Uncapturable if a provider needs the events timer, and DeviceLost after a fault."""
+    winners = {} if winners is None else winners
+    run = _CaseRun(case, backend, settings, losses or {}, announce, winners)
     with backend.private_stream(), torch.no_grad():
-        winners = {} if winners is None else winners
-        measurement = _CaseRun(case, backend, settings, losses or {}, announce, winners).run(
-            providers
-        )
-    if not backend.interpreted:
-        gc.collect()  # graphs and closures hold each other
-    held = {"memory_after_bytes": backend.release_memory()} if measurement.telemetry else {}
-    return replace(measurement, telemetry=measurement.telemetry | held)
+        measurement = run.run(providers)
+    with run.spending("release"):
+        run.benches.clear()
+        if not backend.interpreted:
+            gc.collect()  # graphs and closures hold each other
+        held = {"memory_after_bytes": backend.release_memory()} if run.telemetry else {}
+    spent_s = {step: round(seconds, 2) for step, seconds in run.spent_s.items() if run.is_timed}
+    return replace(measurement, telemetry=run.telemetry | held, spent_s=spent_s)
 
 
-@dataclass
+@dataclass(eq=False)
 class _Entry:
     """A provider's progress through the case."""
 
     provider: Provider
+    name: str  # of the row that answers for it
+    tunes: bool = False
     finalists: list[Contender] = field(default_factory=list)
     contender: Contender | None = None
     failures: dict[str, Failure] = field(default_factory=dict)  # by implementation
-    first_heat_us: dict[str, float] = field(default_factory=dict)
+    first_pass_us: dict[str, float] = field(default_factory=dict)
     samples_us: list[float] = field(default_factory=list)
 
 
@@ -80,6 +89,7 @@ class _CaseRun:
     winners: Winners
     benches: dict[str, Bench] = field(default_factory=dict)
     telemetry: dict[str, Any] = field(default_factory=dict)
+    spent_s: dict[str, float] = field(default_factory=lambda: defaultdict(float))
 
     @property
     def timer(self) -> TimerKind:
@@ -91,92 +101,134 @@ class _CaseRun:
 
     def run(self, providers: Sequence[Provider]) -> Measurement:
         torch.compiler.reset()  # else a new shape counts against torch.compile's recompile limit
-        entries = [_Entry(provider) for provider in providers]
+        entries = [_Entry(provider, provider.name) for provider in providers]
+        # The op reads the records that its kernels' tuning leaves, so it goes last.
+        ops = [entry for entry in entries if isinstance(entry.provider, OpProvider)]
+        others = [entry for entry in entries if entry not in ops]
+        self._choose(others + [one for op in ops for one in self._unnamed_kernels(op, providers)])
+        self._choose(ops)
+        racers = [entry for entry in entries if entry.contender and self.is_timed]
+        counts = [entry.contender.recording.count for entry in racers if entry.contender]
+        spacer_us = self._race(racers) if racers else 0.0
         for entry in entries:
-            self._qualify(entry)
-        self._decide([entry for entry in entries if entry.finalists])
-        racers = {entry.provider.name: entry.contender for entry in entries if entry.contender}
-        samples = self._race(racers) if racers and self.is_timed else {}
-        for entry in entries:
-            entry.samples_us = samples.get(entry.provider.name, [])
             self._confirm(entry)
         self.announce(Suspect())
+        with self.spending("data"):
+            rows = [self._row(entry) for entry in entries]
         return Measurement(
             self.case,
-            [self._row(entry) for entry in entries],
+            rows,
             timer=self.timer if self.is_timed else "none",
             cache=self._cache_state(),
-            calls_per_sample=max((racers[name].recording.count for name in samples), default=0),
-            telemetry=self.telemetry,
+            calls_per_sample=max(counts, default=0),
+            launch=self.settings.launch,
+            spacer_us=round(spacer_us, 4),
         )
 
+    @contextmanager
+    def spending(self, step: str) -> Iterator[None]:
+        started = time.perf_counter()
+        try:
+            yield
+        finally:
+            self.spent_s[step] += time.perf_counter() - started
+
+    def _unnamed_kernels(self, op: _Entry, named: Sequence[Provider]) -> list[_Entry]:
+        """Kernels that have no row here, but must be tuned for the op's sake."""
+        kernels: Sequence[Provider] = ()
+        if isinstance(op.provider, OpProvider) and Suspect(op.name) not in self.losses:
+            with self._attempt(op, ""):
+                kernels = op.provider.kernels_to_tune(self.case, self.backend, self.settings)
+        return [_Entry(kernel, op.name) for kernel in kernels if kernel not in named]
+
+    def _choose(self, entries: Sequence[_Entry]) -> None:
+        """Leave each with its fastest correct implementation, ready to race."""
+        for entry in entries:
+            self._qualify(entry)
+        # The op compares its kernels' records, so if one is tuned all are timed side by side.
+        tuned = any(entry.tunes for entry in entries)
+        recorded = [entry for entry in entries if tuned and entry.provider in KERNELS]
+        final = [one for one in entries if len(one.finalists) > (0 if one in recorded else 1)]
+        self._suspect(final)
+        with self.spending("tuning"):
+            results = tuner.decide([entry.finalists for entry in final]) if final else []
+        for entry, (winner, median_us) in zip(final, results, strict=True):
+            entry.contender = winner
+            work = entry.provider.work_key(self.case, self.backend)
+            if work and not entry.failures:  # else all are tried, and reported, each time
+                self.winners[work] = winner.implementation.name
+            if entry in recorded and self._confirm(entry):
+                tuner.remember(entry.provider.name, winner, median_us, entry.first_pass_us)
+        for entry in entries:
+            entry.finalists = []
+            if self.is_timed and self.settings.launch == "chained":
+                self._confirm(entry, lambda contender: contender.record("chained"))
+
     def _qualify(self, entry: _Entry) -> None:
-        """Leave the provider's one correct implementation ready to race, or else its finalists."""
         provider, passed = entry.provider, []
-        if Suspect(provider.name) in self.losses:
-            entry.failures[""] = self.losses[Suspect(provider.name)]
+        if Suspect(entry.name) in self.losses:
+            entry.failures[""] = self.losses[Suspect(entry.name)]
             return
         implementations, work = [], None
         with self._attempt(entry, ""):
-            bench = self._bench(provider.workload(self.case))
-            implementations = provider.implementations(self.case, self.backend, self.settings)
-            work = provider.work_key(self.case, self.backend)
+            with self.spending(provider.name):
+                found = provider.implementations(self.case, self.backend, self.settings)
+                entry.tunes = provider.tunes(self.case, self.backend, self.settings)
+                work = provider.work_key(self.case, self.backend)
+            bench, implementations = self._bench(provider.workload(self.case)), found
         if work in self.winners:  # a dozen workloads share one baseline, which is ranked once
             implementations = [one for one in implementations if one.name == self.winners[work]]
-        ranked = self.is_timed and len(implementations) > 1
-        final_pace = SUSTAINED if self.is_timed else None
         for implementation in implementations:
-            if lost := self.losses.get(Suspect(provider.name, implementation.name)):
+            if lost := self.losses.get(Suspect(entry.name, implementation.name)):
                 entry.failures[implementation.name] = lost
                 continue
-            with self._attempt(entry, implementation.name):
+            with self._attempt(entry, implementation.name), self.spending(provider.name):
                 contender = Contender(implementation, bench, self.timer)
-                contender.record(FIRST_HEAT if ranked else final_pace)
+                contender.record("spaced" if self.is_timed else None)  # as tuning always is
                 passed.append(contender)
-        if not ranked or not passed:
-            entry.contender = passed[0] if passed else None
-            return
-        with self._attempt(entry, ""):
-            entry.finalists, entry.first_heat_us = tuner.rank(passed)
+        if self.is_timed and len(passed) > 1:
+            ranked, passed = passed, []
+            with self._attempt(entry, ""), self.spending("tuning"):
+                passed, entry.first_pass_us = tuner.rank(ranked)
+        entry.finalists = passed if self.is_timed else passed[:1]
+        entry.contender = passed[0] if passed else None
 
-    def _decide(self, entries: Sequence[_Entry]) -> None:
-        self.announce(Suspect(entries[0].provider.name) if len(entries) == 1 else Suspect())
-        winners = tuner.decide([entry.finalists for entry in entries])
-        for entry, winner in zip(entries, winners, strict=True):
-            entry.finalists = []
-            with self._attempt(entry, ""):
-                winner.record(SUSTAINED)
-                entry.contender = winner
-                work = entry.provider.work_key(self.case, self.backend)
-                if work and not entry.failures:  # else all are tried, and reported, each time
-                    self.winners[work] = winner.implementation.name
-
-    def _race(self, racers: dict[str, Contender]) -> dict[str, list[float]]:
-        self.announce(Suspect(*racers) if len(racers) == 1 else Suspect())
+    def _race(self, entries: Sequence[_Entry]) -> float:
+        """Returns the spacer's time."""
+        self._suspect(entries)
         for bench in self.benches.values():
             bench.load(TIMED)
-        samples = race(
-            self.backend,
-            [contender.recording for contender in racers.values()],
-            SUSTAINED,
-            under_load=lambda: self.telemetry.update(self.backend.telemetry()),
-        )
-        return dict(zip(racers, samples, strict=True))
+        with self.spending("race"):
+            times = race(
+                self.backend,
+                [entry.contender.recording for entry in entries if entry.contender],
+                SUSTAINED.after(self.spent_s["tuning"]),
+                under_load=lambda: self.telemetry.update(self.backend.telemetry()),
+            )
+        for entry, samples_us in zip(entries, times.samples_us, strict=True):
+            entry.samples_us = samples_us
+            self._confirm(entry, partial(_require_possible, samples_us=samples_us))
+        return times.spacer_us
 
-    def _confirm(self, entry: _Entry) -> None:
+    def _confirm(
+        self, entry: _Entry, check: Callable[[Contender], None] = Contender.recheck
+    ) -> bool:
+        """The entry keeps its contender only if that passes."""
         contender, entry.contender = entry.contender, None
-        if contender is None:
-            return
-        with self._attempt(entry, contender.implementation.name):
-            contender.recheck()
-            entry.contender = contender
-        if entry.contender and entry.first_heat_us:
-            tuner.remember(entry.provider.name, contender, entry.samples_us, entry.first_heat_us)
+        if contender is not None:
+            with self._attempt(entry, contender.implementation.name), self.spending("recheck"):
+                check(contender)
+                entry.contender = contender
+        return entry.contender is not None
+
+    def _suspect(self, racing: Sequence[_Entry]) -> None:
+        names = {entry.name for entry in racing}
+        self.announce(Suspect(*names) if len(names) == 1 else Suspect())
 
     @contextmanager
     def _attempt(self, entry: _Entry, implementation: str) -> Iterator[None]:
         """Whatever goes wrong inside costs this implementation alone."""
-        self.announce(Suspect(entry.provider.name, implementation))
+        self.announce(Suspect(entry.name, implementation))
         try:
             yield
         except Uncapturable:
@@ -196,7 +248,10 @@ class _CaseRun:
     def _bench(self, workload: Workload) -> Bench:
         if workload.name not in self.benches:
             copies = copy_count(workload, self.case, self.backend, self.settings)
-            self.benches[workload.name] = Bench(workload, self.case, self.backend, copies)
+            with self.spending("data"):
+                bench = Bench(workload, self.case, self.backend, copies)
+                bench.expected(SAME_SIGN), bench.expected(TIMED)
+            self.benches[workload.name] = bench
         return self.benches[workload.name]
 
     def _cache_state(self) -> Literal["cold", "partial", "warm"]:
@@ -210,7 +265,7 @@ class _CaseRun:
         )
 
     def _row(self, entry: _Entry) -> Row:
-        name, contender = entry.provider.name, entry.contender
+        name, contender = entry.name, entry.contender
         # A real failure says more than a refusal.
         failures = sorted(entry.failures.items(), key=lambda item: item[1].status == "unsupported")
         notes = [f"{which}: {status}: {reason}" for which, (status, reason) in failures]
@@ -228,9 +283,29 @@ class _CaseRun:
             error=contender.error,
             bound_used=contender.bound_used,
             quantization_loss=bench.quantization_loss if self.settings.timed else None,
-            operand_dtype=dtype_name(tensors_of(bench.copies[0])[0].dtype),
+            operand_dtype=_operand_dtype(bench),
             flops=bench.workload.flops(self.case),
             bytes_moved=bench.bytes_moved,
             notes=notes,
+            weakness=implementation.weakness,
             allowances=contender.allowances,
+        )
+
+
+def _operand_dtype(bench: Bench) -> str:
+    return dtype_name(tensors_of(bench.copies[0])[0].dtype)
+
+
+def _require_possible(contender: Contender, samples_us: list[float]) -> None:
+    """A kernel that keeps answers by their operands' content passes every other check."""
+    bench, device = contender.bench, contender.bench.backend.device
+    # Each copy may keep its share of the caches, of which there is more than the last level.
+    uncached_bytes = bench.bytes_moved - 2 * device.cache_bytes // len(bench.copies)
+    floor_us = least_us(
+        device, _operand_dtype(bench), bench.workload.flops(bench.case), uncached_bytes
+    )
+    if (median_us := statistics.median(samples_us)) < floor_us or min(samples_us) <= 0:
+        raise Incorrect(
+            f"took {median_us:.3g} us, and this chip needs {floor_us:.3g} us for the work: "
+            "a call must compute its answer, not keep it"
         )

@@ -2,7 +2,6 @@
 
 import statistics
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from itertools import chain
 
@@ -15,7 +14,7 @@ from crossgemm.kernels.probes import copy_kernel, matrix_kernel, read_kernel
 from crossgemm.results.schema import Ceilings
 from crossgemm.suite.gate.bench import CACHE_MULTIPLE
 from crossgemm.suite.measure.timer import (
-    FINAL_HEAT,
+    FINAL_PASS,
     MAX_CALLS,
     SUSTAINED,
     Pace,
@@ -33,10 +32,10 @@ MATRIX_BLOCK = 128
 MATRIX_STEPS = 1024
 
 
-def measure_ceilings(backend: Backend, timer: TimerKind) -> Ceilings:
+def measure_ceilings(backend: Backend, timer: TimerKind, spaced: bool) -> Ceilings:
     sizes = [mib << 20 for mib in READ_MIB if mib << 20 < backend.free_bytes() // 4]
-    read_gbps = [(size, _gbps(backend, size, timer, copying=False)) for size in sizes]
-    copy_gbps = [(size, _gbps(backend, size, timer, copying=True)) for size in sizes]
+    read_gbps = [(size, _gbps(backend, size, timer, spaced, copying=False)) for size in sizes]
+    copy_gbps = [(size, _gbps(backend, size, timer, spaced, copying=True)) for size in sizes]
     matrix_tflops = {dtype: _matrix_tflops(backend, dtype, timer) for dtype in _dtypes(backend)}
     backend.release_memory()
     return Ceilings(read_gbps, matrix_tflops, *peaks(backend.device.name), copy_gbps=copy_gbps)
@@ -57,11 +56,11 @@ def _dtypes(backend: Backend) -> list[str]:
     return dtypes
 
 
-def _gbps(backend: Backend, size: int, timer: TimerKind, copying: bool) -> float:
+def _gbps(backend: Backend, size: int, timer: TimerKind, spaced: bool, copying: bool) -> float:
     rivals = _memory_rivals(backend, size, copying)
-    count = calls_per_sample(FINAL_HEAT, 0, size, len(rivals[0]))
-    pace = replace(FINAL_HEAT, warm_s=0.05)
-    return round(size / _fastest_us(backend, rivals, count, timer, pace) / 1e3, 1)
+    count = calls_per_sample(0, size, len(rivals[0]))
+    pace = FINAL_PASS._replace(warm_s=0.05)
+    return round(size / _fastest_us(backend, rivals, count, timer, pace, spaced) / 1e3, 1)
 
 
 def _memory_rivals(backend: Backend, size: int, copying: bool) -> list[list[Call]]:
@@ -95,8 +94,8 @@ def _memory_rivals(backend: Backend, size: int, copying: bool) -> list[list[Call
 
 def _matrix_tflops(backend: Backend, name: str, timer: TimerKind) -> float:
     rivals, flops = _matrix_rivals(backend, name)
-    pace = replace(SUSTAINED, rounds=24)
-    return round(flops / _fastest_us(backend, rivals, 1, timer, pace) / 1e6, 1)
+    pace = SUSTAINED._replace(rounds=24)
+    return round(flops / _fastest_us(backend, rivals, 1, timer, pace, spaced=False) / 1e6, 1)
 
 
 def _matrix_rivals(backend: Backend, name: str) -> tuple[list[list[Call]], int]:
@@ -114,9 +113,14 @@ def _matrix_rivals(backend: Backend, name: str) -> tuple[list[list[Call]], int]:
 
 
 def _fastest_us(
-    backend: Backend, rivals: list[list[Call]], count: int, timer: TimerKind, pace: Pace
+    backend: Backend,
+    rivals: list[list[Call]],
+    count: int,
+    timer: TimerKind,
+    pace: Pace,
+    spaced: bool,
 ) -> float:
     for calls in rivals:
         calls[0]()  # compiles
-    recordings = [Recording(backend, calls, count, timer) for calls in rivals]
-    return min(map(statistics.median, race(backend, recordings, pace)))
+    recordings = [Recording(backend, calls, count, timer, spaced=spaced) for calls in rivals]
+    return min(map(statistics.median, race(backend, recordings, pace).samples_us))

@@ -10,7 +10,7 @@ from crossgemm.errors import Unsupported
 from crossgemm.specs import Case, KernelConfig
 from crossgemm.suite.gate.bench import least_elements
 from crossgemm.suite.measure.providers import Provider
-from crossgemm.suite.measure.timer import FIRST_HEAT, MIN_ROUNDS
+from crossgemm.suite.measure.timer import FIRST_PASS, MIN_ROUNDS
 from crossgemm.suite.settings import Forecast, PlannedCase, Settings
 from crossgemm.suite.workloads.registry import WORKLOADS
 
@@ -20,7 +20,7 @@ COMPILE_CORE_S = 1.0
 KERNEL_FLOPS_PER_S, REFERENCE_FLOPS_PER_S = 600e12, 50e12
 REFERENCES = 3  # in fp64, one for each set of data
 CALLS_A_PROVIDER = MIN_ROUNDS + 5  # with the warm-up and the checks
-CALLS_A_CANDIDATE = FIRST_HEAT.rounds + 4
+CALLS_A_CANDIDATE = FIRST_PASS.rounds + 4
 
 
 def forecast(

@@ -22,7 +22,7 @@ def choose_providers(available: Mapping[str, Provider], settings: Settings) -> l
             raise InputError(f"unknown provider {name!r}; choose from {', '.join(available)}")
     if settings.providers:
         return [available[name] for name in dict.fromkeys(settings.providers)]
-    skipped = () if settings.timed else ("torch", "vendor", "inductor")
+    skipped = () if settings.timed else ("crossgemm", "torch", "vendor", "inductor")
     return [one for one in available.values() if one.name not in skipped]
 
 

@@ -1,7 +1,9 @@
-"""The built-in providers: our kernel and its rivals."""
+"""The built-in providers: our ops, their kernels, and what torch can reach."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,7 +11,9 @@ import torch
 
 from crossgemm.backends.base import Backend
 from crossgemm.errors import Unsupported
+from crossgemm.ops.calling import forced, forget_choices
 from crossgemm.ops.selection import Choice, candidates_of, choose_config, fastest_config
+from crossgemm.results.schema import OURS
 from crossgemm.specs import Case
 from crossgemm.suite.settings import Settings
 from crossgemm.suite.workloads.base import Call, Implementation, Output, Workload, tensors_of
@@ -23,6 +27,10 @@ class Provider(ABC):
     def software(self) -> dict[str, str]:
         """The version of a library that it alone uses."""
         return {}
+
+    @property
+    def is_ours(self) -> bool:
+        return self.name in OURS
 
     def covers(self, workload: str) -> bool:
         return True
@@ -47,6 +55,10 @@ class Provider(ABC):
         """Equal for cases in which it does the very same work, if there are such."""
         return None
 
+    def tunes(self, case: Case, backend: Backend, settings: Settings) -> bool:
+        """Whether this case is to give it a new tuning record."""
+        return False
+
     @abstractmethod
     def implementations(
         self, case: Case, backend: Backend, settings: Settings
@@ -58,54 +70,53 @@ class TritonProvider(Provider):
     name = "triton"
     description = "crossgemm's portable kernel, with this backend's configs"
 
+    def tunes(self, case: Case, backend: Backend, settings: Settings) -> bool:
+        is_timed = settings.timed and not (backend.interpreted or settings.every_config)
+        if not is_timed or settings.tuning not in ("all", "missing"):
+            return False
+        return settings.tuning == "all" or self.choice(case, backend, settings).source != "tuned"
+
+    def choice(self, case: Case, backend: Backend, settings: Settings) -> Choice:
+        """Without tuning now."""
+        problem = self.workload(case).problem(case, backend)
+        return choose_config(backend, problem, self.name, settings.tuning != "defaults")
+
     def choices(self, case: Case, backend: Backend, settings: Settings) -> list[Choice]:
         if self.workload(case).is_empty(case):
             return []
-        problem = self.workload(case).problem(case, backend)
-        candidates = candidates_of(backend, problem, self.name)
-        if settings.every_config:
-            return [Choice(config, "candidate") for config in candidates]
-        if settings.tuning == "defaults":
-            return [Choice(candidates[0], "default")]
-        chosen = choose_config(backend, problem, self.name)
-        wanted = settings.tuning == "all" or (
-            settings.tuning == "missing" and chosen.source != "tuned"
-        )
-        if wanted and settings.timed and not backend.interpreted:
-            return [Choice(config, "tuned") for config in candidates]
-        return [chosen]
+        if not (settings.every_config or self.tunes(case, backend, settings)):
+            return [self.choice(case, backend, settings)]
+        candidates = candidates_of(backend, self.workload(case).problem(case, backend), self.name)
+        source = "candidate" if settings.every_config else "tuned"
+        return [Choice(config, source) for config in candidates]
 
     def implementations(
         self, case: Case, backend: Backend, settings: Settings
     ) -> list[Implementation]:
-        workload = self.workload(case)
-        choices = self.choices(case, backend, settings)
-        problem = workload.problem(case, backend)
-        is_check = not (settings.timed or settings.every_config)
-        if not choices or (is_check and choices[0].config == fastest_config(backend, problem)):
-            # A check goes in by the door that users take.
-            def through_op(operands: tuple[Any, ...], out: Output) -> Call:
-                return partial(workload.op, *operands, out=out, **workload.keywords(case))
-
-            name = choices[0].config.label if choices else "no kernel"
-            return [Implementation(name, through_op, writes_out=True)]
+        op = _public_op(self.workload(case), case, writes_out=True)  # between guard bands
         return [
-            Implementation(
-                config.label,
-                partial(
-                    workload.launch, problem=problem, config=config, cores=backend.device.cores
-                ),
-                writes_out=True,
+            replace(
+                op,
+                name=config.label,
+                setting=partial(forced, config),
                 config=config,
                 config_source=source,
             )
-            for config, source in choices
-        ]
+            for config, source in self.choices(case, backend, settings)
+        ] or [op]
+
+
+def _public_op(workload: Workload, case: Case, writes_out: bool) -> Implementation:
+    def bind(operands: tuple[Any, ...], out: Output) -> Call:
+        destination = {"out": out} if writes_out else {}
+        return partial(workload.op, *operands, **destination, **workload.keywords(case))
+
+    return Implementation("no kernel", bind, writes_out)
 
 
 class NativeProvider(TritonProvider):
     name = "native"
-    description = "crossgemm's kernels for Hopper alone, in Gluon and inline PTX"
+    description = "crossgemm's kernels for Hopper alone"
 
     def covers(self, workload: str) -> bool:
         return workload in WORKLOADS and WORKLOADS[workload].family != "activation"
@@ -120,6 +131,55 @@ class NativeProvider(TritonProvider):
             return bool(candidates_of(backend, workload.problem(case, backend), self.name))
         except (Unsupported, RuntimeError, ValueError):  # too large even for a meta tensor
             return False
+
+
+KERNELS = (TritonProvider(), NativeProvider())
+
+
+class OpProvider(Provider):
+    name = "crossgemm"
+    description = "the public op as a program calls it, which chooses between triton and native"
+
+    def kernels_to_tune(
+        self, case: Case, backend: Backend, settings: Settings
+    ) -> list[TritonProvider]:
+        """Every kernel that takes the case, or none: the op compares their records' times."""
+        usable = list(self._kernel_choices(case, backend, settings))
+        return usable if any(one.tunes(case, backend, settings) for one in usable) else []
+
+    def choices(self, case: Case, backend: Backend, settings: Settings) -> list[Choice]:
+        return [
+            choice
+            for kernel in self._kernel_choices(case, backend, settings)
+            if settings.providers and kernel.name not in settings.providers  # else it lists them
+            for choice in kernel.choices(case, backend, settings)
+        ]
+
+    def implementations(
+        self, case: Case, backend: Backend, settings: Settings
+    ) -> list[Implementation]:
+        workload = self.workload(case)
+        op = _public_op(workload, case, writes_out=False)
+        if workload.is_empty(case):
+            return [op]
+        forget_choices()  # tuning may just have saved new records
+        use_records = settings.tuning != "defaults"
+        config = fastest_config(backend, workload.problem(case, backend), use_records)
+        if not use_records:
+            op = replace(op, setting=partial(forced, config))
+        choices = self._kernel_choices(case, backend, settings)
+        kernel = {choice.config: kernel for kernel, choice in choices.items()}[config]
+        name, source = f"{kernel.name}: {config.label}", choices[kernel].source
+        return [replace(op, name=name, config=config, config_source=source)]
+
+    def _kernel_choices(
+        self, case: Case, backend: Backend, settings: Settings
+    ) -> dict[TritonProvider, Choice]:
+        found = {}
+        for kernel in () if self.workload(case).is_empty(case) else KERNELS:
+            with suppress(Unsupported):
+                found[kernel] = kernel.choice(case, backend, settings)
+        return found
 
 
 class TorchProvider(Provider):
@@ -181,8 +241,8 @@ class InductorProvider(Provider):
 
 
 BUILT_IN = (
-    TritonProvider(),
-    NativeProvider(),
+    OpProvider(),
+    *KERNELS,
     TorchProvider(),
     VendorProvider(),
     InductorProvider(),

@@ -1,12 +1,12 @@
 """Device time alone, with rivals interleaved. docs/method.md says why each step is there."""
 
 import math
+import statistics
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import torch
 
@@ -19,33 +19,47 @@ TimerKind = Literal["graph", "events", "none"]
 
 MAX_CALLS = 256  # a held stream must take a whole sample without blocking the host
 MIN_ROUNDS = 12
+SAMPLE_US = 1000
 # Faster than any chip's, so that a sample sized by them lasts at least as long as asked.
 NOMINAL_FLOPS_PER_US = 1.5e9
 NOMINAL_BYTES_PER_US = 4e6
+SPACER_ELEMENTS = 4096
+SPACERS_A_SAMPLE = 128
 
 
-@dataclass(frozen=True)
-class Pace:
+class Pace(NamedTuple):
     warm_s: float  # of the same interleaved load, to reach the sustained clock
     rounds: int
-    sample_us: float
     budget_s: float  # slow cases get fewer rounds
 
+    def after(self, load_s: float) -> "Pace":
+        """Load that has just run counts as warm-up, but the clock must settle on this mix too."""
+        return self._replace(warm_s=max(0.4 * self.warm_s, self.warm_s - load_s))
 
-SUSTAINED = Pace(warm_s=1.0, rounds=48, sample_us=2000, budget_s=1.0)
-FINAL_HEAT = Pace(warm_s=0.2, rounds=24, sample_us=600, budget_s=0.3)
-FIRST_HEAT = Pace(warm_s=0.0, rounds=6, sample_us=600, budget_s=math.inf)
+
+SUSTAINED = Pace(warm_s=1.0, rounds=48, budget_s=0.45)
+FINAL_PASS = Pace(warm_s=0.15, rounds=24, budget_s=0.2)
+FIRST_PASS = Pace(warm_s=0.0, rounds=4, budget_s=math.inf)
 
 
-def calls_per_sample(pace: Pace, flops: int, bytes_moved: int, copies: int) -> int:
+class Times(NamedTuple):
+    samples_us: list[list[float]]  # a call, by recording and round, less `spacer_us`
+    spacer_us: float
+
+
+def calls_per_sample(flops: int, bytes_moved: int, copies: int) -> int:
     """Whole rotations through the copies."""
     call_us = max(flops / NOMINAL_FLOPS_PER_US, bytes_moved / NOMINAL_BYTES_PER_US)
-    rotations = min(math.ceil(pace.sample_us / call_us / copies), MAX_CALLS // copies)
+    rotations = min(math.ceil(SAMPLE_US / call_us / copies), MAX_CALLS // copies)
     return copies * max(1, rotations)
 
 
 class Recording:
-    """`count` calls that rotate through the operand copies, ready to run again and again."""
+    """`count` calls that rotate through the operand copies, ready to run again and again.
+
+    If `spaced`, an ordinary small kernel runs before each, as a norm or an add does in a model,
+    so that no call can overlap the one before it.
+    """
 
     def __init__(
         self,
@@ -54,14 +68,18 @@ class Recording:
         count: int,
         timer: TimerKind,
         setting: Setting = nullcontext,
+        spaced: bool = False,
     ) -> None:
-        self.count = count
+        self.count, self.timer, self.spaced = count, timer, spaced
         # Holding a rotation's outputs makes callers that allocate rotate them as we do.
         outputs: deque[Any] = deque(maxlen=len(calls))
+        # A graph knows only its address, so the recording keeps it alive.
+        self._spacer = spacer = _spacer(backend) if spaced else lambda: None
 
         def work() -> None:
             with setting():
                 for index in range(count):
+                    spacer()
                     outputs.append(calls[index % len(calls)]())
 
         self.outputs = outputs
@@ -76,6 +94,12 @@ class Recording:
             self.hold = _stream_hold(backend, work)
 
 
+def _spacer(backend: Backend) -> Call:
+    data = torch.zeros(SPACER_ELEMENTS, dtype=torch.float32, device=backend.torch_device)
+    data.add_(1)  # loads the kernel before any capture
+    return lambda: data.add_(1)
+
+
 def balanced_order(rivals: int, round_index: int) -> list[int]:
     """Over 2n rounds each rival takes each place, and follows each other rival, equally often."""
     zigzag = [(step + 1) // 2 if step % 2 else -(step // 2) for step in range(rivals)]
@@ -88,30 +112,42 @@ def race(
     recordings: Sequence[Recording],
     pace: Pace,
     under_load: Callable[[], None] = lambda: None,
-) -> list[list[float]]:
-    """Microseconds a call, by recording and round. `under_load` runs while the device is busy."""
-    started = time.perf_counter()
-    _queue_rounds(backend, recordings, 1)  # the first replay also uploads a graph
-    backend.synchronize()
-    round_s = time.perf_counter() - started
-    while time.perf_counter() - started < pace.warm_s:
-        before = time.perf_counter()
-        batch = math.ceil(0.05 / round_s)
-        _queue_rounds(backend, recordings, batch)
-        backend.synchronize()
-        round_s = (time.perf_counter() - before) / batch
-
-    rounds = int(min(pace.rounds, max(MIN_ROUNDS, pace.budget_s / round_s)))
-    if rounds > 2 * len(recordings):
-        rounds -= rounds % (2 * len(recordings))
-    _queue_rounds(backend, recordings, 1)  # the host gets ahead, and the device never idles again
-    marks = _queue_rounds(backend, recordings, rounds)
+) -> Times:
+    """The recordings are all spaced, or none is. `under_load` runs while the device is busy."""
+    racers, first = list(recordings), recordings[0]
+    if first.spaced:
+        idle = [lambda: None]
+        racers.append(Recording(backend, idle, SPACERS_A_SAMPLE, first.timer, spaced=True))
+    rounds = pace.rounds
+    if pace.warm_s:
+        round_s = _warm_up(backend, racers, pace.warm_s)
+        rounds = int(min(rounds, max(MIN_ROUNDS, pace.budget_s / round_s)))
+    if rounds > 2 * len(racers):
+        rounds -= rounds % (2 * len(racers))
+    _queue_rounds(backend, racers, 1)  # the host gets ahead, and the device never idles again
+    marks = _queue_rounds(backend, racers, rounds)
     under_load()
     backend.synchronize()
-    return [
+    samples = [
         [start.elapsed_time(end) * 1e3 / recording.count for start, end in pairs]
-        for recording, pairs in zip(recordings, marks, strict=True)
+        for recording, pairs in zip(racers, marks, strict=True)
     ]
+    spacer_us = statistics.median(samples.pop()) if first.spaced else 0.0
+    return Times([[one - spacer_us for one in each] for each in samples], spacer_us)
+
+
+def _warm_up(backend: Backend, recordings: Sequence[Recording], warm_s: float) -> float:
+    """Returns the seconds that a round then takes."""
+    batch, end = 1, time.perf_counter() + warm_s
+    while True:
+        before = time.perf_counter()
+        _queue_rounds(backend, recordings, batch)
+        backend.synchronize()
+        now = time.perf_counter()
+        round_s = (now - before) / batch
+        if now >= end:
+            return round_s
+        batch = math.ceil(min(0.05, end - now) / round_s)
 
 
 def _queue_rounds(

@@ -25,7 +25,6 @@ from crossgemm.suite.measure.forecast import forecast
 from crossgemm.suite.measure.planning import choose_providers, plan_case
 from crossgemm.suite.measure.plugins import load_providers
 from crossgemm.suite.measure.precompile import compiled_implementations, precompile, process_bytes
-from crossgemm.suite.processes.pool import SPENT
 from crossgemm.suite.settings import Environment, Forecast, Losses, PlannedCase, Settings, Suspect
 from crossgemm.suite.shapes.shape import Shape
 from crossgemm.suite.tuning.replay import case_records, replay, staleness
@@ -120,13 +119,11 @@ class DeviceService:
         largest = max((process_bytes(case) for case, _ in found), default=1)
         return list(found), backend.free_bytes() // largest
 
-    def precompile(self, case: Case, provider: str) -> str:
-        if precompile(case, self._available[provider], self._backend, self._settings):
-            return SPENT
+    def precompile(self, case: Case, provider: str) -> None:
+        precompile(case, self._available[provider], self._backend, self._settings)
         gc.collect()
         self._backend.release_memory()
         self._freeze_after_imports()
-        return ""
 
     def warm_up(self) -> None:
         """Pay for first uses while others compile. Nothing that is timed here is used."""
@@ -148,8 +145,9 @@ class DeviceService:
         return replay(record, self._backend, self._announce)
 
     def ceilings(self) -> Ceilings:
+        timer = timer_kind(self._backend, self._settings)
         with self._backend.private_stream():
-            return measure_ceilings(self._backend, timer_kind(self._backend, self._settings))
+            return measure_ceilings(self._backend, timer, self._settings.launch == "spaced")
 
     def measure(
         self, case: Case, providers: Sequence[str], settings: Settings, losses: Losses

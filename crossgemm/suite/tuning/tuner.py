@@ -7,50 +7,55 @@ from typing import NamedTuple
 
 from crossgemm.ops.selection import tuning_key
 from crossgemm.suite.gate.contender import Contender
-from crossgemm.suite.measure.timer import FINAL_HEAT, FIRST_HEAT, Pace, race
+from crossgemm.suite.measure.timer import FINAL_PASS, FIRST_PASS, Pace, race
 from crossgemm.suite.workloads.base import TIMED
 from crossgemm.tuned.record import TuningRecord
-from crossgemm.tuned.store import adopt_records
+from crossgemm.tuned.store import adopt_records, family_records
 
 FINALISTS = 4
-FINALIST_MARGIN = 1.08  # the first heat is short, and not at the sustained clock
+FINALIST_MARGIN = 1.08  # the first pass is short, and not at the sustained clock
 
 
 class Ranking(NamedTuple):
     finalists: list[Contender]  # fastest first
-    first_heat_us: dict[str, float]
+    first_pass_us: dict[str, float]
 
 
 def rank(contenders: Sequence[Contender]) -> Ranking:
-    """A short heat for all of one provider's."""
-    times = _heat(contenders, FIRST_HEAT)
+    """A short pass for all of one provider's."""
+    times = _medians(contenders, FIRST_PASS)
     order = sorted(contenders, key=times.__getitem__)
-    finalists = [one for one in order if times[one] <= times[order[0]] * FINALIST_MARGIN]
-    labelled = {one.implementation.name: round(times[one], 2) for one in order}
-    return Ranking(finalists[:FINALISTS], labelled)
+    finalists = [one for one in order[1:] if times[one] <= times[order[0]] * FINALIST_MARGIN]
+    labelled = {one.implementation.name: _rounded(times[one]) for one in order}
+    return Ranking([order[0], *finalists][:FINALISTS], labelled)
 
 
-def decide(finalists: Sequence[Sequence[Contender]]) -> list[Contender]:
-    """Each provider's winner, from one longer heat under load that they all share."""
-    undecided = [one for group in finalists if len(group) > 1 for one in group]
-    times = _heat(undecided, FINAL_HEAT) if undecided else {}
-    return [min(group, key=lambda one: times.get(one, 0.0)) for group in finalists]
+def decide(finalists: Sequence[Sequence[Contender]]) -> list[tuple[Contender, float]]:
+    """Each provider's winner and its time, from one longer pass under load that they all share."""
+    times = _medians([one for group in finalists for one in group], FINAL_PASS)
+    winners = [min(group, key=times.__getitem__) for group in finalists]
+    return [(one, times[one]) for one in winners]
 
 
 def remember(
-    provider: str, winner: Contender, samples_us: list[float], first_heat_us: dict[str, float]
+    provider: str, winner: Contender, median_us: float, first_pass_us: dict[str, float]
 ) -> None:
     bench, config = winner.bench, winner.implementation.config
-    if config is None:
-        return
+    assert config is not None
     key = tuning_key(bench.backend.device, bench.workload.problem(bench.case, bench.backend))
+    held = family_records(key, provider).get(key.problem.m)
+    if held and not first_pass_us:  # timed again, beside the other kernel
+        first_pass_us = held.candidates_us
     case = replace(bench.case, name="", count=1)  # records travel, and a layer's name need not
-    median_us = round(statistics.median(samples_us), 2)
-    adopt_records([TuningRecord(key, case, provider, config, median_us, first_heat_us)])
+    adopt_records([TuningRecord(key, case, provider, config, _rounded(median_us), first_pass_us)])
 
 
-def _heat(contenders: Sequence[Contender], pace: Pace) -> dict[Contender, float]:
+def _rounded(time_us: float) -> float:
+    return max(0.01, round(time_us, 2))  # a record's times are above zero
+
+
+def _medians(contenders: Sequence[Contender], pace: Pace) -> dict[Contender, float]:
     for bench in dict.fromkeys(one.bench for one in contenders):
         bench.load(TIMED)
-    samples = race(contenders[0].bench.backend, [one.recording for one in contenders], pace)
-    return dict(zip(contenders, map(statistics.median, samples), strict=True))
+    times = race(contenders[0].bench.backend, [one.recording for one in contenders], pace)
+    return dict(zip(contenders, map(statistics.median, times.samples_us), strict=True))

@@ -176,7 +176,7 @@ class Workload(ABC):
         """A call of `formula` or its compiled form. Types that a compiler lacks come back here."""
         return partial(formula, *self.plain_arguments(operands))
 
-    def remark(self, launch: Launch, backend: Backend) -> str:
+    def remark(self, case: Case, config: KernelConfig, backend: Backend) -> str:
         """What a reader should know about the machine code of our kernel."""
         return ""
 

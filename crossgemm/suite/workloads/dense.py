@@ -1,36 +1,17 @@
 """16-bit GEMMs."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import replace
-from functools import partial
+from collections.abc import Callable
 
 import torch
 
-from crossgemm.backends.base import Backend, Setting
+from crossgemm.backends.base import Backend
 from crossgemm.specs import Case
-from crossgemm.suite.workloads.base import Implementation
 from crossgemm.suite.workloads.gemm import GemmWorkload
 
 
 class Dense(GemmWorkload):
     def formula(self, case: Case, backend: Backend) -> Callable[..., torch.Tensor]:
         return torch.matmul
-
-    def vendor(self, case: Case, backend: Backend) -> list[Implementation]:
-        return [
-            replace(
-                library, name=library.name + suffix, setting=partial(_both, library.setting, mode)
-            )
-            for library in super().vendor(case, backend)
-            for suffix, mode in backend.matmul_modes().items()
-        ]
-
-
-@contextmanager
-def _both(first: Setting, second: Setting) -> Iterator[None]:
-    with first(), second():
-        yield
 
 
 WORKLOADS = (

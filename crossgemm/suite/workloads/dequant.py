@@ -103,7 +103,9 @@ class Int4(Dequant):
             pairs = torch.stack([scales.mT, offsets.mT], dim=-1).contiguous()
             return a, repack(codes), group_size, pairs
 
-        return [Implementation(name, calling(multiply), prepare=prepare, may_refuse=True)]
+        weakness = "torch's int4 kernel is built for a few tokens" if case.m > 16 else ""
+        bind = calling(multiply)
+        return [Implementation(name, bind, prepare=prepare, may_refuse=True, weakness=weakness)]
 
 
 WORKLOADS = (

@@ -60,6 +60,7 @@ def with_activation(
             gemm,
             name=f"{gemm.name} + {'compiled' if compiled else 'eager'} {work}",
             bind=partial(bind, gemm),
+            writes_out=False,
             compiles=compiled,
         )
         for gemm in gemms

@@ -5,10 +5,10 @@ from dataclasses import replace
 from functools import partial
 
 import torch
+from torch.nn.functional import pad
 
 from crossgemm.backends.base import Backend
 from crossgemm.errors import Unsupported
-from crossgemm.kernels.launch import Launch
 from crossgemm.ops.quantize import quantize
 from crossgemm.ops.scales import (
     E8M0,
@@ -18,11 +18,11 @@ from crossgemm.ops.scales import (
     spread_scales,
     swizzled_scales,
 )
-from crossgemm.specs import MX_BLOCK, SCALE_BLOCK, Case
+from crossgemm.specs import MX_BLOCK, SCALE_BLOCK, Case, KernelConfig
 from crossgemm.suite.gate.accuracy import Factor
 from crossgemm.suite.gate.rounding import PRECISE_CHAIN
-from crossgemm.suite.workloads.base import Dataset, Implementation, Operands
-from crossgemm.suite.workloads.gemm import GemmWorkload, calling, random_matrices
+from crossgemm.suite.workloads.base import Call, Dataset, Implementation, Operands
+from crossgemm.suite.workloads.gemm import GemmWorkload, random_matrices
 
 
 class Fp8Block(GemmWorkload):
@@ -55,9 +55,23 @@ class Fp8Block(GemmWorkload):
         return partial(torch._scaled_mm, out_dtype=self.out_dtype)
 
     def vendor(self, case: Case, backend: Backend) -> list[Implementation]:
-        if self._scale_shapes(case)[1][0] % 4:  # torch lets some through, and reads wrong scales
-            raise Unsupported("the library's block scaling needs K/128 to be a multiple of 4")
-        return super().vendor(case, backend)
+        if case.m % 4 == self._scale_shapes(case)[1][0] % 4 == 0:
+            return super().vendor(case, backend)
+
+        def bind(gemm: Implementation, operands: Operands, _: None) -> Call:
+            multiply = gemm.bind(operands, None)
+            return lambda: multiply()[: case.m]
+
+        return [
+            replace(
+                gemm,
+                name=f"{gemm.name}, on padded operands",
+                bind=partial(bind, gemm),
+                writes_out=False,
+                prepare=_padded,
+            )
+            for gemm in super().vendor(replace(case, m=case.m + -case.m % 4), backend)
+        ]
 
     def _scale_shapes(self, case: Case) -> list[list[int]]:
         if case.batch > 1:
@@ -87,9 +101,12 @@ class Mxfp8(Fp8Block):
         a, b, scale_a, scale_b = operands
         return a, b, scale_a.view(torch.uint8), scale_b.view(torch.uint8)
 
-    def remark(self, launch: Launch, backend: Backend) -> str:
+    def remark(self, case: Case, config: KernelConfig, backend: Backend) -> str:
         if backend.compile_target is None:
             return ""
+        operands, out = self.templates(case, backend)
+        problem = self.problem(case, backend)
+        launch = self.launch(operands, out, problem, config, backend.device.cores)
         assembly = backend.read_assembly(launch.compile())
         return f"{'native' if assembly.scaled else 'emulated'} MX scaling, on {assembly.family}"
 
@@ -98,15 +115,19 @@ class Mxfp8(Fp8Block):
         if layout is None:
             raise Unsupported("no library call takes MXFP8 on this chip; see the inductor row")
         arrange = swizzled_scales if layout == "swizzled" else torch.Tensor.contiguous
-        bind = calling(super().formula(case, backend))
-        libraries = backend.libraries(self.problem(case, backend))
-        template = Implementation(
-            "",
-            bind,
-            prepare=lambda a, b, scale_a, scale_b: (a, b, arrange(scale_a), arrange(scale_b.mT)),
-            may_refuse=True,
-        )
-        return [replace(template, name=name, setting=one) for name, one in libraries.items()]
+        return [
+            replace(one, prepare=lambda a, b, of_a, of_b: (a, b, arrange(of_a), arrange(of_b.mT)))
+            for one in self.library_calls(case, backend, super().formula(case, backend))
+        ]
+
+
+def _padded(
+    a: torch.Tensor, b: torch.Tensor, scale_a: torch.Tensor, scale_b: torch.Tensor
+) -> Operands:
+    """cuBLASLt wants each column of scales to hold a multiple of 4. A server allocates them so."""
+    a = pad(a.view(torch.uint8), (0, 0, 0, -len(a) % 4)).view(a.dtype)
+    of_a, of_b = (pad(one.mT, (0, -len(one) % 4)).contiguous().mT for one in (scale_a, scale_b))
+    return a, b, of_a, of_b[: len(scale_b)]
 
 
 def _widened(values: torch.Tensor, scales: torch.Tensor) -> torch.Tensor:

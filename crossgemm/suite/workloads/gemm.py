@@ -7,7 +7,7 @@ from functools import partial
 
 import torch
 
-from crossgemm.backends.base import Backend
+from crossgemm.backends.base import Backend, Multiply
 from crossgemm.kernels.launch import Launch
 from crossgemm.ops.dispatch import Product
 from crossgemm.ops.gemm import matmul, plain_product, scaled_matmul, scaled_product
@@ -113,11 +113,24 @@ class GemmWorkload(Workload):
         return self.product(operands, out, problem.fast_accum).prepare(problem, config, cores)
 
     def vendor(self, case: Case, backend: Backend) -> list[Implementation]:
-        formula = self.formula(case, backend)
+        return self.library_calls(case, backend, self.formula(case, backend))
+
+    def library_calls(
+        self, case: Case, backend: Backend, by_torch: Multiply
+    ) -> list[Implementation]:
+        (a, b, *_), out = self.templates(case, backend)
         return [
-            Implementation(name, calling(formula), setting=setting, may_refuse=True)
-            for name, setting in backend.libraries(self.problem(case, backend)).items()
+            Implementation(
+                name, partial(_bind, multiply), takes_out, may_refuse=True, weakness=weakness
+            )
+            for name, multiply, takes_out, weakness in backend.libraries(
+                self.problem(case, backend), by_torch, a, b, out
+            )
         ]
+
+
+def _bind(multiply: Multiply, arguments: Operands, out: torch.Tensor | None) -> partial:
+    return partial(multiply, *arguments, **({} if out is None else {"out": out}))
 
 
 def calling(function: Callable[..., object]) -> Callable[[tuple[object, ...], object], partial]:

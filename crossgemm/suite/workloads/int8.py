@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import torch
 
@@ -9,8 +10,8 @@ from crossgemm.backends.base import Backend
 from crossgemm.errors import Unsupported
 from crossgemm.specs import Case
 from crossgemm.suite.gate.rounding import Summation
-from crossgemm.suite.workloads.base import Dataset, Implementation, Operands
-from crossgemm.suite.workloads.gemm import GemmWorkload, calling
+from crossgemm.suite.workloads.base import Call, Dataset, Implementation, Operands
+from crossgemm.suite.workloads.gemm import GemmWorkload
 
 LONGEST_K = 2**17 - 1  # K × 128² must fit in int32
 
@@ -52,17 +53,27 @@ class Int8(Int8Operands):
 class Int8Scaled(Int8Operands):
     def formula(self, case: Case, backend: Backend) -> Callable[..., torch.Tensor]:
         _refuse_batches(case)
-        return _scaled_product(_rescale)
+        return lambda a, b, scale_a, scale_b: _rescale(torch._int_mm(a, b), scale_a, scale_b)
 
     def vendor(self, case: Case, backend: Backend) -> list[Implementation]:
-        libraries = super().vendor(case, backend)
-        if backend.interpreted:
-            return libraries
         # No library call scales an int8 product, and eager scaling would be a straw man.
-        bind = calling(_scaled_product(torch.compile(_rescale, dynamic=False)))
+        compiles = not backend.interpreted
+        rescale = torch.compile(_rescale, dynamic=False) if compiles else _rescale
+
+        def bind(gemm: Implementation, operands: Operands, _: None) -> Call:
+            multiply = gemm.bind(operands[:2], None)
+            return lambda: rescale(multiply(), *operands[2:])
+
         return [
-            replace(one, name=f"{one.name} + compiled scaling", bind=bind, compiles=True)
-            for one in libraries
+            replace(
+                gemm,
+                name=f"{gemm.name} + compiled scaling" if compiles else gemm.name,
+                bind=partial(bind, gemm),
+                writes_out=False,
+                compiles=compiles,
+                weakness=gemm.weakness or "it scales in a second kernel, from int32 sums in memory",
+            )
+            for gemm in UNSCALED.vendor(case, backend)
         ]
 
 
@@ -70,16 +81,13 @@ def _rescale(sums: torch.Tensor, scale_a: torch.Tensor, scale_b: torch.Tensor) -
     return (sums * scale_a * scale_b).to(torch.bfloat16)
 
 
-def _scaled_product(rescale: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
-    return lambda a, b, scale_a, scale_b: rescale(torch._int_mm(a, b), scale_a, scale_b)
-
-
 def _refuse_batches(case: Case) -> None:
     if case.batch > 1:
         raise Unsupported("torch._int_mm has no batched form")
 
 
+UNSCALED = Int8("int8", "int8 in, exact int32 out", torch.int32)
 WORKLOADS = (
-    Int8("int8", "int8 in, exact int32 out", torch.int32),
+    UNSCALED,
     Int8Scaled("int8-scaled", "int8 in, row and column scales, bf16 out", torch.bfloat16, "row"),
 )

@@ -155,6 +155,7 @@ def _library(layer: Layer, backend: Backend, *, compiled: bool) -> list[Implemen
             prepare=lambda a, b, *routes: (a, dense_operand(b, a.dtype), *routes),
             setting=mode,
             may_refuse=True,
+            weakness="" if is_one_kernel else "the host loops over the experts",
         )
         for suffix, mode in modes.items()
     ]
