@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-import crossgemm
 from crossgemm.errors import Unsupported
 from crossgemm.ops.calling import config_for
+from crossgemm.ops.gemm import matmul
 from crossgemm.specs import Case, KernelConfig
 from crossgemm.suite.tuning.replay import replay
 from crossgemm.suite.workloads.registry import WORKLOADS
@@ -71,7 +71,7 @@ def test_replay_launches_the_recorded_config_and_judges_its_output(backend, monk
 
     def spoiled(a, b, out):
         launched.append(config_for(backend, live(backend).key.problem))
-        return crossgemm.matmul(a, b, out=out).mul_(1.01)
+        return matmul(a, b, out=out).mul_(1.01)
 
     monkeypatch.setattr(type(WORKLOADS["matmul-fp16"]), "op", staticmethod(spoiled))
     assert replay(live(backend), backend, lambda suspect: None).status == "incorrect"
