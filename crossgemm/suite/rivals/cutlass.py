@@ -5,7 +5,6 @@ from pathlib import Path
 
 import torch
 
-from crossgemm.specs import SCALE_BLOCK
 from crossgemm.suite.rivals.interface import Gemm, Rival, Route, Tokens, Weight, column_major
 
 
@@ -23,7 +22,7 @@ class Cutlass(Rival):
         torch.ops.load_library(path)
 
     def routes(self, gemm: Gemm) -> list[Route]:
-        gemm.require_multiples(n=16, k=SCALE_BLOCK if gemm.format == "fp8-block" else 16)
+        gemm.require_multiples(n=16, k=16)
         return [Route("cutlass_scaled_mm", partial(_multiply, gemm), _repack, _arrange)]
 
 

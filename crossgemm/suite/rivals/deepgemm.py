@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 
-from crossgemm.specs import SCALE_BLOCK
 from crossgemm.suite.rivals.alignment import copy_to_slots, list_slots, padded_places
 from crossgemm.suite.rivals.interface import (
     Gemm,
@@ -35,7 +34,7 @@ class DeepGemm(Rival):
 
     def routes(self, gemm: Gemm) -> list[Route]:
         is_fp8 = gemm.format == "fp8-block"
-        gemm.require_multiples(n=8, k=SCALE_BLOCK if is_fp8 else 8)
+        gemm.require_multiples(n=8, k=16 if is_fp8 else 8)
         op = "fp8_gemm_nt" if is_fp8 else "bf16_gemm_nt"
         if not gemm.experts:
             return [Route(op, partial(self._multiply, op, gemm), _repack, _arrange)]
