@@ -34,6 +34,10 @@ WEIGHT_BITS = {"int8": 8, "float8_e4m3fn": 8, "uint4": 4, "float4_e2m1": 4}
 INTERLEAVES = (1, 8, 64, 128)
 MOST_EXPERTS = 1024  # a program holds all their offsets at once
 
+# What a kernel may have to do with its sums before it stores them, in this order.
+EpilogueStep = Literal["tensor scale", "row scales", "swiglu", "quantize"]
+PORTABLE_KERNELS = ("gemm", "mx_swiglu")  # any other is for one architecture
+
 Activation = Literal["none", "forward", "backward"]
 ScaleAxes = Literal["rowwise", "columnwise", "both"]
 Addressing = Literal["pointers", "block_pointers", "host_descriptors", "device_descriptors"]
@@ -135,6 +139,17 @@ class Problem:
         return self.a_dtype.startswith("float8")
 
     @property
+    def epilogue(self) -> tuple[EpilogueStep, ...]:
+        """Each kernel accepts or declines these steps."""
+        steps: dict[EpilogueStep, bool] = {
+            "tensor scale": self.scaling == "tensor",
+            "row scales": self.scaling == "row",
+            "swiglu": self.interleave > 0,
+            "quantize": self.k > 0 and self.out_dtype.startswith("float8"),
+        }
+        return tuple(step for step, is_taken in steps.items() if is_taken)
+
+    @property
     def can_prefetch(self) -> bool:
         """Where a tile's lines lie is known before the previous kernel has finished."""
         return self.aligned and self.layout == "kk" and self.batch == 1 and not self.experts
@@ -180,10 +195,14 @@ class KernelConfig:
     chiplets: int = 1  # dies that are dealt programs in turn, each with its own cache
     compiler_options: tuple[tuple[str, int | str | bool], ...] = ()  # passed to Triton unread
     wait_each_step: bool = False  # leave no matrix instruction in flight between K steps
-    native: bool = False  # launch this architecture's own kernel in place of the portable one
+    kernel: str = "gemm"  # a name in kernels/registry.py
     second_n: int = 0  # of block_n, the columns that have an accumulator of their own
     prefetch_bytes: int = 0  # of each weight row, fetched to cache while a dependent launch waits
     tokens_by_pointers: bool = False  # whatever the addressing of the rest
+
+    @property
+    def provider(self) -> str:
+        return "triton" if self.kernel in PORTABLE_KERNELS else "native"
 
     def suits(self, problem: Problem) -> bool:
         """Whether tiles keep gate and up columns together, and each part within a scale block."""
@@ -198,9 +217,7 @@ class KernelConfig:
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> Self:
-        fields = dict(data)
-        fields["compiler_options"] = tuple(sorted(data.get("compiler_options", {}).items()))
-        return cls(**fields)
+        return cls(**config_fields(data))
 
     @property
     def label(self) -> str:
@@ -222,7 +239,24 @@ class KernelConfig:
             "group",
         )
         for name, value in asdict(self).items():
-            if name not in (*shown, "compiler_options") and value != plain[name]:
+            if name == "kernel":
+                parts += [value] * (self.provider == "native")
+            elif name not in (*shown, "compiler_options") and value != plain[name]:
                 parts.append(name if value is True else f"{name}={value}")
         parts += [f"{name}={value}" for name, value in self.compiler_options]
         return " ".join(parts)
+
+
+def config_fields(saved: dict[str, Any]) -> dict[str, Any]:
+    """A KernelConfig's fields from its saved form, in which 0.1.0 had `native` for `kernel`."""
+    fields = saved | {"compiler_options": tuple(sorted(saved.get("compiler_options", {}).items()))}
+    if isinstance(fields.get("native"), bool) and fields.pop("native"):
+        fields["kernel"] = "sm90_swap_ab" if fields.get("weight_as_a") else "sm90_tokens"
+    return fields
+
+
+def current_label(saved: str) -> str:
+    """A config's label, in which 0.1.0 had "native" for the kernel's name."""
+    words = saved.split(" ")
+    kernel = config_fields({"native": True, "weight_as_a": "weight_as_a" in words})["kernel"]
+    return " ".join(kernel if word == "native" else word for word in words)

@@ -6,7 +6,7 @@ import pytest
 
 import crossgemm
 from crossgemm.backends.registry import backend_for
-from crossgemm.ops.selection import candidates_of, kernel_source_digest, kernel_sources
+from crossgemm.ops.selection import candidates_of, tuning_key
 from crossgemm.results.reader import read_run
 from crossgemm.suite.workloads.registry import WORKLOADS
 from crossgemm.tuned.files import read_records
@@ -32,8 +32,8 @@ def test_each_shipped_record_is_a_config_of_the_reference_run(card):
     assert {record.case.workload for record in records} == set(WORKLOADS)
     for record in records:
         problem = WORKLOADS[record.case.workload].problem(record.case, backend)
-        assert record.key.problem == problem
-        assert record.key.kernel_source == kernel_source_digest(kernel_sources(problem))
+        here = tuning_key(backend.device, problem, record.config.kernel)
+        assert (record.key.problem, record.key.kernel_source) == (problem, here.kernel_source)
         assert record.config.to_dict() == raced[record.case, record.provider]
         assert record.config in candidates_of(backend, problem, record.provider)
 

@@ -1,6 +1,12 @@
 """What a kernel knows at compile time."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import torch
+import triton
+
+from crossgemm.kernels.launch import Tensors
+from crossgemm.specs import SCALE_BLOCK, KernelConfig, Problem
 
 
 class Form(NamedTuple):
@@ -69,3 +75,48 @@ class Schedule(NamedTuple):
     dependent_launch: bool
     prefetch_bytes: int
     threads: int
+
+
+def walk_for(problem: Problem, config: KernelConfig, batched: bool = False) -> Walk:
+    experts = problem.experts and triton.next_power_of_2(problem.experts)
+    # Columns can step back only by whole 16-byte pieces, pairs of runs and scale blocks.
+    grain = max(16, 2 * problem.interleave, SCALE_BLOCK * (problem.scaling == "block"))
+    by_descriptor = "descriptors" in config.addressing
+    whole_rows = problem.m >= config.block_m and problem.layout[0] == "k" and not problem.experts
+    return Walk(
+        block_m=config.block_m,
+        block_n=config.block_n,
+        group=config.group,
+        row_bands=config.tile_order == "row",
+        batched=batched,
+        experts=experts,
+        rows_inside=by_descriptor and whole_rows,
+        column_grain=grain if by_descriptor and problem.n >= config.block_n else 0,
+    )
+
+
+def finish_for(views: Tensors, problem: Problem, config: KernelConfig, slice_n: int) -> Finish:
+    """Slices are `slice_n` wide, unless a part of the result is narrower."""
+    if not config.suits(problem):
+        raise ValueError(f"the columns of {config.label} do not suit this problem's blocks")
+    narrowest = config.second_n or config.block_n
+    if problem.interleave and narrowest > problem.interleave:
+        narrowest //= 2
+    largest = 0.0 if views.out_scales is None else torch.finfo(views.out.dtype).max
+    return Finish(problem.scaling, problem.interleave, largest, min(slice_n, narrowest))
+
+
+def weights_ahead(views: Tensors, problem: Problem, config: KernelConfig) -> tuple[Any, ...] | None:
+    """As dependent_launch.py takes them."""
+    if not config.prefetch_bytes:
+        return None
+    if not config.dependent_launch or not problem.can_prefetch or config.prefetch_bytes % 16:
+        raise ValueError("a prefetch needs a dependent launch on two aligned K-contiguous matrices")
+    lines, step_bytes = views.b.mT, config.block_k * problem.weight_bits // 8
+    pitch_bytes, line_bytes = lines.strides[0] * lines.itemsize, lines.shape[1] * lines.itemsize
+    return lines, lines.shape[0], pitch_bytes, line_bytes // 16 * 16, step_bytes
+
+
+def strided(view: Any) -> tuple[Any, ...] | None:
+    """A pointer and its strides."""
+    return None if view is None else (view, *view.strides)

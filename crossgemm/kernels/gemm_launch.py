@@ -1,7 +1,6 @@
-"""Turns tensors and a config into a launch of the portable kernel."""
+"""The launcher of the portable GEMM."""
 
-from collections.abc import Callable
-from typing import Any
+from typing import Any, get_args
 
 import torch
 import triton.language as tl
@@ -9,82 +8,76 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 from crossgemm.kernels.block_scaled import multiply_blocks, multiply_mx
 from crossgemm.kernels.dequant import deferred_bits, multiply_packed
-from crossgemm.kernels.form import Finish, Form, Schedule
-from crossgemm.kernels.gemm import gemm_kernel, multiply_plain
-from crossgemm.kernels.launch import (
-    Launch,
-    Tensors,
-    constant,
+from crossgemm.kernels.form import (
+    Finish,
+    Form,
+    Schedule,
     finish_for,
-    launch_options,
+    strided,
     walk_for,
     weights_ahead,
 )
-from crossgemm.specs import SCALE_BLOCK, KernelConfig, Problem
+from crossgemm.kernels.gemm import gemm_kernel, multiply_plain
+from crossgemm.kernels.launch import Tensors, View
+from crossgemm.kernels.triton_launch import TritonLauncher, constant
+from crossgemm.specs import SCALE_BLOCK, EpilogueStep, KernelConfig, Problem
 
 
-def prepare_gemm(
-    tensors: Tensors,
-    problem: Problem,
-    config: KernelConfig,
-    cores: int,
-    zeroed_counters: Callable[[int], torch.Tensor] | None = None,
-) -> Launch:
-    """Split-K takes its counters from `zeroed_counters`, and leaves them zero."""
-    _check(problem, config)
-    a, b, c, scale_a, scale_b, zeros = tensors[:6]
-    form, finish = _form(tensors, problem, config), _finish(tensors, problem, config)
-    schedule = _schedule(config)
-    if problem.group_size:  # the main loop reads them all as [lines, groups]
-        scale_b, zeros = (one if one is None else one.mT for one in (scale_b, zeros))
-    if config.weight_as_a:  # the same loop on Cᵀ = Bᵀ Aᵀ
-        a, b = b.mT, a.mT
-        scale_a, scale_b = (scale_b, scale_a) if problem.group_size else (scale_a, scale_b)
+class GemmLauncher(TritonLauncher):
+    epilogues = frozenset(get_args(EpilogueStep))
 
-    tiles_m, tiles_n = problem.most_bands(config.block_m), -(-problem.n // config.block_n)
-    tiles = problem.batch * tiles_m * tiles_n
-    integer = problem.a_dtype == "int8"
-    partials = arrivals = None
-    if schedule.split_k > 1:
-        size = tiles * schedule.split_k * config.block_m * config.block_n
-        partials = c.new_empty(size, dtype=torch.int32 if integer else torch.float32)
-        arrivals = (
-            zeroed_counters(tiles) if zeroed_counters else c.new_zeros(tiles, dtype=torch.int32)
+    def __init__(self, views: Tensors, problem: Problem, config: KernelConfig, cores: int) -> None:
+        super().__init__(views, problem, config, cores)
+        _check(problem, config)
+        a, b, c, scale_a, scale_b, zeros = views[:6]
+        form, finish = _form(views, problem, config), _finish(views, problem, config)
+        schedule = _schedule(config)
+        if problem.group_size:  # the main loop reads them all as [lines, groups]
+            scale_b, zeros = (one and one.mT for one in (scale_b, zeros))
+        if config.weight_as_a:  # the same loop on Cᵀ = Bᵀ Aᵀ
+            a, b = b.mT, a.mT
+            scale_a, scale_b = (scale_b, scale_a) if problem.group_size else (scale_a, scale_b)
+
+        tiles_m, tiles_n = problem.most_bands(config.block_m), -(-problem.n // config.block_n)
+        tiles = problem.batch * tiles_m * tiles_n
+        integer = problem.a_dtype == "int8"
+        partials = arrivals = None
+        if schedule.split_k > 1:
+            size = tiles * schedule.split_k * config.block_m * config.block_n
+            partials = self.scratch(size, torch.int32 if integer else torch.float32)
+            arrivals = self.counters(tiles)
+
+        arguments = (
+            _source(a, form.block_m, form.a_step, form.a_mode, form.a_column_major),
+            *(
+                _source(b, form.block_k, width, form.b_mode, form.b_column_major) if width else None
+                for width in (form.block_n, form.second_n)
+            ),
+            _source(c, config.block_m, finish.slice_n, finish.mode, False),
+            *(
+                _source(one, form.block_m, form.groups, form.scale_mode, column_major=True)
+                for one in (scale_a, scale_b, zeros)
+            ),
+            *map(_matrix, (a, b, c)),
+            *(
+                (1, *_matrix(one)) if problem.group_size and one else None
+                for one in (scale_a, scale_b)
+            ),
+            *(strided(views.out_scales), views.offsets, views.index, partials, arrivals),
+            weights_ahead(views, problem, config),
+            *(problem.experts or problem.batch, tiles_m, tiles_n, -(-problem.k // form.block_k)),
         )
-
-    arguments = (
-        _source(a, form.block_m, form.a_step, form.a_mode, form.a_column_major),
-        *(
-            _source(b, form.block_k, width, form.b_mode, form.b_column_major) if width else None
-            for width in (form.block_n, form.second_n)
-        ),
-        _source(c, config.block_m, finish.slice_n, finish.mode, False),
-        *(
-            _source(one, form.block_m, form.groups, form.scale_mode, column_major=True)
-            for one in (scale_a, scale_b, zeros)
-        ),
-        *map(_matrix, (a, b, c)),
-        *(
-            (1, *_matrix(one)) if problem.group_size and one is not None else None
-            for one in (scale_a, scale_b)
-        ),
-        *(tensors.strided_out_scales, tensors.offsets, tensors.index, partials, arrivals),
-        weights_ahead(tensors, problem, config),
-        *(problem.experts or problem.batch, tiles_m, tiles_n, -(-problem.k // form.block_k)),
-    )
-    options = {
-        "MULTIPLY": _multiply(problem),
-        "FORM": constant(form),
-        "WALK": constant(walk_for(problem, config, finish.batched)),
-        "FINISH": constant(finish),
-        "SCHEDULE": constant(schedule),
-        "ACC_TYPE": tl.int32 if integer else tl.float32,
-        "num_stages": config.num_stages,
-        **launch_options(config),
-    }
-    programs = min(tiles, cores) if schedule.persistent else tiles * schedule.split_k
-    needs_scratch = config.addressing == "device_descriptors"
-    return Launch(gemm_kernel, programs, arguments, options, tensors.result, needs_scratch)
+        options = {
+            "MULTIPLY": _multiply(problem),
+            "FORM": constant(form),
+            "WALK": constant(walk_for(problem, config, finish.batched)),
+            "FINISH": constant(finish),
+            "SCHEDULE": constant(schedule),
+            "ACC_TYPE": tl.int32 if integer else tl.float32,
+            "num_stages": config.num_stages,
+        }
+        programs = min(tiles, cores) if schedule.persistent else tiles * schedule.split_k
+        self.declare(gemm_kernel, programs, arguments, options, config)
 
 
 def _check(problem: Problem, config: KernelConfig) -> None:
@@ -129,14 +122,14 @@ def _mode(problem: Problem, config: KernelConfig, needs_pointers: bool = False) 
     return _pointer_mode(problem) if by_pointers else config.addressing
 
 
-def _form(tensors: Tensors, problem: Problem, config: KernelConfig) -> Form:
+def _form(views: Tensors, problem: Problem, config: KernelConfig) -> Form:
     mode = _mode(problem, config)
     token_mode = _mode(problem, config, problem.gathered or config.tokens_by_pointers)
     shared_by = SCALE_BLOCK if problem.scaling == "block" else 1
     # Each side's block, mode, whether it runs along K and is batched, and its lines to a scale.
     sides = [
-        (config.block_m, token_mode, problem.layout[0] == "k", tensors.a.dim() == 3, 1),
-        (config.block_n, mode, problem.layout[1] == "k", tensors.b.dim() == 3, shared_by),
+        (config.block_m, token_mode, problem.layout[0] == "k", views.a.ndim == 3, 1),
+        (config.block_n, mode, problem.layout[1] == "k", views.b.ndim == 3, shared_by),
     ]
     a_side, b_side = reversed(sides) if config.weight_as_a else sides
     scales_by_descriptor = (
@@ -170,24 +163,23 @@ def _form(tensors: Tensors, problem: Problem, config: KernelConfig) -> Form:
     )
 
 
-def _finish(tensors: Tensors, problem: Problem, config: KernelConfig) -> Finish:
+def _finish(views: Tensors, problem: Problem, config: KernelConfig) -> Finish:
     slice_n = (config.block_n - config.second_n) // config.store_slices
     # A descriptor cannot stop at an expert's last row.
     masked = not problem.out_aligned or config.weight_as_a or problem.experts > 0
-    finish = finish_for(tensors, problem, config, slice_n)
-    return finish._replace(mode=_mode(problem, config, masked), batched=tensors.out.dim() == 3)
+    finish = finish_for(views, problem, config, slice_n)
+    return finish._replace(mode=_mode(problem, config, masked), batched=views.out.ndim == 3)
 
 
-def _matrix(matrix: torch.Tensor) -> tuple[int, ...]:
-    strides = matrix.stride() if matrix.dim() == 3 else (0, *matrix.stride())
+def _matrix(matrix: View) -> tuple[int, ...]:
+    strides = matrix.strides if matrix.ndim == 3 else (0, *matrix.strides)
     return *matrix.shape[-2:], *strides
 
 
-def _source(
-    matrix: torch.Tensor | None, rows: int, columns: int, mode: str, column_major: bool
-) -> Any:
+def _source(matrix: View | None, rows: int, columns: int, mode: str, column_major: bool) -> Any:
     if matrix is None or mode != "host_descriptors":
         return matrix
     if column_major:
         matrix, rows, columns = matrix.mT, columns, rows
-    return TensorDescriptor.from_tensor(matrix, [1] * (matrix.dim() - 2) + [rows, columns])
+    block = [1] * (matrix.ndim - 2) + [rows, columns]
+    return TensorDescriptor(matrix, matrix.shape, matrix.strides, block)

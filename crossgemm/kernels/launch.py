@@ -1,123 +1,177 @@
-"""What every launcher takes and gives. All host work is done ahead of the launch."""
+"""The one way to launch a kernel, for the ops, the tuner, the suite and the offline compiler.
 
-import contextvars
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+A launcher does the host's work once, from the tensors' layouts alone. Each launch then gives it
+only the tensors and their addresses, as lists. A tensor's place in them is its slot: first the
+op's own, in the order of `Tensors`, and then the workspace, in the order it was declared.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import torch
-import triton
-import triton.language as tl
+from triton import knobs
+from triton.runtime import driver
 
-from crossgemm.kernels.form import Finish, Walk
-from crossgemm.specs import SCALE_BLOCK, KernelConfig, Problem
+from crossgemm.errors import Unsupported
+from crossgemm.specs import EpilogueStep, KernelConfig, Problem
 
 
 class Tensors(NamedTuple):
-    """out = a @ b. Scales that vary along K are [M, groups] and [groups, N], or fewer by blocks."""
+    """The slots of out = a @ b, each with a tensor, a View, an address or None.
 
-    a: torch.Tensor
-    b: torch.Tensor
-    out: torch.Tensor
-    scale_a: torch.Tensor | None
-    scale_b: torch.Tensor | None
-    zeros: torch.Tensor | None  # of packed weights, laid out as their scales
-    out_scales: torch.Tensor | None
-    offsets: torch.Tensor | None
-    index: torch.Tensor | None  # type: ignore[assignment]
+    Scales that vary along K are [M, groups] and [groups, N], or fewer where blocks share them.
+    """
 
-    @property
-    def result(self) -> Any:
-        return self.out if self.out_scales is None else (self.out, self.out_scales)
-
-    @property
-    def strided_out_scales(self) -> tuple[Any, ...] | None:
-        return None if self.out_scales is None else (self.out_scales, *self.out_scales.stride())
+    a: Any
+    b: Any
+    out: Any
+    scale_a: Any = None
+    scale_b: Any = None
+    zeros: Any = None  # of packed weights, laid out as their scales
+    out_scales: Any = None  # of an FP8 result
+    offsets: Any = None  # where each expert's rows end, if b is [E,K,N]
+    index: Any = None  # the row of a for each row of out
 
 
 @dataclass(frozen=True)
-class Launch:
-    """A kernel with its arguments bound. Calling it fills `out` and returns it."""
+class View:
+    """The layout of the tensor in a slot, with no memory. Triton can compile for one."""
 
-    kernel: Any
-    programs: int
-    arguments: tuple[Any, ...]
-    options: dict[str, Any]
-    out: Any  # a tensor, or codes and their scales
-    needs_scratch: bool = False
+    slot: int
+    dtype: torch.dtype
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    misalignment: int = 0  # the address modulo 16
+
+    @classmethod
+    def of(cls, slot: int, tensor: torch.Tensor) -> Self:
+        return cls(slot, tensor.dtype, tuple(tensor.shape), tensor.stride(), tensor.data_ptr() % 16)
+
+    @property
+    def mT(self) -> Self:
+        shape, strides = ((*one[:-2], one[-1], one[-2]) for one in (self.shape, self.strides))
+        return replace(self, shape=shape, strides=strides)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    def data_ptr(self) -> int:
+        """Triton asks this only to learn the alignment."""
+        return self.misalignment
+
+    def ptr_range(self) -> int:
+        """Bytes from the first element to past the last. AMD's buffer loads need under 2 GiB."""
+        steps = zip(self.shape, self.strides, strict=True)
+        return (1 + sum((size - 1) * stride for size, stride in steps)) * self.itemsize
+
+
+class Buffer(NamedTuple):
+    """A piece of workspace."""
+
+    elements: int
+    dtype: torch.dtype
+    is_counters: bool  # they are zero at each launch, and the kernel must leave them so
+
+
+class Compiled(Protocol):
+    """What `crossgemm compile` reads of a kernel. Triton's compiled kernels have this form."""
+
+    name: str
+    hash: str
+    asm: Any  # text or bytes by stage: "ptx" and "cubin", or "amdgcn"
+    metadata: Any  # with `num_warps`, and `shared` in bytes
+
+
+class Launcher(ABC):
+    """A kernel, set up for one problem, config and layout. It holds no tensor.
+
+    Threads share a launcher, so a launch must not change it.
+    """
+
+    epilogues: ClassVar[frozenset[EpilogueStep]] = frozenset()  # the steps that it can take
+
+    def __init__(self, views: Any, problem: Problem, config: KernelConfig, cores: int) -> None:
+        """`views` has a View or None in each slot. Raises ValueError if the config is wrong."""
+        if declined := self.declined(problem):
+            raise Unsupported(f"the {config.kernel} kernel has no {declined} in its epilogue")
+        self.workspace: list[Buffer] = []
+        self._first_free_slot = len(views)
+
+    @classmethod
+    def declined(cls, problem: Problem) -> str:
+        """The steps of the problem's epilogue that this kernel lacks."""
+        return " or ".join(step for step in problem.epilogue if step not in cls.epilogues)
+
+    def scratch(self, elements: int, dtype: torch.dtype) -> View:
+        """Declares workspace whose contents at launch are arbitrary."""
+        return self._declare(Buffer(elements, dtype, is_counters=False))
+
+    def counters(self, count: int) -> View:
+        """Declares int32 workspace that is zero at launch, and that the kernel leaves zero."""
+        return self._declare(Buffer(count, torch.int32, is_counters=True))
+
+    def _declare(self, buffer: Buffer) -> View:
+        slot = self._first_free_slot + len(self.workspace)
+        self.workspace.append(buffer)
+        return View(slot, buffer.dtype, (buffer.elements,), (1,))
+
+    @abstractmethod
+    def compile(self) -> Compiled:
+        """Needs no device."""
+
+    @abstractmethod
+    def launch(self, tensors: Sequence[Any], addresses: Sequence[int], stream: Any) -> None:
+        """On the current device, in the stream with that raw handle.
+
+        An empty slot has None and 0. A tensor may be another view than the launcher was set up
+        with, such as its transpose: only its address counts.
+        """
+
+
+def current_stream() -> Any:
+    """Its raw handle, or None under the interpreter."""
+    if knobs.runtime.interpret:
+        return None
+    return driver.active.get_current_stream(driver.active.get_current_device())
+
+
+class Launch:
+    """A launcher with its tensors and workspace. Calling it fills `out` and returns it."""
+
+    def __init__(
+        self,
+        kind: type[Launcher],
+        tensors: Any,
+        problem: Problem,
+        config: KernelConfig,
+        cores: int,
+        out: Any,
+        counters: Callable[[int], torch.Tensor] | None = None,
+    ) -> None:
+        """`tensors` is a named tuple of slots. Without `counters` the launch has its own."""
+        views = (None if one is None else View.of(slot, one) for slot, one in enumerate(tensors))
+        self.launcher, self.out = kind(tensors._make(views), problem, config, cores), out
+        self.tensors = list(tensors)
+        like = self.tensors[0]
+        for elements, dtype, is_counters in self.launcher.workspace:
+            if not is_counters:
+                self.tensors.append(like.new_empty(elements, dtype=dtype))
+            elif counters:
+                self.tensors.append(counters(elements))
+            else:
+                self.tensors.append(like.new_zeros(elements, dtype=dtype))
+        self.addresses = [0 if one is None else one.data_ptr() for one in self.tensors]
 
     def __call__(self) -> Any:
-        if self.needs_scratch:
-            contextvars.copy_context().run(self._run_with_scratch)  # keeps the user's allocator
-        else:
-            self._run()
+        self.launcher.launch(self.tensors, self.addresses, current_stream())
         return self.out
 
-    def compile(self) -> Any:
-        """Triton's compiled kernel for the active target, without launching it."""
-        return self.kernel.warmup(*self.arguments, grid=(self.programs,), **self.options)
-
-    def _run(self) -> None:
-        self.kernel[(self.programs,)](*self.arguments, **self.options)
-
-    def _run_with_scratch(self) -> None:
-        like = self.out[0] if isinstance(self.out, tuple) else self.out
-        triton.set_allocator(lambda size, *_: like.new_empty(size, dtype=torch.int8))
-        self._run()
-
-
-def launch_options(config: KernelConfig) -> dict[str, Any]:
-    return {
-        "num_warps": config.num_warps,
-        "enable_fp_fusion": True,  # Triton 3.9 warns that its default will change
-        **({"launch_pdl": True} if config.dependent_launch else {}),
-        **dict(config.compiler_options),
-    }
-
-
-def constant(fields: Any) -> Any:
-    """A named tuple whose fields a kernel can branch on."""
-    return type(fields)(
-        *(tl.constexpr(constant(one) if isinstance(one, tuple) else one) for one in fields)
-    )
-
-
-def walk_for(problem: Problem, config: KernelConfig, batched: bool = False) -> Walk:
-    experts = problem.experts and triton.next_power_of_2(problem.experts)
-    # Columns can step back only by whole 16-byte pieces, pairs of runs and scale blocks.
-    grain = max(16, 2 * problem.interleave, SCALE_BLOCK * (problem.scaling == "block"))
-    by_descriptor = "descriptors" in config.addressing
-    whole_rows = problem.m >= config.block_m and problem.layout[0] == "k" and not problem.experts
-    return Walk(
-        block_m=config.block_m,
-        block_n=config.block_n,
-        group=config.group,
-        row_bands=config.tile_order == "row",
-        batched=batched,
-        experts=experts,
-        rows_inside=by_descriptor and whole_rows,
-        column_grain=grain if by_descriptor and problem.n >= config.block_n else 0,
-    )
-
-
-def finish_for(tensors: Tensors, problem: Problem, config: KernelConfig, slice_n: int) -> Finish:
-    """Slices are `slice_n` wide, unless a part of the result is narrower."""
-    if not config.suits(problem):
-        raise ValueError(f"the columns of {config.label} do not suit this problem's blocks")
-    narrowest = config.second_n or config.block_n
-    if problem.interleave and narrowest > problem.interleave:
-        narrowest //= 2
-    largest = 0.0 if tensors.out_scales is None else torch.finfo(tensors.out.dtype).max
-    return Finish(problem.scaling, problem.interleave, largest, min(slice_n, narrowest))
-
-
-def weights_ahead(
-    tensors: Tensors, problem: Problem, config: KernelConfig
-) -> tuple[Any, ...] | None:
-    """As dependent_launch.py takes them."""
-    if not config.prefetch_bytes:
-        return None
-    if not config.dependent_launch or not problem.can_prefetch or config.prefetch_bytes % 16:
-        raise ValueError("a prefetch needs a dependent launch on two aligned K-contiguous matrices")
-    lines, step_bytes = tensors.b.mT, config.block_k * problem.weight_bits // 8
-    pitch_bytes, line_bytes = lines.stride(0) * lines.itemsize, lines.shape[1] * lines.itemsize
-    return lines, len(lines), pitch_bytes, line_bytes // 16 * 16, step_bytes
+    def compile(self) -> Compiled:
+        return self.launcher.compile()

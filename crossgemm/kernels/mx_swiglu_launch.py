@@ -1,60 +1,81 @@
-"""Turns tensors and a config into a launch of the MXFP8 SwiGLU kernel."""
+"""The launcher of the MXFP8 SwiGLU kernel."""
 
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import torch
 
-from crossgemm.kernels.launch import Launch, launch_options
+from crossgemm.kernels.launch import View
 from crossgemm.kernels.mx_swiglu import mx_swiglu_kernel
+from crossgemm.kernels.triton_launch import TritonLauncher
 from crossgemm.specs import MX_BLOCK, KernelConfig, Problem
 
 SWIZZLE_SIDE = 128  # swizzled scales cover whole squares of this many elements a side
 RESIDENT_WARPS = 32  # of a persistent launch on each core: as many as have 64 registers a thread
 
 
-def prepare_mx_swiglu(
-    x: torch.Tensor,
-    grad: torch.Tensor | None,
-    out: Any,
-    problem: Problem,
-    config: KernelConfig,
-    cores: int,
-) -> Launch:
-    """`out` holds codes and scales for each axis. A thread takes runs of `block_k` elements."""
-    m, h, width = problem.m, problem.n // 2, out[0].shape[1]
-    rowwise, columnwise = problem.scale_axes != "columnwise", problem.scale_axes != "rowwise"
-    if config.block_n % MX_BLOCK or (columnwise and config.block_m % MX_BLOCK):
-        raise ValueError(f"a tile of {config.block_m}x{config.block_n} would split an MX block")
-    rows, columns = (_padded(size) if problem.swizzled else size for size in (m, width))
-    straddles = grad is not None and rowwise and h % MX_BLOCK != 0
-    # A tile of the input yields one of da and one of db, unless a block lies across the two.
-    tiles_n = -(-(columns if straddles else columns - width + h) // config.block_n)
-    tiles = -(-rows // config.block_m) * tiles_n
+class SwigluTensors(NamedTuple):
+    """The kernel's slots. An axis that is not wanted has neither codes nor scales."""
 
-    outputs: list[Any] = [None] * 4
-    if rowwise:
-        outputs[:2] = _matrix(out[0]), _scales(out[1], columns // MX_BLOCK)
-    if columnwise:
-        outputs[2:] = _matrix(out[-2]), _scales(out[-1], rows // MX_BLOCK)
-    persistent = config.schedule == "persistent"
-    options = {
-        "BLOCK_M": config.block_m,
-        "BLOCK_N": config.block_n,
-        "RUN": config.block_k,
-        "CLAMPED": problem.clamped,
-        "SWIZZLED": problem.swizzled,
-        "STRADDLES": straddles,
-        "WIDE": problem.wide_offsets,
-        "PERSISTENT": persistent,
-        "STAGES": config.num_stages,
-        "DEPENDENT_LAUNCH": config.dependent_launch,
-        "num_stages": config.num_stages,
-        **launch_options(config),
-    }
-    arguments = (_matrix(x), _matrix(grad), *outputs, m, h, tiles, tiles_n, *reciprocal(tiles_n))
-    resident = cores * max(1, RESIDENT_WARPS // config.num_warps)
-    programs = min(tiles, resident) if persistent else tiles
-    return Launch(mx_swiglu_kernel, programs, arguments, options, out)
+    x: Any
+    grad: Any
+    row_codes: Any
+    row_scales: Any
+    column_codes: Any
+    column_scales: Any
+
+
+class MxSwigluLauncher(TritonLauncher):
+    """A thread takes runs of `block_k` elements."""
+
+    def __init__(
+        self, views: SwigluTensors, problem: Problem, config: KernelConfig, cores: int
+    ) -> None:
+        super().__init__(views, problem, config, cores)
+        x, grad = views.x, views.grad
+        m, h, width = problem.m, problem.n // 2, (views.row_codes or views.column_codes).shape[1]
+        rowwise, columnwise = problem.scale_axes != "columnwise", problem.scale_axes != "rowwise"
+        if config.block_n % MX_BLOCK or (columnwise and config.block_m % MX_BLOCK):
+            raise ValueError(f"a tile of {config.block_m}x{config.block_n} would split an MX block")
+        rows, columns = (_padded(size) if problem.swizzled else size for size in (m, width))
+        straddles = grad is not None and rowwise and h % MX_BLOCK != 0
+        # A tile of the input yields one of da and one of db, unless a block lies across the two.
+        tiles_n = -(-(columns if straddles else columns - width + h) // config.block_n)
+        tiles = -(-rows // config.block_m) * tiles_n
+
+        outputs = (
+            _matrix(views.row_codes),
+            _scales(views.row_scales, columns // MX_BLOCK),
+            _matrix(views.column_codes),
+            _scales(views.column_scales, rows // MX_BLOCK),
+        )
+        persistent = config.schedule == "persistent"
+        options = {
+            "BLOCK_M": config.block_m,
+            "BLOCK_N": config.block_n,
+            "RUN": config.block_k,
+            "CLAMPED": problem.clamped,
+            "SWIZZLED": problem.swizzled,
+            "STRADDLES": straddles,
+            "WIDE": problem.wide_offsets,
+            "PERSISTENT": persistent,
+            "STAGES": config.num_stages,
+            "DEPENDENT_LAUNCH": config.dependent_launch,
+            "num_stages": config.num_stages,
+        }
+        arguments = (
+            _matrix(x),
+            _matrix(grad),
+            *outputs,
+            m,
+            h,
+            tiles,
+            tiles_n,
+            *reciprocal(tiles_n),
+        )
+        resident = cores * max(1, RESIDENT_WARPS // config.num_warps)
+        programs = min(tiles, resident) if persistent else tiles
+        self.declare(mx_swiglu_kernel, programs, arguments, options, config)
 
 
 def reciprocal(divisor: int) -> tuple[int, int]:
@@ -67,10 +88,12 @@ def _padded(size: int) -> int:
     return size + -size % SWIZZLE_SIDE
 
 
-def _matrix(tensor: torch.Tensor | None) -> tuple[Any, ...] | None:
-    return None if tensor is None else (tensor, *tensor.stride())
+def _matrix(view: View | None) -> tuple[Any, ...] | None:
+    return None if view is None else (view, *view.strides)
 
 
-def _scales(tensor: torch.Tensor, padded_groups: int) -> tuple[Any, ...]:
+def _scales(view: View | None, padded_groups: int) -> tuple[Any, ...] | None:
     """Swizzled ones have one dimension, and a line's groups stand in for the other stride."""
-    return tensor.view(torch.uint8), *(padded_groups, *tensor.stride())[-2:]
+    if view is None:
+        return None
+    return replace(view, dtype=torch.uint8), *(padded_groups, *view.strides)[-2:]

@@ -1,22 +1,21 @@
 """Runs an op: checked in full the first time that a signature is seen, and by its plan after."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from threading import Lock
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from triton import knobs
-from triton.runtime import driver
 
 from crossgemm.backends.base import Backend
 from crossgemm.backends.registry import live_backend
-from crossgemm.kernels.launch import Launch
+from crossgemm.kernels.launch import Launch, current_stream
 from crossgemm.ops.counters import counters_of
-from crossgemm.ops.plan import Plan, Unplannable
+from crossgemm.ops.plan import Plan, can_plan
 from crossgemm.ops.selection import remembered_config
-from crossgemm.ops.signature import sign
+from crossgemm.ops.signature import Slots, sign
 from crossgemm.specs import KernelConfig, Problem
 
 MOST_PLANS = 4096
@@ -33,14 +32,21 @@ class Call(Protocol):
     def result(self) -> Any: ...
 
     @property
-    def inputs(self) -> dict[str, torch.Tensor]:
-        """Each by the name that the caller knows."""
+    def outputs(self) -> dict[int, torch.Tensor]:
+        """The tensors of the result, by slot."""
 
     def trace(self) -> None:
         """Shows torch.compile one opaque operator: it cannot know the addresses of a launch."""
 
     def bind(self, backend: Backend, counters: Callable[[int], torch.Tensor]) -> Launch | None:
         """None if the result needs no kernel, and is ready."""
+
+
+class Op(NamedTuple):
+    """Both functions take the op's arguments."""
+
+    check: Callable[..., Call]
+    slots: Callable[..., Slots]
 
 
 @contextmanager
@@ -64,54 +70,38 @@ def forget_choices() -> None:
         _plans.clear()
 
 
-def call_op(check: Callable[..., Call], *arguments: Any, **keywords: Any) -> Any:
+def call_op(op: Op, *arguments: Any, **keywords: Any) -> Any:
     if torch.compiler.is_compiling():
-        call = check(*arguments, **keywords)
+        call = op.check(*arguments, **keywords)
         call.trace()
         return call.result
-    return call_eagerly(check, arguments, keywords)
-
-
-def call_eagerly(
-    check: Callable[..., Call], arguments: tuple[Any, ...], keywords: dict[str, Any]
-) -> Any:
-    """Every call with one `check` must give the same keywords, in the same order."""
-    parts = [check, _forced.get(), knobs.runtime.debug, knobs.compilation.instrumentation_mode]
-    tensors: list[torch.Tensor] = []
-    addresses: list[int] = []
+    tensors, parts = op.slots(*arguments, **keywords)
+    parts += (op.check, _forced.get(), knobs.runtime.debug, knobs.compilation.instrumentation_mode)
     try:
-        signed = sign((*arguments, *keywords.values()), parts, tensors, addresses)
-    except RuntimeError:  # the checks will say what is wrong with that tensor
-        signed = False
-    if not signed:
-        return _launch(check(*arguments, **keywords), None, [])
-    if len(set(addresses)) < len(addresses):  # a plan cannot tell such tensors apart
-        parts.append(tuple(map(addresses.index, addresses)))
-    key = tuple(parts)
-    plan = _plans.get(key)
+        addresses = sign(tensors, parts)
+        plan = _plans.get(key := tuple(parts))
+    except (RuntimeError, TypeError):  # the checks will say what is wrong with that argument
+        addresses = None
+    if addresses is None:
+        return _launch(op.check(*arguments, **keywords), None, tensors)
     if plan is not None and (result := plan.run(tensors, addresses)) is not None:
         return result
-    return _launch(check(*arguments, **keywords), key, tensors)
+    return _launch(op.check(*arguments, **keywords), key, tensors)
 
 
-def _launch(call: Call, key: tuple[Any, ...] | None, given: list[torch.Tensor]) -> Any:
-    inputs = list(call.inputs.values())
-    device = inputs[0].device
+def _launch(call: Call, key: tuple[Any, ...] | None, given: list[Any]) -> Any:
+    device = given[0].device
     backend = live_backend(device)
-    taken: list[tuple[int, torch.Tensor]] = []
 
-    def take_counters(count: int) -> torch.Tensor:
-        stream = None if backend.interpreted else driver.active.get_current_stream(device.index)
-        taken.append((count, counters_of(backend, device).zeroed(count, stream)))
-        return taken[-1][1]
+    def counters(count: int) -> torch.Tensor:
+        return counters_of(backend, device).zeroed(count, current_stream())
 
-    # Triton launches on the current device, wherever the tensors are.
+    # A kernel is launched on the current device, wherever the tensors are.
     with nullcontext() if backend.interpreted else backend.runtime.device(device):
-        if launch := call.bind(backend, take_counters):
+        if launch := call.bind(backend, counters):
             launch()
-            if key is not None:
-                with suppress(Unplannable):
-                    _remember(key, Plan(launch, backend, given, inputs, taken))
+            if key is not None and can_plan(launch, given):
+                _remember(key, Plan(launch, backend, given, call.outputs))
     return call.result
 
 

@@ -7,16 +7,22 @@ import torch
 
 from crossgemm.backends.base import Backend
 from crossgemm.kernels.epilogue import SMALLEST_PEAK
-from crossgemm.kernels.gemm_launch import prepare_gemm
 from crossgemm.kernels.launch import Launch, Tensors
-from crossgemm.ops.calling import call_eagerly, config_for
+from crossgemm.kernels.registry import launcher_class
+from crossgemm.ops.calling import Op, call_op, config_for
 from crossgemm.ops.checks import require_apart
+from crossgemm.ops.gated import GatedWeight
+from crossgemm.ops.packed import PackedWeight
 from crossgemm.ops.problem import dtype_name, is_aligned, runs_along_last, span
+from crossgemm.ops.signature import Slots
 from crossgemm.specs import KernelConfig, Problem, Scaling
+
+SLOTS = len(Tensors._fields)
+WRITTEN = Tensors._fields.index("out"), Tensors._fields.index("out_scales")
 
 
 class Product(NamedTuple):
-    """out = a @ b, as the kernels take it."""
+    """out = a @ b, as the kernels take it. It begins with the fields of Tensors."""
 
     a: torch.Tensor
     b: torch.Tensor
@@ -24,15 +30,14 @@ class Product(NamedTuple):
     scale_a: torch.Tensor | None = None
     scale_b: torch.Tensor | None = None
     zeros: torch.Tensor | None = None
+    out_scales: torch.Tensor | None = None
+    offsets: torch.Tensor | None = None
+    index: torch.Tensor | None = None  # type: ignore[assignment]
     scaling: Scaling = "none"
     fast_accum: bool = False
     group_size: int = 0
     packed_type: str = ""  # of the codes, if b holds packed words
     interleave: int = 0  # of b's gate and up columns
-    out_scales: torch.Tensor | None = None  # of an FP8 result
-    offsets: torch.Tensor | None = None  # where each expert's rows end, if b is [E,K,N]
-    # The row of a for each row of out.
-    index: torch.Tensor | None = None  # type: ignore[assignment]
 
     def describe(self) -> Problem:
         a, b, out = self[:3]
@@ -61,23 +66,19 @@ class Product(NamedTuple):
             experts_apart=grouped and b.stride(0) != b.shape[2] * b.stride(2),
         )
 
-    @property
-    def tensors(self) -> Tensors:
-        return Tensors(*self[:6], self.out_scales, self.offsets, self.index)
-
     def prepare(
         self,
         problem: Problem,
         config: KernelConfig,
         cores: int,
-        zeroed_counters: Callable[[int], torch.Tensor] | None = None,
+        counters: Callable[[int], torch.Tensor] | None = None,
     ) -> Launch:
-        if config.native:
-            # Not every vendor's Triton has Gluon.
-            from crossgemm.kernels.native.launch import prepare_native
+        tensors, kind = Tensors._make(self[:SLOTS]), launcher_class(config.kernel)
+        return Launch(kind, tensors, problem, config, cores, self.result, counters)
 
-            return prepare_native(self.tensors, problem, config, cores)
-        return prepare_gemm(self.tensors, problem, config, cores, zeroed_counters)
+    @property
+    def outputs(self) -> dict[int, torch.Tensor]:
+        return {slot: self[slot] for slot in WRITTEN if self[slot] is not None}  # type: ignore[misc]
 
     @property
     def result(self) -> Any:
@@ -121,8 +122,37 @@ class Product(NamedTuple):
         return product.prepare(problem, config, backend.device.cores, counters)
 
 
+def gemm_slots(
+    a: Any,
+    b: Any,
+    scale_a: Any = None,
+    scale_b: Any = None,
+    *,
+    out: Any,
+    offsets: Any = None,
+    index: Any = None,
+    out_dtype: Any = None,
+    use_fast_accum: Any = False,
+) -> Slots:
+    """The arguments of any public GEMM, in the order of Tensors."""
+    others = [type(b), type(out), scale_b is None, out_dtype, bool(use_fast_accum)]
+    zeros = out_scales = None
+    if isinstance(b, GatedWeight):
+        others += (b.format, b.shape, b.interleave)
+        b, scale_b = b._rows, b._scales
+    if isinstance(b, PackedWeight):
+        others += (b.format, b.shape, b.group_size)
+        b, scale_b, zeros = b._words, b._scales, b._zeros
+    if isinstance(out, (tuple, list)) and len(out) == 2:
+        out, out_scales = out
+    return [a, b, out, scale_a, scale_b, zeros, out_scales, offsets, index], others
+
+
+_TRACED = Op(Product, lambda *fields: (list(fields[:SLOTS]), list(fields[SLOTS:])))
+
+
 def _operator(*fields: Any) -> None:
-    call_eagerly(Product, fields, {})
+    call_op(_TRACED, *fields)
 
 
 torch.library.custom_op(
@@ -130,6 +160,6 @@ torch.library.custom_op(
     _operator,
     mutates_args=["out", "out_scales"],
     schema="(Tensor a, Tensor b, Tensor(a!) out, Tensor? scale_a, Tensor? scale_b, Tensor? zeros, "
-    "str scaling, bool fast_accum, int group_size, str packed_type, int interleave, "
-    "Tensor(b!)? out_scales, Tensor? offsets, Tensor? index) -> ()",
+    "Tensor(b!)? out_scales, Tensor? offsets, Tensor? index, "
+    "str scaling, bool fast_accum, int group_size, str packed_type, int interleave) -> ()",
 )

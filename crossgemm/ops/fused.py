@@ -4,9 +4,9 @@ from typing import Any
 
 import torch
 
-from crossgemm.ops.calling import call_op
+from crossgemm.ops.calling import Op, call_op
 from crossgemm.ops.checks import FP8_TYPES, HALF_TYPES, require_tensor, shaped_output
-from crossgemm.ops.dispatch import Product
+from crossgemm.ops.dispatch import Product, gemm_slots
 from crossgemm.ops.gated import GatedWeight, Half, Pair
 from crossgemm.ops.gemm import require_activations, scaled_output_type, unpacking_product
 from crossgemm.ops.packed import PackedWeight
@@ -30,7 +30,7 @@ def swiglu_matmul(
     16-bit activations give a tensor of their type. FP8 ones need `scale_a`, [M,K/128], and give
     (codes, scales) as quantize(..., "fp8-block") does; `out` is then such a pair.
     """
-    return call_op(swiglu_product, a, weight, scale_a, out=out)
+    return call_op(_SWIGLU_MATMUL, a, weight, scale_a, out=out)
 
 
 def grouped_matmul(
@@ -56,7 +56,15 @@ def grouped_matmul(
     - A GatedWeight of experts. `scale_a` and the result are then as for swiglu_matmul.
     """
     return call_op(
-        grouped_product, a, b, offsets, index, scale_a, scale_b, out_dtype=out_dtype, out=out
+        _GROUPED_MATMUL,
+        a,
+        b,
+        scale_a=scale_a,
+        scale_b=scale_b,
+        offsets=offsets,
+        index=index,
+        out_dtype=out_dtype,
+        out=out,
     )
 
 
@@ -119,6 +127,10 @@ def grouped_product(
         result = shaped_output(a, [m, rows.shape[1]], out, out_dtype or a.dtype)
         product = _product(a, rows, result, scale_a, scale_b)
     return product._replace(offsets=offsets.contiguous(), index=index)
+
+
+_SWIGLU_MATMUL = Op(swiglu_product, gemm_slots)
+_GROUPED_MATMUL = Op(grouped_product, gemm_slots)
 
 
 def _refuse_transposed(a: object) -> None:

@@ -2,9 +2,9 @@
 
 import torch
 
-from crossgemm.ops.calling import call_op
+from crossgemm.ops.calling import Op, call_op
 from crossgemm.ops.checks import HALF_TYPES, output_for, require_tensor
-from crossgemm.ops.dispatch import Product
+from crossgemm.ops.dispatch import Product, gemm_slots
 from crossgemm.ops.gated import GatedWeight
 from crossgemm.ops.packed import FORMATS, PackedWeight
 from crossgemm.ops.problem import dtype_name
@@ -20,7 +20,7 @@ def matmul(a: torch.Tensor, b: torch.Tensor, *, out: torch.Tensor | None = None)
 
     float16 and bfloat16 are summed in float32 and keep their type; int8 gives exact int32.
     """
-    return call_op(plain_product, a, b, out=out)
+    return call_op(_MATMUL, a, b, out=out)
 
 
 def scaled_matmul(
@@ -47,7 +47,7 @@ def scaled_matmul(
     FP8 sum in its own reduced precision.
     """
     return call_op(
-        scaled_product,
+        _SCALED_MATMUL,
         a,
         b,
         scale_a,
@@ -65,7 +65,7 @@ def dequant_matmul(
 
     Each weight is unpacked to the activations' type inside the kernel, and summed in float32.
     """
-    return call_op(packed_product, a, weight, out=out)
+    return call_op(_DEQUANT_MATMUL, a, weight, out=out)
 
 
 def plain_product(a: torch.Tensor, b: torch.Tensor, *, out: torch.Tensor | None) -> Product:
@@ -107,6 +107,11 @@ def packed_product(a: torch.Tensor, weight: PackedWeight, *, out: torch.Tensor |
         raise ValueError(f"the weight holds {weight.shape[0]} experts; use grouped_matmul")
     require_activations(a, weight, weight.shape)
     return unpacking_product(a, weight, output_for(a, weight.shape[0], out, a.dtype))
+
+
+_MATMUL = Op(plain_product, gemm_slots)
+_SCALED_MATMUL = Op(scaled_product, gemm_slots)
+_DEQUANT_MATMUL = Op(packed_product, gemm_slots)
 
 
 def scaled_output_type(wanted: torch.dtype | None, out: object, usual: torch.dtype) -> torch.dtype:

@@ -7,11 +7,13 @@ import torch
 
 from crossgemm.backends.base import Backend
 from crossgemm.kernels.launch import Launch
-from crossgemm.kernels.mx_swiglu_launch import prepare_mx_swiglu
-from crossgemm.ops.calling import call_eagerly, call_op, config_for
+from crossgemm.kernels.mx_swiglu_launch import SwigluTensors
+from crossgemm.kernels.registry import launcher_class
+from crossgemm.ops.calling import Op, call_op, config_for
 from crossgemm.ops.checks import HALF_TYPES, refuse_broadcast, require_apart, require_tensor
 from crossgemm.ops.problem import dtype_name, span
 from crossgemm.ops.scales import E8M0, Block, block_count, swizzled_size
+from crossgemm.ops.signature import Slots
 from crossgemm.specs import MX_BLOCK, KernelConfig, Problem, ScaleAxes
 
 Tensors = tuple[torch.Tensor, ...]
@@ -43,7 +45,7 @@ def swiglu_mxfp8(
     The codes are float8_e4m3fn, unless `fp8_dtype` or `out` says float8_e5m2. `clamped` selects
     gpt-oss's form of SwiGLU. `swizzled` scales are flat, in cuBLASLt's padded 128×4 tiles.
     """
-    return call_op(checked_swiglu, (x,), axes, fp8_dtype, clamped, swizzled, out)
+    return call_op(_SWIGLU_MXFP8, (x,), axes, fp8_dtype, clamped, swizzled, out)
 
 
 def swiglu_mxfp8_backward(
@@ -60,7 +62,7 @@ def swiglu_mxfp8_backward(
 
     The keywords and the results are those of swiglu_mxfp8.
     """
-    return call_op(checked_swiglu, (x, grad), axes, fp8_dtype, clamped, swizzled, out)
+    return call_op(_SWIGLU_MXFP8, (x, grad), axes, fp8_dtype, clamped, swizzled, out)
 
 
 class MxSwiglu(NamedTuple):
@@ -90,7 +92,13 @@ class MxSwiglu(NamedTuple):
         )
 
     def prepare(self, problem: Problem, config: KernelConfig, cores: int) -> Launch:
-        return prepare_mx_swiglu(self.x, self.grad, self.out, problem, config, cores)
+        tensors = SwigluTensors(self.x, self.grad, *_by_axis(self.out, self.axes))
+        return Launch(launcher_class(config.kernel), tensors, problem, config, cores, self.out)
+
+    @property
+    def outputs(self) -> dict[int, torch.Tensor]:
+        slots = enumerate((None, None, *_by_axis(self.out, self.axes)))
+        return {slot: one for slot, one in slots if one is not None}
 
     @property
     def result(self) -> Tensors:
@@ -178,8 +186,24 @@ def _vectorises(matrix: torch.Tensor) -> bool:
     return matrix.stride(1) == 1 and matrix.stride(0) % 16 == matrix.data_ptr() % 16 == 0
 
 
+def _by_axis(out: Any, axes: Any) -> list[Any]:
+    """The rowwise codes and scales and then the columnwise ones, with None for those absent."""
+    return [None, None, *out] if axes == "columnwise" else [*out, None, None][:4]
+
+
+def _slots(inputs: Any, axes: Any, fp8_dtype: Any, clamped: Any, swizzled: Any, out: Any) -> Slots:
+    is_sequence = isinstance(out, (tuple, list))
+    outputs = _by_axis(out, axes) if is_sequence else [out, None, None, None]
+    others = [len(inputs), len(out) if is_sequence else None, axes, fp8_dtype, clamped, swizzled]
+    return [*(*inputs, None)[:2], *outputs], others
+
+
+_SWIGLU_MXFP8 = Op(checked_swiglu, _slots)
+_TRACED = Op(MxSwiglu, lambda x, grad, out, *rest: ([x, grad, *_by_axis(out, rest[0])], [*rest]))
+
+
 def _operator(x: torch.Tensor, grad: torch.Tensor | None, out: Any, *options: Any) -> None:
-    call_eagerly(MxSwiglu, (x, grad, tuple(out), *options), {})
+    call_op(_TRACED, x, grad, tuple(out), *options)
 
 
 torch.library.custom_op(

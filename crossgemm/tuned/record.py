@@ -2,16 +2,18 @@
 
 import hashlib
 import json
+import math
 import re
-from dataclasses import asdict, dataclass, field, fields
-from typing import Self
+from dataclasses import asdict, dataclass, field, fields, replace
+from typing import Any, Self
+
+import msgspec
 
 from crossgemm.errors import InputError
-from crossgemm.specs import LAYOUTS, Case, KernelConfig, Problem
-from crossgemm.tuned.fields import build, require
+from crossgemm.specs import LAYOUTS, Case, KernelConfig, Problem, config_fields, current_label
 
 FORMAT = "crossgemm-tuning"
-VERSION = 1
+VERSION = 2
 TUNED_PROVIDERS = ("triton", "native")
 
 # Far above any config that fits a chip, and low enough that trying one cannot exhaust the host.
@@ -26,6 +28,7 @@ CONFIG_LIMITS = {
     "store_slices": 16,
     "chiplets": 64,
 }
+LONGEST_TEXT = 500
 _WORD = re.compile(r"\w{1,40}", re.ASCII)
 _VARIANT = re.compile(r"([^\s=]+=\S+( |$))*")
 
@@ -38,7 +41,7 @@ class TuningKey:
     arch: str
     cores: int
     triton: str
-    kernel_source: str  # a digest
+    kernel_source: str  # a digest of the code of the config's kernel
     problem: Problem
 
     @property
@@ -87,8 +90,11 @@ class TuningRecord:
         return self.key, self.provider
 
     def to_line(self) -> str:
-        data = asdict(self) | {"config": self.config.to_dict()}
-        return json.dumps({"format": FORMAT, "version": VERSION} | data, separators=(",", ":"))
+        envelope = {"format": FORMAT, "version": VERSION}
+        return json.dumps(envelope | self._to_dict(), separators=(",", ":"))
+
+    def _to_dict(self) -> dict[str, Any]:
+        return asdict(self) | {"config": self.config.to_dict()}
 
     @classmethod
     def from_line(cls, line: str | bytes) -> Self:
@@ -103,17 +109,37 @@ class TuningRecord:
         require(type(version) is int and version >= 1, "version", "a format version", version)
         if version > VERSION:
             raise InputError(f"tuning format {version!a:.20} needs a newer crossgemm")
-        record = build(cls, data)
+        try:
+            _check_leaves(data)
+        except RecursionError:
+            raise InputError("nested too deeply") from None
+        config: Any = data.get("config")
+        require(type(config) is dict, "config", "an object", config)
+        options = config.get("compiler_options", {})
+        require(type(options) is dict, "config.compiler_options", "an object", options)
+        data["config"] = config_fields(config)
+        try:
+            record = msgspec.convert(data, cls)
+        except msgspec.ValidationError as error:
+            raise InputError(str(error)) from None
+        _refuse_unknown(data, record._to_dict())
         record._check_values()
-        return record
+        return record._from_version_1() if version == 1 else record
+
+    def _from_version_1(self) -> Self:
+        """Its configs named no kernel, and their labels said "native"."""
+        config = self.config
+        if self.key.problem.activation != "none":
+            config = replace(config, kernel="mx_swiglu")
+        times = {current_label(label): time_us for label, time_us in self.candidates_us.items()}
+        return replace(self, config=config, candidates_us=times)
 
     def _check_values(self) -> None:
         case, problem = self.case, self.key.problem
         is_known = self.provider in TUNED_PROVIDERS
         require(is_known, "provider", " or ".join(TUNED_PROVIDERS), self.provider)
-        is_native = self.provider == "native"
-        wanted = f"{str(is_native).lower()} for {self.provider}"
-        require(self.config.native == is_native, "config.native", wanted, self.config.native)
+        is_its_own = self.config.provider == self.provider
+        require(is_its_own, "config.kernel", f"one of {self.provider}'s", self.config.kernel)
         require(problem.m > 0, "key.problem.m", "1 or more", problem.m)
         for name in ("m", "n", "batch"):  # K is 0 in a workload that is no GEMM
             require(getattr(case, name) > 0, f"case.{name}", "1 or more", getattr(case, name))
@@ -130,3 +156,32 @@ class TuningRecord:
         require(self.median_us > 0, "median_us", "above 0", self.median_us)
         for label, time_us in self.candidates_us.items():
             require(time_us > 0, f"candidates_us[{label!a}]", "above 0", time_us)
+
+
+def require(holds: object, path: str, wanted: str, value: object) -> None:
+    if not holds:
+        raise InputError(f"{path} should be {wanted}, not {value!a:.60}")
+
+
+def _check_leaves(value: object, path: str = "") -> None:
+    """What holds for every number and text, whichever field it is."""
+    if type(value) is dict:
+        for name, item in value.items():
+            _check_leaves(name, f"a name in {path or 'the record'}")
+            _check_leaves(item, f"{path}.{name}" if path else name)
+    elif type(value) is int:
+        require(0 <= value < 2**31, path, f"from 0 to {2**31 - 1}", value)
+    elif type(value) is float:
+        require(math.isfinite(value), path, "finite", value)
+    elif type(value) is str:
+        is_plain = value.isprintable() and len(value) <= LONGEST_TEXT
+        require(is_plain, path, f"printable, and {LONGEST_TEXT} characters at most", value)
+
+
+def _refuse_unknown(given: dict[str, Any], kept: dict[str, Any], prefix: str = "") -> None:
+    """Dropping a field could launch another kernel than the one tuned."""
+    for name, value in given.items():
+        if name not in kept:
+            raise InputError(f"the field {prefix + name!a:.60} is unknown to this crossgemm")
+        if type(value) is dict:
+            _refuse_unknown(value, kept[name], f"{prefix}{name}.")

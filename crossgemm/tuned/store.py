@@ -4,11 +4,15 @@ import os
 import tempfile
 import warnings
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import cache
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 from crossgemm.errors import InputError
+from crossgemm.specs import Problem
 from crossgemm.tuned.files import Located, read_records, write_files
 from crossgemm.tuned.record import TuningKey, TuningRecord
 
@@ -68,12 +72,26 @@ def _cannot_save(error: OSError) -> str:
     )
 
 
-def family_records(key: TuningKey, provider: str = "triton") -> dict[int, TuningRecord]:
-    """By M, the provider's records that match `key` in everything else."""
-    family = key.family
-    saved = [one.record for one in _read(_family_folder(key).glob(f"{provider}-m*.jsonl"))]
-    records = _shipped().get(family, []) + [one for one in saved if one.key.family == family]
+def family_records(keys: Iterable[TuningKey], provider: str) -> dict[int, TuningRecord]:
+    """By M, the provider's records that match one of the keys in everything else.
+
+    Of two for one M, a saved one hides a shipped one, and a newer an older.
+    """
+    families = {key.family: _family_folder(key) for key in keys}
+    files = [file for folder in families.values() for file in folder.glob(f"{provider}-m*.jsonl")]
+    records = [record for family in families for record in _shipped().get(family, [])]
+    records += [
+        one.record for one in _read(files, _written_ns) if one.record.key.family in families
+    ]
     return {record.key.problem.m: record for record in records if record.provider == provider}
+
+
+def problem_records(arch: str, problem: Problem, provider: str) -> list[TuningRecord]:
+    """Of any card of that architecture, any Triton and any kernel code, the newest first."""
+    files = (cache_folder() / "tuned").glob(f"*/{provider}-m{problem.m}.jsonl")
+    records = [*chain(*_shipped().values()), *(one.record for one in _read(files, _written_ns))]
+    wanted = arch, problem, provider
+    return [one for one in records[::-1] if (one.key.arch, one.key.problem, one.provider) == wanted]
 
 
 def saved_records() -> list[TuningRecord]:
@@ -117,9 +135,15 @@ def _shipped() -> dict[str, list[TuningRecord]]:
     return families
 
 
-def _read(paths: Iterable[Path]) -> list[Located]:
+def _written_ns(path: Path) -> int:
+    with suppress(OSError):  # reading it will say what is wrong
+        return path.stat().st_mtime_ns
+    return 0
+
+
+def _read(paths: Iterable[Path], order: Callable[[Path], Any] = str) -> list[Located]:
     found = []
-    for path in sorted(paths):
+    for path in sorted(paths, key=order):
         try:
             found += read_records(path)
         except InputError as error:

@@ -64,20 +64,20 @@ def check_candidates(backend, provider, count):
         operands, out = workload.templates(case, backend)
         for config in configs:
             where = f"{case.label}, with {config.label}"
-            assert config.suits(problem) and config.native == (provider == "native"), where
+            assert config.suits(problem) and config.provider == provider, where
             assert fits(backend, problem, config), where
             try:
                 launch = workload.launch(operands, out, problem, config, backend.device.cores)
             except Exception as error:
                 error.add_note(where)
                 raise
-            assert launch.programs > 0, where
+            assert launch.launcher.programs > 0, where
         checked += configs
     return checked
 
 
 def fits(backend, problem, config):
-    if not config.native:
+    if config.provider == "triton":
         return not problem.k or backend.fits(fused.plain_equivalent(problem), config)
     # These kernels lay out their own shared memory, of which the ring is all but a little.
     line_bits = config.block_m * 8 * problem.operand_bytes + config.block_n * problem.weight_bits
@@ -134,12 +134,14 @@ def test_few_tokens_change_only_how_operands_arrive(chip):
     tile = KernelConfig(64, 64, 512, 4, 4, "host_descriptors", weight_as_a=True)
     gemms = [one for one in WORKLOADS.values() if one.family == "gemm"]
     for case, problem in random_problems(backend, 100, gemms):
-        for config in (tile, replace(tile, native=True)):
+        for config in (tile, replace(tile, kernel="sm90_tokens")):
             new = for_few_tokens(problem, config, backend.device)
             assert replace(new, tokens_by_pointers=False, prefetch_bytes=0) == config, case.label
             if new.tokens_by_pointers:
                 changes.add("pointers")
-                assert problem.m < 64 and vectorises(problem) and not new.native, case.label
+                assert problem.m < 64 and vectorises(problem) and new.provider == "triton", (
+                    case.label
+                )
             if new.prefetch_bytes:
                 changes.add("prefetch")
                 assert problem.m <= 128 and problem.can_prefetch, case.label

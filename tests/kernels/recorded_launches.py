@@ -15,6 +15,7 @@ import crossgemm
 from crossgemm.backends.chips import find_chip
 from crossgemm.backends.offline.absent import compile_for
 from crossgemm.backends.registry import backend_for
+from crossgemm.kernels.triton_launch import TritonLauncher
 from crossgemm.ops import calling
 from crossgemm.specs import KernelConfig
 
@@ -91,12 +92,17 @@ def launched(op, arguments, buffers):
     return as_c_reads(launches.pop())
 
 
+def through_the_jit(launcher, tensors, addresses, stream):
+    launcher._interpret(tensors)  # kernel[grid](...), with real tensors
+
+
 def compare(op, draw, config, kernel):
     calling.remembered_config = lambda backend, problem: config
     buffers, first, second = {}, draw(), draw()
     for now.stream in (7, 8):
         calling._plans.clear()
-        expected = launched(op, second, buffers)
+        with patch.object(TritonLauncher, "launch", through_the_jit):
+            expected = launched(op, second, buffers)
         calling._plans.clear()
         now.stream, stream = 7, now.stream
         assert launched(op, first, buffers) != expected
@@ -133,9 +139,11 @@ def main():
     compare(crossgemm.matmul, plain, KernelConfig(64, 16, 32, *tma), "gemm_kernel")
     split = KernelConfig(64, 16, 32, *tma, "split_k", split_k=2)
     compare(crossgemm.matmul, plain, split, "gemm_kernel")
-    tokens_first = KernelConfig(128, 64, 64, 8, 2, "host_descriptors", "persistent", native=True)
+    tokens_first = KernelConfig(
+        128, 64, 64, 8, 2, "host_descriptors", "persistent", kernel="sm90_tokens"
+    )
     compare(crossgemm.matmul, plain, tokens_first, "tokens_first_kernel")
-    weights_first = KernelConfig(8, 64, 128, *tma, weight_as_a=True, native=True)
+    weights_first = KernelConfig(8, 64, 128, *tma, weight_as_a=True, kernel="sm90_swap_ab")
     compare(crossgemm.dequant_matmul, packed, weights_first, "weights_first_kernel")
 
 

@@ -37,8 +37,14 @@ def crossgemm(*arguments):
 
 
 def test_tuning_records_load_whole_and_keep_their_family():
-    records = [one.record for one in read_records(TUNING)]
-    assert like(lines(TUNING), [json.loads(one.to_line()) for one in records]) == lines(TUNING)
+    records, expected = [one.record for one in read_records(TUNING)], lines(TUNING)
+    for line in expected:  # version 2 names the kernel, in the config and in its label
+        kernel = "sm90_swap_ab" if line["config"].pop("native") else "gemm"
+        line["version"], line["config"]["kernel"] = 2, kernel
+        times = line["candidates_us"].items()
+        line["candidates_us"] = {label.replace("native", kernel): time for label, time in times}
+    assert like(expected, [json.loads(one.to_line()) for one in records]) == expected
+    assert all(one.config.label in one.candidates_us for one in records)
     assert {one.provider: one.key.family for one in records} == FAMILIES
 
 

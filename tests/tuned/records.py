@@ -22,7 +22,7 @@ def live(backend, m=16, config=CONFIG):
 
 
 def live_for(backend, case, config):
-    key = tuning_key(backend.device, WORKLOADS[case.workload].problem(case, backend))
+    key = tuning_key(backend.device, WORKLOADS[case.workload].problem(case, backend), config.kernel)
     return TuningRecord(key, case, "triton", config, 2.5)
 
 

@@ -14,7 +14,7 @@ from crossgemm.tuned.record import TuningRecord
 from tests.tuned.records import CONFIG, imaginary, live, write
 
 OTHER = KernelConfig(64, 64, 32)
-NATIVE = replace(OTHER, native=True)
+NATIVE = replace(OTHER, kernel="sm90_tokens")
 # Frozen: only the fields that have no default, so every later one is missing.
 OLDEST = (
     '{"format":"crossgemm-tuning","version":1,"key":{"device":"Chip","arch":"sm_1","cores":8,'
@@ -55,8 +55,8 @@ def test_each_provider_keeps_its_own_record(ship):
     ours, native = imaginary(), imaginary(config=NATIVE, provider="native")
     for save in (lambda: ship(ours, native), lambda: store.save_records([ours, native])):
         save()
-        assert store.family_records(ours.key) == {16: ours}
-        assert store.family_records(ours.key, "native") == {16: native}
+        assert store.family_records([ours.key], "triton") == {16: ours}
+        assert store.family_records([ours.key], "native") == {16: native}
         assert len(store.all_records()) == 2
 
 
@@ -64,7 +64,10 @@ def test_a_saved_record_hides_a_shipped_one(ship):
     ship(imaginary(), imaginary(32))
     store.adopt_records([imaginary(config=OTHER), imaginary(32)])
     assert store.saved_records() == [imaginary(config=OTHER)]
-    assert store.family_records(imaginary().key) == {16: imaginary(config=OTHER), 32: imaginary(32)}
+    assert store.family_records([imaginary().key], "triton") == {
+        16: imaginary(config=OTHER),
+        32: imaginary(32),
+    }
 
 
 @pytest.mark.parametrize(
@@ -73,7 +76,7 @@ def test_a_saved_record_hides_a_shipped_one(ship):
 def test_a_stale_record_is_not_found(change):
     store.save_records([imaginary()])
     here = imaginary(**change).key
-    assert store.family_records(here) == {}
+    assert store.family_records([here], "triton") == {}
     assert str(*change.values()) in imaginary().key.staleness(here)
 
 
@@ -90,9 +93,9 @@ def test_import_keeps_your_own_unless_told(ship):
     store.save_records([imaginary(), imaginary(32)])
     theirs = [imaginary(config=OTHER), imaginary(32), imaginary(64)]
     assert list(store.import_records(theirs, replace=False).values()) == [1, 1, 1]
-    assert store.family_records(imaginary().key)[16].config == CONFIG
+    assert store.family_records([imaginary().key], "triton")[16].config == CONFIG
     assert store.import_records(theirs, replace=True) == {"imported": 1, "already here": 2}
-    assert store.family_records(imaginary().key)[16].config == OTHER
+    assert store.family_records([imaginary().key], "triton")[16].config == OTHER
 
 
 def test_export_does_not_depend_on_order(tmp_path):
@@ -106,11 +109,11 @@ def test_export_does_not_depend_on_order(tmp_path):
 @pytest.mark.parametrize(
     ("part", "name", "value", "message"),
     [
-        (None, "version", 2, "newer crossgemm"),
+        (None, "version", 3, "newer crossgemm"),
         (None, "provider", "../up", "provider should be triton or native"),
-        (None, "provider", "native", "config.native should be"),
+        (None, "provider", "native", "config.kernel should be"),
         (None, "median_us", float("nan"), "median_us should be finite"),
-        ("config", "block_m", "32", "config.block_m should be a whole number"),
+        ("config", "block_m", "32", "Expected `int`, got `str` .*config.block_m"),
         ("config", "num_warps", 4096, "config.num_warps should be from 1 to 64"),
         ("config", "unheard_of", 1, "unknown to this crossgemm"),
         ("config", "compiler_options", {"ptx_options": "-o x"}, "plain words"),
@@ -131,7 +134,7 @@ def test_a_damaged_or_unwritable_cache_only_warns(tmp_path, monkeypatch):
     (path,) = store.cache_folder().rglob("*.jsonl")
     path.write_text(OLDEST[:50])
     with pytest.warns(UserWarning, match="cut short"):
-        assert store.family_records(imaginary().key) == {}
+        assert store.family_records([imaginary().key], "triton") == {}
     monkeypatch.setenv("CROSSGEMM_CACHE", str(write(tmp_path / "file") / "below"))
     with pytest.warns(UserWarning, match="set CROSSGEMM_CACHE"):
         store.adopt_records([imaginary()])

@@ -30,16 +30,20 @@ def propose(problem: Problem, device: Device) -> list[KernelConfig]:
     is_scalar = straddles or not (problem.aligned and problem.out_aligned)
     if problem.scale_axes != "rowwise":
         tiles = ((32, 32, 256), (32, 64, 256)) if is_scalar else COLUMN_TILES
-        return [KernelConfig(m, n, 8, threads // lanes, 1, group=1) for m, n, threads in tiles]
+        return [_tile(m, n, 8, threads // lanes) for m, n, threads in tiles]
     configs = []
     shapes = SCALAR_TILES if is_scalar else SMALL_TILES if is_small else LARGE_TILES
     for threads, each, run in shapes:
         columns = _columns(h, threads * each)
         rows = covering_block(problem.m, 1, threads * each // columns)
-        configs.append(KernelConfig(rows, columns, run, threads // lanes, 1, group=1))
+        configs.append(_tile(rows, columns, run, threads // lanes))
     if not (is_small or is_scalar or device.arch == "sm_90"):  # where a loop is 9% slower or more
         configs += _looping(configs[1], device)
     return list(dict.fromkeys(configs))
+
+
+def _tile(rows: int, columns: int, run: int, warps: int) -> KernelConfig:
+    return KernelConfig(rows, columns, run, warps, num_stages=1, group=1, kernel="mx_swiglu")
 
 
 def _columns(h: int, most: int) -> int:

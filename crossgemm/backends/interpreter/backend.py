@@ -36,7 +36,7 @@ class InterpreterBackend(Backend):
     def propose(self, problem: Problem) -> list[KernelConfig]:
         # The interpreter's cost is per operation, so tiles are wide.
         if problem.activation != "none":
-            tiled = KernelConfig(128, 256, 8, num_stages=1)
+            tiled = KernelConfig(128, 256, 8, num_stages=1, kernel="mx_swiglu")
             return [tiled, replace(tiled, block_m=32, num_warps=32, schedule="persistent")]
         rows = covering_block(problem.m, 16, 128)
         tiled = KernelConfig(rows, 128, 128, weight_as_a=problem.is_packed)

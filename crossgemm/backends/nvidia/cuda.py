@@ -103,7 +103,7 @@ class CudaBackend(TorchCudaBackend):
             config = replace(config, promote_every=EVERY_STEP if self.capability < 90 else 0)
         if (
             self.capability == 90
-            and not config.native
+            and config.provider == "triton"
             and (problem.is_packed or problem.scaling == "mx")
         ):
             # Else Triton unpacks the next step into registers that a wgmma is still reading.

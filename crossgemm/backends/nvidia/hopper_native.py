@@ -70,7 +70,8 @@ def _promotes_few(problem: Problem) -> bool:
 
 
 def _tile(m: int, n: int, k: int, warps: int, stages: int) -> KernelConfig:
-    return KernelConfig(m, n, k, warps, stages, "host_descriptors", weight_as_a=True, native=True)
+    swapped = KernelConfig(m, n, k, warps, stages, "host_descriptors", weight_as_a=True)
+    return replace(swapped, kernel="sm90_swap_ab")
 
 
 def _few_tokens(problem: Problem, cores: int) -> list[KernelConfig]:
@@ -120,7 +121,9 @@ def _unpacking(problem: Problem, device: Device) -> list[KernelConfig]:
 
 def _tokens_first(problem: Problem, device: Device) -> list[KernelConfig]:
     plain, block_k = plain_equivalent(problem), 128 // problem.operand_bytes
-    square = KernelConfig(128, 128, block_k, 8, 6, "host_descriptors", "persistent", native=True)
+    square = KernelConfig(
+        128, 128, block_k, 8, 6, "host_descriptors", "persistent", kernel="sm90_tokens"
+    )
     promotes = problem.is_fp8 and not problem.fast_accum
     flat = replace(square, block_n=256, group=16)
     if promotes or problem.a_dtype == "int8":

@@ -3,7 +3,7 @@
 import os
 import uuid
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
@@ -11,7 +11,7 @@ from crossgemm.errors import InputError
 from crossgemm.results.codec import DecodeError, check_version, decode, encode, parse
 from crossgemm.results.files import files_under
 from crossgemm.results.schema import Status, in_utc
-from crossgemm.specs import Case, Count
+from crossgemm.specs import Case, Count, current_label
 
 FORMAT = "crossgemm-compiled"
 VERSION = 1
@@ -114,9 +114,14 @@ def read_compiled(path: Path) -> Compilation:
         raise InputError(f"{path} is not a result of crossgemm compile --save")
     check_version(data, VERSION, path)
     try:
-        return decode(Compilation, data)
+        found = decode(Compilation, data)
     except DecodeError as error:
         raise InputError(f"{path}: {error}") from error
+    rows = [
+        replace(row, config=current_label(row.config)) if row.provider == "native" else row
+        for row in found.rows
+    ]
+    return replace(found, rows=rows)
 
 
 def one_compiled(path: Path) -> Compilation:

@@ -29,7 +29,7 @@ from crossgemm.suite.settings import Environment, Forecast, Losses, PlannedCase,
 from crossgemm.suite.shapes.shape import Shape
 from crossgemm.suite.tuning.replay import case_records, replay, staleness
 from crossgemm.suite.workloads.registry import WORKLOADS
-from crossgemm.tuned.record import TuningKey, TuningRecord
+from crossgemm.tuned.record import TuningRecord
 
 MANY_MODULES = 50
 
@@ -138,8 +138,8 @@ class DeviceService:
     def records(self, case: Case, providers: Sequence[str]) -> list[TuningRecord]:
         return case_records(case, providers, self._backend)
 
-    def staleness(self, keys: Sequence[TuningKey]) -> list[str]:
-        return [staleness(key, self._backend) for key in keys]
+    def staleness(self, records: Sequence[TuningRecord]) -> list[str]:
+        return [staleness(record, self._backend) for record in records]
 
     def replay(self, record: TuningRecord) -> Row:
         return replay(record, self._backend, self._announce)

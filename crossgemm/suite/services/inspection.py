@@ -20,7 +20,7 @@ def inspect_kernel(kernel: Any, backend: Backend, narrow_operands: bool) -> Mach
         matrix_instruction=assembly.family,
         opcode=assembly.opcode,
         tma=assembly.tma,
-        warp_specialized="ttg.warp_specialize" in kernel.asm["ttgir"],
+        warp_specialized="ttg.warp_specialize" in kernel.asm.get("ttgir", ""),
         registers=assembly.registers,
         spills=assembly.spills,
         shared_bytes=kernel.metadata.shared,

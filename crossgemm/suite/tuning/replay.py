@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from crossgemm.backends.base import Backend
 from crossgemm.errors import Unsupported
-from crossgemm.ops.selection import Choice, tuning_key
+from crossgemm.ops.selection import Choice, current_records, tuning_key
 from crossgemm.results.schema import Row
 from crossgemm.specs import Case
 from crossgemm.suite.measure.case import measure_case
@@ -13,8 +13,7 @@ from crossgemm.suite.measure.planning import plan_case
 from crossgemm.suite.measure.providers import TritonProvider
 from crossgemm.suite.settings import Settings, Suspect
 from crossgemm.suite.workloads.registry import WORKLOADS
-from crossgemm.tuned.record import TuningKey, TuningRecord
-from crossgemm.tuned.store import family_records
+from crossgemm.tuned.record import TuningRecord
 
 # With every_config a provider launches the config that it is given, and not the op's own choice.
 UNTIMED = Settings(timed=False, every_config=True)
@@ -28,13 +27,14 @@ class _Recorded(TritonProvider):
         return [Choice(self._config, "tuned")]
 
 
-def staleness(key: TuningKey, backend: Backend) -> str:
-    return key.staleness(tuning_key(backend.device, key.problem))
+def staleness(record: TuningRecord, backend: Backend) -> str:
+    key = record.key
+    return key.staleness(tuning_key(backend.device, key.problem, record.config.kernel))
 
 
 def case_records(case: Case, providers: Sequence[str], backend: Backend) -> list[TuningRecord]:
-    key = tuning_key(backend.device, WORKLOADS[case.workload].problem(case, backend))
-    found = (family_records(key, provider).get(key.problem.m) for provider in providers)
+    problem = WORKLOADS[case.workload].problem(case, backend)
+    found = (current_records(backend, problem, provider).get(problem.m) for provider in providers)
     return [record for record in found if record]
 
 

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from crossgemm.ops.selection import tuning_key
+from crossgemm.ops.selection import current_records, tuning_key
 from crossgemm.suite.gate.contender import Contender
 from crossgemm.suite.measure.timer import FINAL_PASS, FIRST_PASS, Pace, race
 from crossgemm.suite.workloads.base import TIMED
 from crossgemm.tuned.record import TuningRecord
-from crossgemm.tuned.store import adopt_records, family_records
+from crossgemm.tuned.store import adopt_records
 
 FINALISTS = 4
 FINALIST_MARGIN = 1.08  # the first pass is short, and not at the sustained clock
@@ -42,8 +42,9 @@ def remember(
 ) -> None:
     bench, config = winner.bench, winner.implementation.config
     assert config is not None
-    key = tuning_key(bench.backend.device, bench.workload.problem(bench.case, bench.backend))
-    held = family_records(key, provider).get(key.problem.m)
+    problem = bench.workload.problem(bench.case, bench.backend)
+    key = tuning_key(bench.backend.device, problem, config.kernel)
+    held = current_records(bench.backend, problem, provider).get(problem.m)
     if held and not first_pass_us:  # timed again, beside the other kernel
         first_pass_us = held.candidates_us
     case = replace(bench.case, name="", count=1)  # records travel, and a layer's name need not

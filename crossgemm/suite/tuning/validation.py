@@ -21,7 +21,7 @@ def split_stale(
     found: Sequence[Located], supervisor: Supervisor
 ) -> tuple[list[Located], list[Verdict]]:
     """The records that this device would use, and a verdict for each of the rest."""
-    causes = supervisor.ask("staleness", [one.record.key for one in found])
+    causes = supervisor.ask("staleness", [one.record for one in found])
     pairs = list(zip(found, causes, strict=True))
     if all(causes):
         raise InputError(f"no record applies here: {found[0].where} was {causes[0]}")

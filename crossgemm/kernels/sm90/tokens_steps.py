@@ -7,7 +7,7 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia import hopper
 
-from crossgemm.kernels.native.ring import LANES, release, stage_of, wait_loaded
+from crossgemm.kernels.sm90.ring import LANES, release, stage_of, wait_loaded
 
 PART_M = gl.constexpr(64)
 CONSUMERS = gl.constexpr(2)

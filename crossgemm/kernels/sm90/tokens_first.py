@@ -10,7 +10,7 @@ from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.ampere import async_copy
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 
-from crossgemm.kernels.native.ring import (
+from crossgemm.kernels.sm90.ring import (
     LANES,
     await_threads,
     load_box,
@@ -22,8 +22,8 @@ from crossgemm.kernels.native.ring import (
     thread_numbers,
     wait_released,
 )
-from crossgemm.kernels.native.tokens_epilogue import fetch_scales, scaled, store_rows
-from crossgemm.kernels.native.tokens_steps import (
+from crossgemm.kernels.sm90.tokens_epilogue import fetch_scales, scaled, store_rows
+from crossgemm.kernels.sm90.tokens_steps import (
     CONSUMERS,
     baton,
     multiply_promoting,

@@ -12,8 +12,8 @@ from crossgemm.kernels.epilogue import (
     quantize_rows,
     swiglu,
 )
-from crossgemm.kernels.native.ring import LANES, load_scales, store_box, thread_numbers
-from crossgemm.kernels.native.tokens_steps import PART_M
+from crossgemm.kernels.sm90.ring import LANES, load_scales, store_box, thread_numbers
+from crossgemm.kernels.sm90.tokens_steps import PART_M
 
 
 @gluon.jit

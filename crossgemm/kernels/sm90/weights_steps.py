@@ -6,7 +6,7 @@ from triton.experimental.gluon.language.nvidia import hopper
 
 from crossgemm.kernels.dequant import as_floats, spread, unpack_weights
 from crossgemm.kernels.epilogue import column_slices
-from crossgemm.kernels.native.ring import (
+from crossgemm.kernels.sm90.ring import (
     load_scales,
     release,
     scale_pointers,

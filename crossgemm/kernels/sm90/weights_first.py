@@ -10,7 +10,7 @@ from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia import hopper
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 
-from crossgemm.kernels.native.ring import (
+from crossgemm.kernels.sm90.ring import (
     load_box,
     load_scales,
     open_ring,
@@ -19,7 +19,7 @@ from crossgemm.kernels.native.ring import (
     store_box,
     wait_released,
 )
-from crossgemm.kernels.native.weights_steps import FEATURES, promoting_step, unpacking_step
+from crossgemm.kernels.sm90.weights_steps import FEATURES, promoting_step, unpacking_step
 from crossgemm.kernels.tiles import locate_tile
 
 LOADER_REGISTERS = gl.constexpr(24)

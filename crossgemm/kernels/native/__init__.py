@@ -1,1 +1,0 @@
-"""Kernels for one architecture, kept only where they measurably beat the portable one."""
