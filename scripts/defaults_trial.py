@@ -1,13 +1,12 @@
 """How much of the tuned speed the ops have with no records: python -m scripts.defaults_trial
 
-Each case's candidates, portable and native, pass the gate and run in one heat.
+Each case's candidates, portable and native, pass the gate and run in one race.
 """
 
 import gc
 import random
 import statistics
 from contextlib import suppress
-from dataclasses import replace
 
 import torch
 
@@ -18,7 +17,7 @@ from crossgemm.specs import Case
 from crossgemm.suite.gate.bench import Bench, copies_needed
 from crossgemm.suite.gate.contender import Contender
 from crossgemm.suite.measure.providers import NativeProvider, TritonProvider
-from crossgemm.suite.measure.timer import FINAL_HEAT, race
+from crossgemm.suite.measure.timer import FINAL_PASS, race
 from crossgemm.suite.processes.pool import run_pooled
 from crossgemm.suite.processes.supervisor import COMPILE_SERVICE
 from crossgemm.suite.settings import Settings
@@ -31,7 +30,7 @@ MODELS = (("qwen3-8b", 1), ("qwen3-32b", 2), ("llama3-70b", 4), ("llama3-405b", 
 TOKENS = (1, 2, 6, 16, 24, 64, 100, 160, 320, 700, 1200, 2048, 4000)
 NAMES = ("matmul-bf16", "fp8-block", "w4a16")
 SHAPES = 20
-HEAT = replace(FINAL_HEAT, warm_s=0.1, rounds=12)
+PACE = FINAL_PASS._replace(warm_s=0.1, rounds=12)
 
 
 def shapes() -> list[tuple[int, int, int]]:
@@ -55,9 +54,9 @@ def times_us(case: Case, backend: Backend) -> dict[str, float]:
     bench = Bench(workload, case, backend, copies_needed(workload, case, backend))
     contenders = [Contender(one, bench, "graph") for one in candidates(case, backend)]
     for contender in contenders:
-        contender.record(HEAT)
+        contender.record("spaced")
     bench.load(TIMED)
-    samples = race(backend, [one.recording for one in contenders], HEAT)
+    samples = race(backend, [one.recording for one in contenders], PACE).samples_us
     return {one.label: statistics.median(own) for one, own in zip(contenders, samples, strict=True)}
 
 

@@ -35,6 +35,8 @@ def plan_case(
 ) -> PlannedCase:
     """Allocates nothing."""
     covering = [provider for provider in providers if provider.enters(case, backend, settings)]
+    if not settings.providers and any(provider.is_library(backend) for provider in covering):
+        covering = [provider for provider in covering if provider.name != "inductor"]
     names = tuple(provider.name for provider in covering)
     if refusal:
         return PlannedCase(case, names, refusal)

@@ -43,6 +43,10 @@ class Provider(ABC):
         is_named = bool(settings.providers)
         return self.covers(case.workload) and (is_named or self.is_usual(case, backend))
 
+    def is_library(self, backend: Backend) -> bool:
+        """Whether it is an open library that runs here, and so makes inductor's row needless."""
+        return False
+
     def workload(self, case: Case) -> Workload:
         """Whose operands and reference it gets."""
         return WORKLOADS[case.workload]

@@ -37,6 +37,13 @@ class RivalProvider(Provider):
         is_wanted = settings.providers or (settings.timed and self._installed)
         return bool(is_wanted and self._served(case))
 
+    def is_library(self, backend: Backend) -> bool:
+        try:
+            self._require_library(backend)
+        except Unsupported:
+            return False
+        return True
+
     def implementations(
         self, case: Case, backend: Backend, settings: Settings
     ) -> list[Implementation]:

@@ -76,7 +76,7 @@ class Dequant(GemmWorkload):
         return lambda a, weight: a @ weight.dequantize(a.dtype).mT
 
     def vendor(self, case: Case, backend: Backend) -> list[Implementation]:
-        raise Unsupported(f"no library call takes {self.name} weights; see the inductor row")
+        raise Unsupported(f"no library call takes {self.name} weights")
 
 
 class Int4(Dequant):

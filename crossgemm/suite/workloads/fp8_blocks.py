@@ -113,7 +113,7 @@ class Mxfp8(Fp8Block):
     def vendor(self, case: Case, backend: Backend) -> list[Implementation]:
         layout = backend.mx_scale_layout()
         if layout is None:
-            raise Unsupported("no library call takes MXFP8 on this chip; see the inductor row")
+            raise Unsupported("no library call takes MXFP8 on this chip")
         arrange = swizzled_scales if layout == "swizzled" else torch.Tensor.contiguous
         return [
             replace(one, prepare=lambda a, b, of_a, of_b: (a, b, arrange(of_a), arrange(of_b.mT)))
