@@ -8,8 +8,9 @@ import torch
 
 from crossgemm.specs import Case
 from crossgemm.suite.measure import ceilings
+from crossgemm.suite.measure.planning import plan_case
 from crossgemm.suite.measure.precompile import precompile
-from crossgemm.suite.measure.providers import VendorProvider
+from crossgemm.suite.measure.providers import InductorProvider, VendorProvider
 from crossgemm.suite.processes import supervisor as supervising
 from crossgemm.suite.run.progress import Progress
 from crossgemm.suite.settings import PlannedCase, Settings
@@ -57,6 +58,20 @@ def test_precompiling_processes_may_die_and_are_gone_before_timing(tmp_path, mon
         assert ids[5] not in ids[6:]
         assert not any(Path("/proc", pid).exists() for pid in ids)
         assert not one.losses
+
+
+@pytest.mark.parametrize(
+    ("runs_here", "named", "enters"),
+    [(True, (), False), (False, (), True), (True, ("inductor", "vendor"), True)],
+)
+def test_inductor_stands_in_only_where_no_open_library_runs(backend, runs_here, named, enters):
+    class Library(VendorProvider):
+        def is_library(self, backend):
+            return runs_here
+
+    providers = [InductorProvider(), Library()]
+    planned = plan_case(Case("w8a16", 16, 16, 16), providers, backend, Settings(named))
+    assert ("inductor" in planned.providers) == enters
 
 
 @pytest.mark.triton

@@ -139,6 +139,16 @@ def test_an_earlier_record_is_timed_again_beside_the_other_kernel(rig):
     assert {len(one.candidates_us) for one in saved_records()} == {6}
 
 
+def test_a_stale_record_seeds_the_next_tuning(rig, monkeypatch):
+    former = rig.triton[5]
+    rig.costs[former] = 10
+    rig.run("triton")
+    rig.triton.remove(former)
+    monkeypatch.setattr("triton.__version__", "another")
+    assert rig.run("triton", tuning="never")["triton"].config_source == "default"
+    assert rig.run("triton")["triton"].config == former.to_dict()
+
+
 def test_defaults_make_the_op_ignore_records(rig):
     untuned = fastest_config(rig.chip, rig.problem)
     rig.costs[rig.triton[1]] = 10

@@ -12,7 +12,13 @@ import torch
 from crossgemm.backends.base import Backend
 from crossgemm.errors import Unsupported
 from crossgemm.ops.calling import forced, forget_choices
-from crossgemm.ops.selection import Choice, candidates_of, choose_config, fastest_config
+from crossgemm.ops.selection import (
+    Choice,
+    candidates_of,
+    choose_config,
+    fastest_config,
+    seed_configs,
+)
 from crossgemm.results.schema import OURS
 from crossgemm.specs import Case
 from crossgemm.suite.settings import Settings
@@ -90,9 +96,12 @@ class TritonProvider(Provider):
             return []
         if not (settings.every_config or self.tunes(case, backend, settings)):
             return [self.choice(case, backend, settings)]
-        candidates = candidates_of(backend, self.workload(case).problem(case, backend), self.name)
-        source = "candidate" if settings.every_config else "tuned"
-        return [Choice(config, source) for config in candidates]
+        problem = self.workload(case).problem(case, backend)
+        candidates = candidates_of(backend, problem, self.name)
+        if settings.every_config:
+            return [Choice(config, "candidate") for config in candidates]
+        seeds = seed_configs(backend, problem, self.name)
+        return [Choice(config, "tuned") for config in candidates + seeds]
 
     def implementations(
         self, case: Case, backend: Backend, settings: Settings
