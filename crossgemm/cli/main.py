@@ -17,6 +17,7 @@ COMMANDS = (
     "check",
     "report",
     "compare",
+    "explain",
     "dashboard",
     "compile",
     "shapes",

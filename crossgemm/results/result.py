@@ -7,7 +7,7 @@ from functools import lru_cache
 from json import dumps, loads
 from typing import NamedTuple
 
-from crossgemm.results.roofline import roofline_us
+from crossgemm.results.roofline import Roofline, roofline
 from crossgemm.results.schema import BASELINES, OURS, Ceilings, Measurement, Method, Row, Run
 from crossgemm.results.statistics import (
     Estimate,
@@ -61,7 +61,7 @@ class Result:
     best: str  # the fastest other provider that passed, is not ours, and has the same operands
     tflops: float | None
     gbps: float | None
-    roofline_share: float | None
+    roofline: Roofline | None
     flags: list[str]
 
     @property
@@ -71,6 +71,11 @@ class Result:
     @property
     def config(self) -> str:
         return _config_label(dumps(self.row.config)) if self.row.config else ""
+
+    @property
+    def roofline_share(self) -> float | None:
+        least_us = self.roofline.least_us if self.roofline else 0.0
+        return least_us / self.time_us.value if least_us and self.time_us else None
 
     @property
     def weakness(self) -> str:
@@ -190,7 +195,7 @@ def _result(
         for rival in dict.fromkeys((*RIVALS, best))
         if (processes := _process_speedups(races, row.provider, rival))
     }
-    tflops = gbps = share = None
+    tflops = gbps = roof = None
     flags: set[str] = set()
     if time_us:
         tflops = row.flops / time_us.value / 1e6 or None
@@ -200,8 +205,7 @@ def _result(
             in_step = any(_is_steady(speedups) for speedups in process_speedups.values())
             flags.add("drift" if in_step else "noisy")
         if ceilings:
-            least_us = roofline_us(ceilings, row, copying=measurement.case.k == 0)
-            share = least_us / time_us.value if least_us else None
+            roof = roofline(ceilings, row, copying=measurement.case.k == 0)
             # Operands that stay in the cache may well arrive faster than memory could send them.
             if _exceeds(tflops, ceilings.peak_tflops.get(row.operand_dtype)) or (
                 measurement.cache == "cold" and _exceeds(gbps, ceilings.peak_gbps)
@@ -224,7 +228,7 @@ def _result(
         best=best,
         tflops=tflops,
         gbps=gbps,
-        roofline_share=share,
+        roofline=roof,
         flags=[flag for flag in FLAGS if flag in flags],
     )
 

@@ -1,10 +1,24 @@
 """The least time that a row's work could take on the device's measured ceilings."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from crossgemm.results.schema import Ceilings, Row
+
+
+class Roofline(NamedTuple):
+    memory_us: float
+    math_us: float
+
+    @property
+    def least_us(self) -> float:
+        return max(self.memory_us, self.math_us)
+
+    @property
+    def bound(self) -> str:
+        return "the matrix units" if self.math_us > self.memory_us else "the memory's bandwidth"
 
 
 def bandwidth_gbps(ceilings: Ceilings, bytes_moved: int, copying: bool = False) -> float | None:
@@ -17,10 +31,10 @@ def bandwidth_gbps(ceilings: Ceilings, bytes_moved: int, copying: bool = False) 
     return float(np.interp(math.log(bytes_moved), sizes, rates))
 
 
-def roofline_us(ceilings: Ceilings, row: Row, copying: bool = False) -> float | None:
+def roofline(ceilings: Ceilings, row: Row, copying: bool = False) -> Roofline | None:
     """None unless every ceiling that the row needs was measured."""
     gbps = bandwidth_gbps(ceilings, row.bytes_moved, copying)
     tflops = ceilings.matrix_tflops.get(row.operand_dtype, 0.0)
     if gbps is None or (row.flops and not tflops > 0):
         return None
-    return max(row.bytes_moved / gbps / 1e3, row.flops / tflops / 1e6 if row.flops else 0.0)
+    return Roofline(row.bytes_moved / gbps / 1e3, row.flops / tflops / 1e6 if row.flops else 0.0)

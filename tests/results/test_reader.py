@@ -14,6 +14,7 @@ from crossgemm.results.frame import load_runs
 from crossgemm.results.reader import find_runs, read_run
 from crossgemm.results.reports.comparison import render_comparison
 from crossgemm.results.reports.report import render_report
+from crossgemm.results.reports.scoreboard import render_summary
 from crossgemm.results.schema import Ceilings
 from crossgemm.results.sweep import merge_sweeps
 from tests.results.synthetic import measurement, row, run, save, trio
@@ -124,6 +125,7 @@ def test_whatever_the_reader_accepts_can_be_reported_and_compared(path):
     assert len(accepted) > 100
     for mutated in accepted:
         assert "Rows:" in render_report([mutated])
+        assert render_summary([mutated])
         assert render_comparison(compare(original, *merge_sweeps([mutated])), "json")
 
 
