@@ -31,7 +31,9 @@ def tiling(result: Result, cores: int) -> Tiling | None:
     """None unless the row's config names its tile. Experts are taken to share the rows evenly."""
     config = {key.lower(): value for key, value in (result.row.config or {}).items()}
     sizes = config.get("block_m"), config.get("block_n"), config.get("split_k", 1)
-    block_m, block_n, split_k = (size if type(size) is int and size < 2**31 else 0 for size in sizes)
+    block_m, block_n, split_k = (
+        size if type(size) is int and size < 2**31 else 0 for size in sizes
+    )
     case = result.case
     if min(block_m, block_n, split_k, case.m, case.n, case.k, case.batch, cores) < 1:
         return None
