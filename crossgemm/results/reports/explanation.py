@@ -38,9 +38,9 @@ def find_subjects(
         if (cases := [e for e in sweep.cases if e.results and words <= _words(e)])
     ]
     if not having:
-        cases = [entry.case for sweep in sweeps for entry in sweep.cases]
-        labels = [case.label for case in cases if case.shape == shape]
-        near = list(dict.fromkeys(labels or [case.shape for case in cases]))
+        known = [entry.case for sweep in sweeps for entry in sweep.cases]
+        labels = [case.label for case in known if case.shape == shape]
+        near = list(dict.fromkeys(labels or [case.shape for case in known]))
         listed = ", ".join(near[:_LISTED_SHAPES]) + (", ..." if near[_LISTED_SHAPES:] else "")
         wanted = f"{workload} {shape} {variant}".strip()
         raise InputError(f"these runs have no case {wanted}; they have {listed}")
