@@ -18,8 +18,8 @@ from crossgemm.suite.gate.bench import Bench, copies_needed
 from crossgemm.suite.gate.contender import Contender
 from crossgemm.suite.measure.providers import NativeProvider, TritonProvider
 from crossgemm.suite.measure.timer import FINAL_PASS, race
-from crossgemm.suite.processes.pool import run_pooled
-from crossgemm.suite.processes.supervisor import COMPILE_SERVICE
+from crossgemm.suite.processes.ahead import CompileAhead
+from crossgemm.suite.run.progress import Progress
 from crossgemm.suite.settings import Settings
 from crossgemm.suite.shapes.models.builtin import built_in
 from crossgemm.suite.shapes.suites import SUITES
@@ -63,10 +63,10 @@ def times_us(case: Case, backend: Backend) -> dict[str, float]:
 def main() -> None:
     backend = live_backend()
     cases = [Case(name, *size, WORKLOADS[name].variants[0]) for name in NAMES for size in shapes()]
-    jobs = [
-        (backend.device, case, one.config) for case in cases for one in candidates(case, backend)
-    ]
-    list(run_pooled(COMPILE_SERVICE, "warm_cache", jobs, Settings().timeout_s))
+    ahead = CompileAhead(Settings(), Progress())
+    kernels = [(case, "", one.config) for case in cases for one in candidates(case, backend)]
+    ahead.start(backend.device, kernels)
+    ahead.finish()
     gc.freeze()
     shares = {name: [] for name in NAMES}
     for case in cases:

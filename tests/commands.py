@@ -19,10 +19,10 @@ def environment():
     return inherited | {"PYTHONPATH": os.pathsep.join(absolute)}
 
 
-def crossgemm(*arguments, cwd=None):
+def crossgemm(*arguments, **options):
     command = [*COMMAND, *map(str, arguments)]
     return subprocess.run(
-        command, capture_output=True, text=True, env=environment(), cwd=cwd, timeout=600
+        command, capture_output=True, text=True, env=environment(), timeout=600, **options
     )
 
 

@@ -5,7 +5,16 @@ from typing import Annotated
 
 import typer
 
-from crossgemm.cli.options import Backend, Plugins, Providers, Timeout, Workloads, names, seconds
+from crossgemm.cli.options import (
+    Backend,
+    Plugins,
+    Providers,
+    RequireGpu,
+    Timeout,
+    Workloads,
+    names,
+    seconds,
+)
 
 
 def command(
@@ -17,6 +26,7 @@ def command(
     ] = False,
     backend: Backend = "",
     timeout: Timeout = 300,
+    require_gpu: RequireGpu = False,
 ) -> None:
     """Check correctness alone, over the inputs that break GEMM kernels."""
     from crossgemm.results.reports.labels import brief
@@ -33,14 +43,15 @@ def command(
         every_config=all_configs,
         timeout_s=seconds(timeout),
         backend=backend,
+        require_gpu=require_gpu,
     )
     progress = Progress()
     counts: Counter[str] = Counter()
     declined: Counter[str] = Counter()  # listed once each, or they would bury the failures
     with Supervisor(settings, progress) as supervisor:
-        cases = supervisor.ask("plan_edge_cases", names(workload, "--workload"))
-        device = supervisor.ask("environment").device
-        supervisor.compile_ahead(device, cases)
+        device = supervisor.device.environment().device
+        cases = supervisor.device.plan_edge_cases(names(workload, "--workload"))
+        supervisor.compile_ahead(cases)
         for planned in progress.track(cases, "checking", len(cases), lambda one: one.case.label):
             case = planned.case
             for row in supervisor.measure(planned).rows:

@@ -15,25 +15,25 @@ def command(backend: Backend = "") -> None:
     from crossgemm.results.summary import workload_label
     from crossgemm.suite.processes.supervisor import Supervisor
     from crossgemm.suite.rivals.catalogue import RIVALS, find, how_to_get
+    from crossgemm.suite.run.loop import INTERPRETER_NOTICE
     from crossgemm.suite.run.progress import Progress
-    from crossgemm.suite.run.runner import INTERPRETER_NOTICE
     from crossgemm.suite.settings import Settings
     from crossgemm.suite.shapes.shape import Shape, for_family
     from crossgemm.tuned.store import cache_folder
 
     settings = Settings(providers=("triton", "native", "vendor"), timed=False, backend=backend)
     with Supervisor(settings, Progress()) as supervisor:
-        device, software, timer = supervisor.ask("environment")
+        device, software, timer, _ = supervisor.device.environment()
         described = {"device": device.name} if timer == "none" else asdict(device)
-        facts = described | software | supervisor.ask("telemetry")
-        findings = supervisor.ask("diagnosis")
+        facts = described | software | supervisor.device.telemetry()
+        findings = supervisor.device.diagnosis()
         shapes = [
             *for_family("gemm", [Shape(32, 128, 512)]),
             *for_family("swiglu", [Shape(32, 256, 512)]),
             *for_family("moe", [Shape(32, 128, 128, experts=2)]),
             *for_family("activation", [Shape(32, 256, 0)]),
         ]
-        trials = [supervisor.measure(one) for one in supervisor.ask("plan", shapes, (), "")]
+        trials = [supervisor.measure(one) for one in supervisor.device.plan(shapes, (), "")]
     facts |= {"timer": timer, "tuning cache": cache_folder()}
     outcomes = [
         (

@@ -15,7 +15,7 @@ def command(plugin: Plugins = None) -> None:
     from crossgemm.suite.shapes.suites import SUITES
 
     with Supervisor(Settings(plugins=tuple(plugin or ())), Progress()) as supervisor:
-        workloads, providers, options = supervisor.ask("catalogue")
+        workloads, providers, options = supervisor.device.catalogue()
     suites = [(suite.id, len(suite.every_shape), suite.description) for suite in SUITES.values()]
     print(
         render_document(

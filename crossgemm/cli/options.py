@@ -41,6 +41,7 @@ Backend = Annotated[
     str, option("Interpret the configs of cuda, rocm, xpu or a chip like sm_100.", metavar="NAME")
 ]
 TunableOp = Annotated[bool, option("On AMD, add TunableOp to the vendor baseline.", "--tunableop")]
+RequireGpu = Annotated[bool, option("Fail if there is no GPU.", "--require-gpu")]
 Workloads = Annotated[
     list[str] | None,
     typer.Option("--workload", metavar="A,B", help="Workloads to run.  [default: all]"),

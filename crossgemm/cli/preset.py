@@ -19,28 +19,25 @@ def command(
     ] = None,
 ) -> None:
     """Measure a published comparison again, beside its figures and the roofline's limit."""
-    from crossgemm.results.schema import FAILURES
-    from crossgemm.suite.processes.supervisor import Supervisor
-    from crossgemm.suite.run.presets import find_preset, render_preset
+    from crossgemm.suite.run import mi300x_int8
+    from crossgemm.suite.run.files import check_folder, new_run_folder
+    from crossgemm.suite.run.loop import has_failures, run_suite
     from crossgemm.suite.run.progress import Progress
-    from crossgemm.suite.run.runner import RUN_FILE, new_run_folder, run_suite
     from crossgemm.suite.settings import Settings
 
-    preset = find_preset(name)
+    if name != "mi300x-int8":
+        raise InputError(f"unknown preset {name!r}; the only one is mi300x-int8")
     if resume and out is None:
         raise InputError("--resume needs --out, the folder of the runs to finish")
-    settings = Settings(
-        ("triton", "torch", "vendor"), timeout_s=seconds(timeout), tunableop=tunableop
-    )
+    rows = ("triton", "torch", "vendor")
+    settings = Settings(rows, timeout_s=seconds(timeout), tunableop=tunableop, require_gpu=True)
     folder, progress = out or new_run_folder(), Progress()
-    with Supervisor(settings, progress) as supervisor:
-        if supervisor.ask("environment").timer == "none":
-            raise InputError(f"{name} measures speed, so it needs a GPU; see crossgemm doctor")
-    runs = [
-        run_suite(request, folder / part / RUN_FILE, progress, resume=resume)
-        for part, request in preset.requests(settings).items()
-    ]
-    print(render_preset(preset, runs), flush=True)
+    requests, runs = mi300x_int8.requests(settings), []
+    for part in requests:
+        check_folder(folder / part, resume)
+    for part, request in requests.items():
+        runs += run_suite(request, folder / part, progress, resume=resume).finished()
+    print(mi300x_int8.render(runs), flush=True)
     progress.note(f"Saved the runs in {folder}")
-    if any(row.status in FAILURES for run in runs for one in run.measurements for row in one.rows):
+    if has_failures(runs):
         raise typer.Exit(1)

@@ -1,5 +1,6 @@
 """crossgemm run"""
 
+import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -36,6 +37,7 @@ def command(
     ] = "spaced",
     backend: options.Backend = "",
     tunableop: options.TunableOp = False,
+    require_gpu: options.RequireGpu = False,
     timeout: options.Timeout = 300,
     repeats: Annotated[int, option("Measure everything in this many fresh processes.")] = 1,
     shard: options.Shard = None,
@@ -48,10 +50,12 @@ def command(
     ] = None,
 ) -> None:
     """Verify and time the kernels, print the speed-ups and write a dashboard."""
-    from crossgemm.suite.fleet.run import run_on
+    from crossgemm.dashboards.site import check_destination, write_dashboard
+    from crossgemm.results.reports.scoreboard import render_summary
+    from crossgemm.suite.run.files import RUN_FILE, check_folder, new_run_folder
+    from crossgemm.suite.run.loop import has_failures, run_suite
     from crossgemm.suite.run.progress import Progress
     from crossgemm.suite.run.request import Request
-    from crossgemm.suite.run.runner import RUN_FILE, new_run_folder
     from crossgemm.suite.settings import Settings
 
     if resume and out is None:
@@ -64,6 +68,7 @@ def command(
             timeout_s=seconds(timeout),
             backend=backend,
             tunableop=tunableop,
+            require_gpu=require_gpu,
             **choices,
         ),
         suite=suite,
@@ -92,34 +97,25 @@ def command(
             )
         print(describe_run(request, progress, devices))
         return
+    quoted = shlex.quote(str(folder))
+    check_folder(folder, resume)
+    check_destination(folder)
     try:
-        runs, unfinished = run_on(
+        runs, unfinished = run_suite(
             request, folder, progress, devices=devices, ray=ray, resume=resume
         )
     except KeyboardInterrupt:
         if (folder / RUN_FILE).exists():
-            progress.note(f"Interrupted. Add --resume --out {folder} to do the rest.")
+            progress.note(f"Interrupted. Add --resume --out {quoted} to do the rest.")
         raise typer.Exit(130) from None
     if unfinished:
         progress.note(
             f"{unfinished} cases are left, with no GPU to run them. "
-            f"Add --resume --out {folder} to do the rest."
+            f"Add --resume --out {quoted} to do the rest."
         )
-    _present(runs, folder, progress)
-    if unfinished:
-        raise typer.Exit(1)
-
-
-def _present(runs: list[Any], folder: Path, progress: Any) -> None:
-    from crossgemm.results.reports.report import render_report
-    from crossgemm.results.schema import FAILURES
-
-    print(render_report(runs), flush=True)
-    from crossgemm.dashboards.site import write_dashboard
-
-    progress.note(
-        f"Saved {', '.join(str(run.path) for run in runs)} and {write_dashboard(runs, folder)}"
-    )
-    rows = (row for run in runs for measurement in run.measurements for row in measurement.rows)
-    if any(row.status in FAILURES for row in rows):
+    print(render_summary(runs), flush=True)
+    page = write_dashboard(runs, folder)
+    progress.note(f"Saved {', '.join(str(run.path) for run in runs)} and {page}")
+    progress.note(f"For every row and its reason: crossgemm report {quoted}")
+    if unfinished or has_failures(runs):
         raise typer.Exit(1)

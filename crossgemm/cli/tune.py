@@ -52,8 +52,7 @@ def make(
             if source and source.name == "COMMANDLINE":
                 raise InputError(f"--{name} cannot come before {context.invoked_subcommand}")
         return
-    from crossgemm.results.schema import FAILURES
-    from crossgemm.suite.fleet.run import run_on
+    from crossgemm.suite.run.loop import has_failures, run_suite
     from crossgemm.suite.run.progress import Progress
     from crossgemm.suite.run.request import Request
     from crossgemm.suite.settings import Settings
@@ -81,13 +80,12 @@ def make(
     check_writable()
     progress = Progress()
     with TemporaryDirectory() as scratch:
-        runs, unfinished = run_on(request, Path(scratch), progress, devices=devices, ray=ray)
+        runs, unfinished = run_suite(request, Path(scratch), progress, devices=devices, ray=ray)
     print(render_winners(runs), flush=True)
     progress.note(f"The records are in {cache_folder()}")
     if unfinished:
         progress.note(f"{unfinished} cases are left, with no GPU to run them; tune again")
-    rows = (row for run in runs for measurement in run.measurements for row in measurement.rows)
-    if unfinished or any(row.status in FAILURES for row in rows):
+    if unfinished or has_failures(runs):
         raise typer.Exit(1)
 
 

@@ -26,7 +26,7 @@ def write_dashboard(
     draft = page.with_name(f".index.{os.getpid()}.html")
     try:
         page.parent.mkdir(parents=True, exist_ok=True)
-        _refuse_foreign_page(page)
+        check_destination(page.parent)
         draft.write_text(_render(runs, compilations), encoding="utf-8")
         draft.replace(page)
     except OSError as error:
@@ -37,7 +37,8 @@ def write_dashboard(
     return page
 
 
-def _refuse_foreign_page(page: Path) -> None:
+def check_destination(folder: Path) -> None:
+    page = folder / "index.html"
     if page.exists():
         with page.open(encoding="utf-8", errors="replace") as file:
             if _GENERATOR not in file.read(1000):

@@ -1,6 +1,7 @@
 """What the parent process tells a worker, as plain data."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -25,12 +26,30 @@ class Settings:
     backend: str = ""  # the absent backend or chip whose configs the interpreter runs
     tunableop: bool = False  # on ROCm, let the vendor baseline search its libraries' kernels
     launch: LaunchMode = "spaced"
+    require_gpu: bool = False  # refuse to fall back to the interpreter
 
 
 class Environment(NamedTuple):
     device: Device
     software: dict[str, str]
     timer: Literal["graph", "events", "none"]  # "none" under the interpreter
+    plugins: dict[str, str]  # by provider, a digest of its files
+
+    def change_from(self, before: "Environment") -> str:
+        """The first difference, in words; empty if there is none."""
+        return first_change(before._facts(), self._facts())
+
+    def _facts(self) -> dict[str, object]:
+        device = {f"device {key}": value for key, value in asdict(self.device).items()}
+        plugins = {f"plugin {name}'s digest": one for name, one in self.plugins.items()}
+        return {**device, **self.software, "timer": self.timer, **plugins}
+
+
+def first_change(old: Mapping[str, object], new: Mapping[str, object]) -> str:
+    for key in {**old, **new}:
+        if old.get(key) != new.get(key):
+            return f"its {key} was {old.get(key)} and is now {new.get(key)}"
+    return ""
 
 
 class PlannedCase(NamedTuple):

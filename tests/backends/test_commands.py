@@ -10,13 +10,11 @@ from crossgemm.errors import InputError
 from crossgemm.results.reader import read_run
 from crossgemm.results.schema import Ceilings
 from crossgemm.specs import Case
-from crossgemm.suite.run.presets import find_preset, render_preset
+from crossgemm.suite.run import mi300x_int8
 from crossgemm.suite.settings import Settings
 from crossgemm.suite.workloads.registry import WORKLOADS
 from tests.commands import crossgemm
 from tests.results.synthetic import run, trio
-
-PRESET = find_preset("mi300x-int8")
 
 
 def test_the_interpreter_runs_another_backends_configs(tmp_path):
@@ -46,8 +44,7 @@ def test_doctor_says_what_will_not_run_and_why():
 def test_unknown_names_are_refused():
     with pytest.raises(InputError, match="unknown backend 'metal'; choose from cuda, rocm, xpu"):
         find_chip("metal")
-    with pytest.raises(InputError, match="choose from mi300x-int8"):
-        find_preset("mi300")
+    assert "the only one is mi300x-int8" in crossgemm("preset", "mi300").stderr
 
 
 def test_the_preset_needs_a_gpu(backend, tmp_path):
@@ -55,15 +52,15 @@ def test_the_preset_needs_a_gpu(backend, tmp_path):
         pytest.skip("a GPU is in use")
     done = crossgemm("preset", "mi300x-int8", cwd=tmp_path)
     assert (done.returncode, list(tmp_path.iterdir())) == (2, [])
-    assert "needs a GPU" in done.stderr
+    assert "a GPU is required" in done.stderr
 
 
 def test_the_presets_padding_takes_every_stride_off_512_bytes():
     backend = backend_for(CHIPS["gfx942"])
-    for part, request in PRESET.requests(Settings()).items():
+    for part, request in mi300x_int8.requests(Settings()).items():
         assert request.shapes == ("128x8192x8192", "256x16384x16384")
         assert request.workloads == ("matmul-fp16", "int8")
-        for shape, name in PRESET.reported:
+        for shape, name in mi300x_int8.REPORTED:
             case = Case(name, *map(int, shape.split("x")), request.variant)
             operands, _ = WORKLOADS[name].templates(case, backend)
             on_512 = {max(one.stride()) * one.itemsize % 512 == 0 for one in operands}
@@ -79,7 +76,7 @@ def test_the_presets_table():
         run(trio(case, triton=50.0, vendor="unsupported", torch=100.0), ceilings=ceilings),
         run(trio(replace(case, variant="pad=128"), 40.0, 80.0, 100.0), ceilings=ceilings),
     ]
-    text = render_preset(PRESET, runs)
+    text = mi300x_int8.render(runs)
     plain, padded = (
         [word for word in line.split() if not word.startswith("±")]
         for line in text.splitlines()

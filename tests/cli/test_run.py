@@ -20,6 +20,8 @@ def test_the_main_job_without_a_gpu(tmp_path, backend):
     assert result.returncode == 0, result.stderr
     assert "not performance" in result.stderr
     assert "not a performance measurement" in " ".join(result.stdout.split())
+    assert len((result.stdout + result.stderr).splitlines()) <= 45
+    assert "crossgemm report runs/" in result.stderr
     (folder,) = (tmp_path / "runs").iterdir()
     assert (folder / "index.html").stat().st_size > 0
     rows = report_rows(folder)
@@ -71,6 +73,9 @@ def test_a_saved_command_runs_the_same_case_and_never_overwrites(tmp_path):
         (["--shard", "3/2"], "malformed --shard"),
         (["--timeout", "0"], "--timeout must be above 0"),
         (["--repeats", "0"], "--repeats must be from 1"),
+        (["--repeats", "101"], "--repeats must be from 1 to 100"),
+        (["--require-gpu", "--backend", "rocm"], "a GPU is required"),
+        (["--out", f"{__file__}/below"], "test_run.py is not one"),
         (["--resume"], "--resume needs --out"),
         (["--plugin", "missing.py"], "missing.py is not a file"),
         ([*TINY, "--out", "/proc/nowhere"], "cannot create the folder /proc/nowhere"),
@@ -84,13 +89,17 @@ def test_bad_input_gets_one_message(tmp_path, arguments, message):
     assert list(tmp_path.iterdir()) == []
 
 
+def test_a_page_in_the_way_is_refused_before_anything_runs(tmp_path):
+    (tmp_path / "index.html").write_text("mine")
+    result = crossgemm("run", *TINY, "--out", tmp_path)
+    assert (result.returncode, [one.name for one in tmp_path.iterdir()]) == (2, ["index.html"])
+    assert "is not a crossgemm dashboard" in result.stderr
+
+
 def test_a_row_that_cannot_run_is_reported(tmp_path):
-    shapes = tmp_path / "shapes.csv"
-    shapes.write_text("m,n,k,dtype\n16,16,16,fp16\n16,16,16,fp32\n900000,900000,900000,fp16\n")
-    assert (
-        crossgemm("run", "--shapes", shapes, "--provider", "torch", "--out", tmp_path).returncode
-        == 0
-    )
+    shapes = "m,n,k,dtype\n16,16,16,fp16\n16,16,16,fp32\n900000,900000,900000,fp16\n"
+    options = ["--shapes", "/dev/stdin", "--provider", "torch", "--out", tmp_path]
+    assert crossgemm("run", *options, input=shapes).returncode == 0  # a pipe can be read only once
     found = {
         (row["workload"], row["m"]): row["status"] for row in report_rows(tmp_path / "run.jsonl")
     }

@@ -6,9 +6,9 @@ from crossgemm.backends.chips import CHIPS, COMPILE_TARGETS
 from crossgemm.backends.registry import backend_for
 from crossgemm.backends.triton_features import has_launch_control
 from crossgemm.specs import Case, KernelConfig
-from crossgemm.suite.compiling.cross_compile import SERVICE
+from crossgemm.suite.compiling.cross_compile import new_compiler
 from crossgemm.suite.compiling.request import DEFAULT_SHAPES, CompileRequest, Job
-from crossgemm.suite.processes.worker import Worker
+from crossgemm.suite.run.progress import Progress
 from crossgemm.suite.workloads.registry import WORKLOADS
 from tests.compiling.expected import (
     EXPECTED,
@@ -28,8 +28,9 @@ FP8 = Case("fp8-row", PREFILL.m, PREFILL.n, PREFILL.k, "accum=fast")
 @pytest.fixture(scope="module")
 def compiler():
     """A worker by target. Triton 3.6 keeps its first FP8 conversions, which change at sm_90."""
-    with Worker(SERVICE, CompileRequest()) as older, Worker(SERVICE, CompileRequest()) as newer:
-        yield lambda target: older if target in ("sm_80", "sm_89") else newer
+    arguments = CompileRequest(), Progress()
+    with new_compiler(*arguments) as older, new_compiler(*arguments) as newer:
+        yield lambda target: (older if target in ("sm_80", "sm_89") else newer).service()
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +39,7 @@ def jobs(compiler):
 
     Hopper gets both, since each shape has a native kernel of its own.
     """
-    planned = compiler("sm_90").call("plan")
+    planned = compiler("sm_90").plan()
     kinds = {job.case.workload: kind_of(job.case) for job in planned}
 
     def is_wanted(case):
@@ -55,7 +56,7 @@ def kind_of(case):
 def compile_one(compiler, job):
     if job.refusal:
         return job.row("unsupported", job.refusal)
-    (row,) = compiler(job.target).call("compile", job)
+    (row,) = compiler(job.target).compile(job)
     return row
 
 

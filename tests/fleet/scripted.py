@@ -1,26 +1,28 @@
-"""Links to stations that exist only as scripts."""
+"""GPU workers that exist only as scripts."""
 
+from crossgemm.errors import InputError
 from crossgemm.results.schema import Ceilings, Measurement, Row
 from crossgemm.specs import Case, Device
-from crossgemm.suite.fleet.run import run_fleet
-from crossgemm.suite.fleet.station import Link, StationLost
+from crossgemm.suite.fleet.gpu_worker import GpuWorker
+from crossgemm.suite.run.loop import run_suite
 from crossgemm.suite.run.progress import Progress
 from crossgemm.suite.run.request import Request
 from crossgemm.suite.settings import Environment, Failure, PlannedCase, Suspect
 
 SIZES = list(range(1, 9))
-PRUNED = {Case("int8", 1, 1, 1): {Suspect("triton", "wide"): Failure("unsupported", "spills")}}
+PRUNED = {Suspect("triton", "wide"): Failure("unsupported", "spills")}
 
 
-class Scripted(Link):
-    """`dies(link, m)` says whether it is lost on that case; it can start `lives` times."""
+class Scripted(GpuWorker):
+    """`dies(worker, m)` says whether it is lost on that case; it can start `lives` times."""
 
     has_gpu = True
 
-    def __init__(self, chip="A", *, dies=lambda link, m: False, lives=99, machine="", tunes=()):
+    def __init__(self, chip="A", *, dies=lambda one, m: False, lives=99, machine="", tunes=()):
         self.name = self.chip = chip
         self.dies, self.lives, self.machine, self.tunes = dies, lives, machine, list(tunes)
-        self.timer, self.calls, self.is_alive = "graph", [], False
+        self.timer, self.plugins, self.is_alive = "graph", {}, False
+        self.measured, self.compilations = [], 0
 
     def launch(self):
         self.is_alive, self.lives = self.lives > 0, self.lives - 1
@@ -28,28 +30,47 @@ class Scripted(Link):
     def kill(self):
         self.is_alive = False
 
-    def call(self, method, *arguments):
-        self.calls.append((method, *arguments))
-        if not self.is_alive or (method == "measure" and self.dies(self, arguments[0].case.m)):
-            raise StationLost("gone")
-        if method == "measure":
-            return Measurement(arguments[0].case, [Row("triton", "ok")]), self.tunes
-        environment = Environment(Device("cuda", self.chip, "sm_1", 1, 1, 1, 1), {}, self.timer)
-        size = ("is too large", True) if self.chip == "small" else ()
-        return {
-            "start": environment,
-            "environment": environment,
-            "plan": [PlannedCase(Case("int8", m, 1, 1), ("triton",), *size) for m in SIZES],
-            "compile_ahead": PRUNED,
-            "ceilings": Ceilings([], {}),
-        }.get(arguments[0] if method == "ask" else method)
-
-    def asked(self, method):
-        return [arguments for name, *arguments in self.calls if name == method]
+    def call(self, work):
+        if not self.is_alive:
+            raise InputError("gone")
+        return work(_Supervisor(self))
 
 
-def run(links, folder, *, resume=False, **options):
-    return run_fleet(Request(**options), links, folder, Progress(), resume=resume)
+class _Supervisor:
+    """And its device service."""
+
+    def __init__(self, worker):
+        self.worker, self.device = worker, self
+
+    def environment(self):
+        device = Device("cuda", self.worker.chip, "sm_1", 1, 1, 1, 1)
+        return Environment(device, {}, self.worker.timer, self.worker.plugins)
+
+    def plan(self, *arguments):
+        size = ("is too large", True) if self.worker.chip == "small" else ()
+        return [PlannedCase(Case("int8", m, 1, 1), ("triton",), *size) for m in SIZES]
+
+    def compile_ahead(self, cases):
+        self.worker.compilations += 1
+
+    def compiled(self, case):
+        return PRUNED if self.worker.compilations else {}
+
+    def ceilings(self):
+        return Ceilings([], {})
+
+    def measure(self, planned, repeat, ruled_out):
+        self.worker.measured.append(ruled_out)
+        if self.worker.dies(self.worker, planned.case.m):
+            raise InputError("gone")
+        return Measurement(planned.case, [Row("triton", "ok", config_source="tuned")])
+
+    def records(self, case, providers):
+        return self.worker.tunes
+
+
+def run(workers, folder, *, resume=False, **options):
+    return run_suite(Request(**options), folder, Progress(), resume=resume, workers=workers)
 
 
 def sizes(run, repeat=0):

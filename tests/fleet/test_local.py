@@ -12,29 +12,29 @@ from crossgemm.errors import InputError
 from crossgemm.results.reader import read_run
 from crossgemm.results.sweep import merge_sweeps
 from crossgemm.specs import Case
-from crossgemm.suite.fleet.local import choose_gpus
-from crossgemm.suite.fleet.run import run_on
-from crossgemm.suite.fleet.station import Briefing, Station
+from crossgemm.suite.fleet.gpu_worker import choose_gpus
 from crossgemm.suite.measure.forecast import CASE_S, COMPILE_CORE_S, TUNED_CASE_S, forecast
 from crossgemm.suite.measure.plugins import load_providers
 from crossgemm.suite.processes.supervisor import Supervisor
+from crossgemm.suite.run.files import open_run
+from crossgemm.suite.run.loop import run_suite
+from crossgemm.suite.run.plan import make_plan
 from crossgemm.suite.run.progress import Progress
 from crossgemm.suite.run.request import Request
-from crossgemm.suite.run.runner import make_plan, open_run
 from crossgemm.suite.settings import PlannedCase, Settings
+from crossgemm.tuned.store import adopt_records
 from tests.commands import crossgemm
 from tests.fleet.killer import CASES, assert_every_case_passed_once, write_killer
 from tests.tuned.records import live
 
 
 class ThreeGpus:
-    def ask(self, method):
+    def gpu_masks(self):
         return single_gpu_masks("cuda", 3, {"CUDA_VISIBLE_DEVICES": "5, GPU-ab,1,-1,2"})
 
 
-@pytest.mark.parametrize("victim", ["os.getpid()", "os.getppid()"], ids=["worker", "station"])
-def test_a_killed_process_costs_no_case(tmp_path, victim):
-    plugin = write_killer(tmp_path, victim)
+def test_a_killed_process_costs_no_case(tmp_path):
+    plugin = write_killer(tmp_path, "os.getpid()")
     options = ["--devices", "all", "--tuning", "never", "--out", tmp_path / "out"]
     result = crossgemm("run", *CASES, "--plugin", plugin, *options)
     assert result.returncode == 0, result.stderr
@@ -42,13 +42,13 @@ def test_a_killed_process_costs_no_case(tmp_path, victim):
     assert_every_case_passed_once(tmp_path)
 
 
-def test_a_station_uses_and_returns_the_records_that_it_is_given(backend):
-    record, station = live(backend), Station(Settings(("triton",)))
-    with station._supervisor:
-        station.start()
-        station.brief(Briefing(0, [record], {}))
-        measurement, records = station.measure(PlannedCase(record.case, ("triton",)))
-    assert (measurement.rows[0].config, records) == (record.config.to_dict(), [record])
+def test_a_worker_uses_and_returns_the_records_of_its_cache(backend):
+    record = live(backend)
+    adopt_records([record])
+    with Supervisor(Settings(("triton",)), Progress()) as supervisor:
+        (row,) = supervisor.measure(PlannedCase(record.case, ("triton",))).rows
+        records = supervisor.device.records(record.case, ["triton"])
+    assert (row.config, records) == (record.config.to_dict(), [record])
 
 
 def test_devices_are_counted_within_the_mask_that_the_job_was_given():
@@ -76,11 +76,11 @@ def test_bad_devices_are_refused(text, message):
     [({"ray": ""}, "malformed"), ({"ray": "", "devices": "all"}, "leave out --devices")],
 )
 def test_a_bad_ray_option_is_refused_before_ray_is_imported(tmp_path, monkeypatch, where, message):
-    monkeypatch.setattr("crossgemm.suite.fleet.run.find_spec", lambda name: None)
+    monkeypatch.setattr("crossgemm.suite.fleet.ray_cluster.find_spec", lambda name: None)
     with pytest.raises(InputError, match=message):
-        run_on(Request(), tmp_path, Progress(), **where)
+        run_suite(Request(), tmp_path, Progress(), **where)
     with pytest.raises(InputError, match=r"pip install 'crossgemm\[ray\]'"):
-        run_on(Request(), tmp_path, Progress(), ray="127.0.0.1:1")
+        run_suite(Request(), tmp_path, Progress(), ray="127.0.0.1:1")
 
 
 def test_shards_together_equal_the_unsharded_run(tmp_path):
@@ -89,14 +89,16 @@ def test_shards_together_equal_the_unsharded_run(tmp_path):
     tiny = Request(settings, workloads=("int8",), shapes=tuple(f"{m}x8x8" for m in range(1, 6)))
     with Supervisor(settings, Progress(quiet=True)) as supervisor:
 
+        def plan(request):
+            return make_plan(request, request.select_shapes(), supervisor.device)
+
         def planned(shard):
-            cases = make_plan(replace(model, shard=shard), supervisor).cases
-            return [(one.case, one.case.name) for one in cases]
+            return [(one.case, one.case.name) for one in plan(replace(model, shard=shard)).cases]
 
         def run(request, path):
-            with open_run(request, make_plan(request, supervisor), path, False) as file:
-                for repeat, one in file.work:
-                    file.save(repeat, one, supervisor.measure(one))
+            with open_run(plan(request), path, False) as file:
+                for one in file.work[0]:
+                    file.writer.write(supervisor.measure(one))
             return read_run(path)
 
         whole = Counter(planned(None))

@@ -1,20 +1,28 @@
 """A device service without torch, which leaves a file for each job with its process's id."""
 
 import os
+import time
 from pathlib import Path
 
-from crossgemm.suite.processes.pool import SPENT
+from crossgemm.specs import Device
+from crossgemm.suite.settings import Environment
 
 
 class Service:
     def __init__(self, announce, settings):
         self.folder = Path(os.environ["JOBS"])
 
+    def environment(self):
+        return Environment(Device("cuda", "A", "sm_1", 1, 1, 1, 1), {}, "graph", {})
+
     def configs(self, planned, settings):
         return []
 
     def graphs(self, planned):
         return [(one.case, "inductor") for one in planned], 2
+
+    def measure(self, case, providers, settings, losses):
+        return os.getpid(), losses
 
     def warm_up(self):
         pass
@@ -23,4 +31,22 @@ class Service:
         (self.folder / str(case.m)).write_text(str(os.getpid()))
         if case.m == 3:
             os.abort()
-        return SPENT if case.m == 5 else ""
+
+
+class Aborting:
+    def __init__(self, announce):
+        pass
+
+    def square(self, number):
+        if number == 2:
+            os.abort()
+        return number**2
+
+
+class SlowCompiler(Aborting):
+    """Compiles the cases with M over 1 only once the file $GO exists."""
+
+    def warm_cache(self, device, case, config):
+        while case.m > 1 and not Path(os.environ["GO"]).exists():
+            time.sleep(0.01)
+        return ""

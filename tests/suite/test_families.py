@@ -15,7 +15,6 @@ from crossgemm.suite.gate.contender import Contender
 from crossgemm.suite.measure.planning import plan_case
 from crossgemm.suite.measure.providers import TritonProvider
 from crossgemm.suite.run.request import Request
-from crossgemm.suite.run.runner import requested_shapes
 from crossgemm.suite.settings import PlannedCase, Settings
 from crossgemm.suite.workloads.base import Implementation
 from crossgemm.suite.workloads.dense import Dense
@@ -65,7 +64,7 @@ def stand_ins(monkeypatch):
 
 def cases(*workloads, **fields):
     request = Request(workloads=workloads, **fields)
-    _, shapes = requested_shapes(request, "quick")
+    _, shapes = Request.select_shapes(request, "quick")
     return [case for case, _ in expand_cases(shapes, workloads, request.variant)]
 
 
@@ -102,7 +101,7 @@ def test_own_shapes_are_fitted_to_named_workloads():
 def test_a_files_row_without_k_runs_only_as_an_activation(tmp_path):
     path = tmp_path / "shapes.csv"
     path.write_text("m,n,k\n4,64,0\n")
-    _, shapes = requested_shapes(Request(shapes_file=path), "quick")
+    _, shapes = Request.select_shapes(Request(shapes_file=path), "quick")
     refusals = [refusal for _, refusal in expand_cases(shapes, ["int8", "signs"], "")]
     assert refusals == ["K is 0, so there is nothing to time", ""]
 

@@ -11,6 +11,7 @@ from crossgemm.suite.measure import ceilings
 from crossgemm.suite.measure.planning import plan_case
 from crossgemm.suite.measure.precompile import precompile
 from crossgemm.suite.measure.providers import InductorProvider, VendorProvider
+from crossgemm.suite.processes import ahead
 from crossgemm.suite.processes import supervisor as supervising
 from crossgemm.suite.run.progress import Progress
 from crossgemm.suite.settings import PlannedCase, Settings
@@ -48,16 +49,14 @@ def test_precompiling_calls_as_the_gate_does_and_times_alone(backend, monkeypatc
 
 def test_precompiling_processes_may_die_and_are_gone_before_timing(tmp_path, monkeypatch):
     monkeypatch.setattr(supervising, "DEVICE_SERVICE", "tests.suite.scripted_device:Service")
-    monkeypatch.setattr(supervising, "pool_size", lambda: 8)
-    monkeypatch.setattr(supervising, "HOST_BYTES_A_PROCESS", 1)
+    monkeypatch.setattr(ahead, "pool_size", lambda: 8)
+    monkeypatch.setattr(ahead, "HOST_BYTES_A_PROCESS", 1)
     planned = [PlannedCase(Case("w8a16", m, 1, 1), ("inductor",)) for m in range(12)]
     with supervising.Supervisor(Settings(), Progress(quiet=True), {"JOBS": str(tmp_path)}) as one:
-        one.compile_ahead(None, planned)
+        one.compile_ahead(planned)
         ids = [(tmp_path / str(m)).read_text() for m in range(12)]
-        assert len(set(ids)) <= 4  # the device has room for two; one died, and one was spent
-        assert ids[5] not in ids[6:]
+        assert len(set(ids)) <= 3  # the device has room for two, and one died
         assert not any(Path("/proc", pid).exists() for pid in ids)
-        assert not one.losses
 
 
 @pytest.mark.parametrize(

@@ -1,17 +1,17 @@
 """Real worker processes that crash, hang and get killed."""
 
 import json
-import os
 import signal
 import subprocess
 import time
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 from crossgemm.results.reader import read_run
-from crossgemm.suite.processes.pool import run_pooled
-from crossgemm.suite.processes.worker import WorkerLost
+from crossgemm.suite.processes.pool import Pool
+from crossgemm.suite.processes.worker import Worker, WorkerLost
 from tests.commands import COMMAND, crossgemm, environment, report_rows, write_plugin
 
 THREE_SHAPES = ["--workload", "matmul-fp16", "--shape", "16,32,48x16x16", "--tuning", "never"]
@@ -69,7 +69,9 @@ def test_each_fault_costs_one_row(tmp_path):
         "ok",
     ]
     assert "signal 11" in faulty[0]["reason"]
-    assert faulty[2]["reason"] == "OutOfMemoryError: no room, says plugin.py"
+    assert faulty[2]["reason"] == "OutOfMemoryError: no …"
+    assert f'File "{plugin}", line 12' in result.stderr
+    assert f"no room, says {plugin}" in result.stderr
     assert not any(row["speedup_vs_torch"] for row in faulty[:5])
     assert [row["status"] for row in rows if row["provider"] == "torch"] == ["ok"] * 6
     assert str(tmp_path) not in (out / "run.jsonl").read_text()
@@ -163,19 +165,10 @@ def test_repeats_use_fresh_processes_and_resume_checks_the_environment(tmp_path)
         assert path.read_text() == text
 
 
-class Aborting:
-    def __init__(self, announce):
-        pass
-
-    def square(self, number):
-        if number == 2:
-            os.abort()
-        return number**2
-
-
 def test_an_abort_in_the_pool_costs_one_job():
-    jobs = [(number,) for number in range(4)]
-    results = dict(run_pooled("tests.suite.test_isolation:Aborting", "square", jobs, 60))
+    start = partial(Worker, "tests.suite.scripted_device:Aborting")
+    with Pool(start, lambda service, number: service.square(number), range(4), 60) as pool:
+        results = {number: one.result() for number, one in enumerate(pool.results)}
     assert isinstance(results[2], WorkerLost)
     assert "signal 6" in str(results.pop(2))
     assert results == {0: 0, 1: 1, 3: 9}

@@ -1,7 +1,16 @@
 """Who is blamed when a worker dies, with a scripted worker."""
 
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+
 from crossgemm.results.schema import Measurement, Row
-from crossgemm.specs import Case
+from crossgemm.specs import Case, KernelConfig
+from crossgemm.suite.processes import ahead
+from crossgemm.suite.processes import supervisor as supervising
 from crossgemm.suite.processes.supervisor import Supervisor
 from crossgemm.suite.processes.worker import NeedsEvents, WorkerLost
 from crossgemm.suite.run.progress import Progress
@@ -12,15 +21,14 @@ DEATH = Failure("failed", "died")
 
 
 def measure(trouble):
-    class Scripted(Supervisor):
-        def call(self, method, case, providers, settings, losses, **limit):
-            trouble([name for name in providers if Suspect(name) not in losses], settings, losses)
-            rows = [Row(name, *losses.get(Suspect(name), ("ok", ""))) for name in providers]
-            return Measurement(
-                case, rows, timer="events" if settings.timer == "events" else "graph"
-            )
+    def scripted(case, providers, settings, losses):
+        trouble([name for name in providers if Suspect(name) not in losses], settings, losses)
+        rows = [Row(name, *losses.get(Suspect(name), ("ok", ""))) for name in providers]
+        return Measurement(case, rows, timer="events" if settings.timer == "events" else "graph")
 
-    return Scripted(Settings(), Progress(quiet=True)).measure(PLANNED)
+    supervisor = Supervisor(Settings(), Progress(quiet=True))
+    supervisor.fallible = SimpleNamespace(measure=scripted)
+    return supervisor.measure(PLANNED)
 
 
 def test_a_death_in_the_shared_race_is_traced_by_running_each_alone():
@@ -56,20 +64,27 @@ def test_one_uncapturable_provider_moves_its_rivals_to_events():
     assert (measurement.timer, len(measurement.rows)) == ("events", 3)
 
 
-def test_a_worker_is_replaced_before_its_host_memory_grows_large(monkeypatch):
-    served = []
+@pytest.fixture
+def supervisor(tmp_path, monkeypatch):
+    """Its worker answers each case with its process's id."""
+    monkeypatch.setattr(supervising, "DEVICE_SERVICE", "tests.suite.scripted_device:Service")
+    with Supervisor(Settings(), Progress(quiet=True), {"JOBS": str(tmp_path)}) as one:
+        yield one
 
-    class Counting:
-        def __init__(self, *arguments, environment):
-            served.append(0)
 
-        def call(self, *arguments, timeout_s):
-            served[-1] += 1
+def test_a_worker_is_replaced_before_its_host_memory_grows_large(supervisor):
+    served = Counter(supervisor.measure(PLANNED)[0] for _ in range(450))
+    assert list(served.values()) == [200, 200, 50]
 
-        new_output = close = str
 
-    monkeypatch.setattr("crossgemm.suite.processes.supervisor.Worker", Counting)
-    supervisor = Supervisor(Settings(), Progress(quiet=True))
-    for _ in range(450):
-        supervisor.measure(PLANNED)
-    assert served == [200, 200, 50]
+def test_a_case_is_measured_while_later_ones_still_compile(supervisor, tmp_path, monkeypatch):
+    monkeypatch.setattr(ahead, "COMPILE_SERVICE", "tests.suite.scripted_device:SlowCompiler")
+    monkeypatch.setenv("GO", str(tmp_path / "go"))
+    cases = [replace(PLANNED.case, m=m) for m in range(1, 7)]
+    supervisor.compile([(case, "a", KernelConfig(16, 16, 16)) for case in cases])
+    assert supervisor.measure(PLANNED)[1] == {}
+    with ThreadPoolExecutor() as threads:
+        later = threads.submit(supervisor.measure, PLANNED._replace(case=cases[-1]))
+        finished, _ = wait([later], 0.2)
+        (tmp_path / "go").touch()
+        assert (finished, later.result()[1]) == (set(), {})

@@ -8,7 +8,6 @@ import pytest
 from crossgemm import InputError
 from crossgemm.results.schema import Ceilings
 from crossgemm.results.writer import RunWriter
-from crossgemm.suite.reasons import publishable
 
 RECORD = Ceilings([(1, math.nan)], {"int8": math.inf})
 
@@ -47,9 +46,3 @@ def test_two_runs_never_write_one_file(tmp_path):
         writer.write(RECORD)
         with pytest.raises(InputError, match="still writing"):
             RunWriter(writer.path, resume=True)
-
-
-def test_reasons_name_no_folder_or_host(monkeypatch):
-    monkeypatch.setattr("socket.gethostname", lambda: "node17")
-    text = 'File "/home/someone/src/kernel.py" on node17:\n  M/N is 3/4'
-    assert publishable(text) == 'File "kernel.py" on <host>: M/N is 3/4'

@@ -1,1 +1,1 @@
-"""Compiling for chips that are not there, and reading the machine code."""
+"""The parent's side of compiling for chips that are not there."""

@@ -1,46 +1,44 @@
 """A whole cross-compilation: plan it, then compile on every core."""
 
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Generator
+from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
+from typing import TYPE_CHECKING
 
-from crossgemm.backends.startup import start_triton
 from crossgemm.errors import InputError
 from crossgemm.results.compiled.schema import Compilation, CompiledRow
 from crossgemm.suite.compiling.request import CompileRequest, Job
-from crossgemm.suite.processes.pool import run_pooled
+from crossgemm.suite.processes.pool import Pool
 from crossgemm.suite.processes.worker import Worker, WorkerLost
 from crossgemm.suite.run.progress import Progress
-from crossgemm.suite.settings import Suspect
 
-SERVICE = f"{__name__}:boot"
-
-
-def boot(announce: Callable[[Suspect], None], request: CompileRequest) -> object:
-    start_triton(compiling=True)
+if TYPE_CHECKING:
     from crossgemm.suite.services.cross_compiler import CrossCompiler
 
-    return CrossCompiler(announce, request)
+
+def new_compiler(request: CompileRequest, progress: Progress) -> "Worker[CrossCompiler]":
+    return Worker("crossgemm.suite.services.boot:cross_compiler", request, show=progress.note_once)
 
 
 def cross_compile(request: CompileRequest, progress: Progress) -> Compilation:
     started = datetime.now(UTC).isoformat(timespec="seconds")
     try:
-        with Worker(SERVICE, request) as planner:
-            software, jobs = planner.call("software"), planner.call("plan")
-            if output := planner.new_output().rstrip():
-                progress.note(output)
+        with new_compiler(request, progress) as planner:
+            software, jobs = planner.service().software(), planner.service().plan()
     except WorkerLost as lost:
         raise InputError(f"cannot start the compiler: {lost}") from lost
-    done = dict(progress.track(_compile_all(request, jobs), "compiling", len(jobs)))
+    with closing(_compile_all(request, jobs, progress)) as results:
+        done = dict(progress.track(results, "compiling", len(jobs)))
     rows = [row for index in sorted(done) for row in done[index]]
     return Compilation(uuid.uuid4().hex, started, software, rows)
 
 
 def _compile_all(
-    request: CompileRequest, jobs: list[Job]
-) -> Iterator[tuple[int, list[CompiledRow]]]:
+    request: CompileRequest, jobs: list[Job], progress: Progress
+) -> Generator[tuple[int, list[CompiledRow]], None, None]:
     pools: dict[CompileRequest, list[int]] = {}
     for index, job in enumerate(jobs):
         if job.refusal:
@@ -51,8 +49,11 @@ def _compile_all(
         own = replace(request, targets=(job.target,), plugins=() if job.config else request.plugins)
         pools.setdefault(own, []).append(index)
     for own, indices in pools.items():
-        calls = [(jobs[index],) for index in indices]
-        for position, result in run_pooled(SERVICE, "compile", calls, request.timeout_s, own):
-            index = indices[position]
-            lost = isinstance(result, WorkerLost)
-            yield index, [jobs[index].row(*result.failure)] if lost else result
+        start = partial(new_compiler, own, progress)
+        with Pool(start, lambda one, i: one.compile(jobs[i]), indices, request.timeout_s) as pool:
+            for index, result in zip(indices, pool.results, strict=True):
+                rows = result.result()
+                yield (
+                    index,
+                    [jobs[index].row(*rows.failure)] if isinstance(rows, WorkerLost) else rows,
+                )

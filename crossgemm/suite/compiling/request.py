@@ -9,7 +9,6 @@ from crossgemm.results.compiled.schema import CompiledRow
 from crossgemm.results.schema import Status
 from crossgemm.specs import Case, KernelConfig
 from crossgemm.suite.run.request import Request
-from crossgemm.suite.shapes.select import select_shapes
 from crossgemm.suite.shapes.shape import FAMILIES, Shape, for_family
 
 # Backends choose quite different kernels for few tokens and for many.
@@ -37,23 +36,8 @@ class CompileRequest:
 def choose_shapes(
     suite: str | None, shapes: tuple[str, ...], layout: str, batch: int, experts: int | None = None
 ) -> tuple[Shape, ...]:
-    Request(shapes=shapes, layout=layout, batch=batch, experts=experts)  # checks them as `run` does
-    if suite is None and not shapes:
-        return IN_EVERY_FAMILY
-    _, chosen = select_shapes(
-        suite=suite,
-        shapes=shapes,
-        shapes_file=None,
-        model=None,
-        tokens=None,
-        tp=1,
-        ep=1,
-        default_suite="quick",
-        layout=layout,
-        batch=batch,
-        experts=experts,
-    )
-    return tuple(chosen)
+    request = Request(suite=suite, shapes=shapes, layout=layout, batch=batch, experts=experts)
+    return IN_EVERY_FAMILY if suite is None and not shapes else tuple(request.select_shapes()[1])
 
 
 class Job(NamedTuple):

@@ -1,1 +1,1 @@
-"""One run on many GPUs, local or in a Ray cluster. Only the parent writes results."""
+"""The GPUs of a run: one or many, local or in a Ray cluster. Only the parent writes results."""

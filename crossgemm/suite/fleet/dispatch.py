@@ -1,205 +1,163 @@
 """Hands each case to a free GPU of its kind, and to another if that one is lost."""
 
 from collections import Counter, deque
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass, field
-from typing import Any, Self
+from operator import methodcaller
+from typing import TYPE_CHECKING, Any, Self
 
 from crossgemm.errors import InputError
 from crossgemm.results.schema import Measurement, Row
-from crossgemm.specs import Case
-from crossgemm.suite.fleet.station import Briefing, Link, StationLost
+from crossgemm.suite.fleet.gpu_worker import GpuWorker
+from crossgemm.suite.processes.worker import proxy
 from crossgemm.suite.run.progress import Progress
-from crossgemm.suite.settings import Environment, Losses, PlannedCase
-from crossgemm.tuned.record import TuningRecord
-from crossgemm.tuned.store import adopt_records, saved_records
+from crossgemm.suite.settings import Environment, PlannedCase
 
-ATTEMPTS = 3  # a case that takes down this many stations is the cause
-OUTPUT_EVERY_S = 1.0
+if TYPE_CHECKING:
+    from crossgemm.suite.services.device import DeviceService
 
-
-@dataclass(eq=False)
-class Member:
-    link: Link
-    is_up: bool = True
-    repeat: int | None = None  # the one that its station has begun
-    losses_in_a_row: int = 0
-
-    def measure(
-        self, planned: PlannedCase, briefing: Briefing
-    ) -> tuple[Measurement, list[TuningRecord]]:
-        if self.repeat != briefing.repeat:
-            self.link.call("brief", briefing)
-            self.repeat = briefing.repeat
-        return self.link.call("measure", planned)
-
-    def go_down(self) -> None:
-        self.link.kill()
-        self.is_up, self.repeat = False, None
-        self.losses_in_a_row += 1
+ATTEMPTS = 3  # a case that takes down this many GPU workers is the cause
 
 
-@dataclass(eq=False)
-class Crew:
-    """The GPUs of one kind: the same device with the same software."""
+class Kind:
+    """The GPU workers that have the same device, software and plugins."""
 
-    environment: Environment
-    members: list[Member] = field(default_factory=list)
-    losses: dict[Case, Losses] = field(default_factory=dict)
+    def __init__(self, environment: Environment) -> None:
+        self.environment = environment
+        self.workers: list[GpuWorker] = []
+        self.compilers: dict[str, GpuWorker] = {}  # by machine
+        self.device: DeviceService = proxy(self._ask)  # of the first worker that answers
 
-    def ask(self, method: str, *arguments: Any) -> Any:
-        """As Supervisor.ask, of the first member that answers."""
-        cause = ""
-        for member in (one for one in self.members if one.is_up):
+    def _ask(self, call: methodcaller) -> Any:
+        causes = []
+        for worker in self.workers:
             try:
-                return member.link.call("ask", method, *arguments)
-            except StationLost as lost:
-                member.go_down()
-                cause = f": {lost}"
-        raise InputError(f"every {self.environment.device.name} was lost while starting{cause}")
-
-    def records(self) -> list[TuningRecord]:
-        name = self.environment.device.name
-        return [record for record in saved_records() if record.key.device == name]
+                return worker.call(lambda one: call(one.device))
+            except InputError as cause:
+                causes.append(cause)
+        raise causes[0]
 
 
 class Fleet:
-    """Threads only wait for stations. Every decision is made in the caller's thread."""
+    """Threads only wait for GPU workers. Every decision is made in the caller's thread."""
 
-    def __init__(self, links: Sequence[Link], progress: Progress) -> None:
-        self._links, self._progress = links, progress
-        self._pool = ThreadPoolExecutor(len(links))
-        # A member's case, or None while it restarts, which may outlast a repeat.
-        self._running: dict[Future[Any], tuple[Crew, Member, PlannedCase | None]] = {}
+    def __init__(self, workers: Sequence[GpuWorker], progress: Progress) -> None:
+        self._workers, self._progress = workers, progress
+        self._threads = ThreadPoolExecutor(len(workers))
+        # A worker's case, or None while it restarts, which may outlast a repeat.
+        self._running: dict[Future[Any], tuple[Kind, GpuWorker, PlannedCase | None]] = {}
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        for link in self._links:
-            link.kill()
-        self._pool.shutdown()
-        for link in self._links:
-            link.close()
+        for worker in self._workers:
+            worker.kill()
+        self._threads.shutdown()
+        for worker in self._workers:
+            worker.close()
 
-    def start(self) -> list[Crew]:
+    def start(self) -> list[Kind]:
         """A GPU that cannot start is left out with a notice, unless none can."""
-        futures = [self._launch(link) for link in self._links]
-        self._wait_for_all(futures)
-        crews: list[Crew] = []
+        kinds: list[Kind] = []
         causes = {}
-        for link, future in zip(self._links, futures, strict=True):
+        for worker, started in [(one, self._launch(one)) for one in self._workers]:
             try:
-                environment: Environment = future.result()
-                if link.has_gpu and environment.timer == "none":
-                    raise StationLost("torch finds no GPU there")
-            except (InputError, StationLost) as error:
-                link.kill()
-                causes[link] = error
+                environment = started.result()
+            except InputError as cause:
+                worker.kill()
+                causes[worker] = cause
                 continue
-            if all(crew.environment != environment for crew in crews):
-                crews.append(Crew(environment))
-            next(one for one in crews if one.environment == environment).members += [Member(link)]
-        for link, cause in causes.items():
-            if not crews:
-                raise InputError(f"{link.name} cannot start: {cause}")
-            self._progress.note(f"{link.name} is left out: {cause}")
-        return crews
+            if all(kind.environment != environment for kind in kinds):
+                kinds.append(Kind(environment))
+            next(one for one in kinds if one.environment == environment).workers.append(worker)
+            worker.is_up = True
+        for worker, error in causes.items():
+            if not kinds:
+                raise InputError(f"{worker.name}: {error}") if worker.has_gpu else error
+            self._progress.note(f"{worker.name} is left out: {error}")
+        return kinds
 
-    def compile_ahead(self, work: Mapping[Crew, list[PlannedCase]]) -> None:
-        """Once for each kind on each machine, before anything is timed."""
+    def compile_ahead(self, work: Mapping[Kind, list[PlannedCase]]) -> None:
+        """One worker of each kind on each machine compiles for the others."""
         futures = {}
-        for crew, cases in work.items():
-            arguments = ("compile_ahead", cases, crew.records())
-            for member in {one.link.machine: one for one in crew.members if one.is_up}.values():
-                futures[self._pool.submit(member.link.call, *arguments)] = crew, member
-        self._wait_for_all(futures)
-        for future, (crew, member) in futures.items():
+        for kind, cases in work.items():
+            kind.compilers = {worker.machine: worker for worker in kind.workers}
+            for worker in kind.compilers.values():
+                futures[worker] = self._threads.submit(worker.compile_ahead, cases)
+        for worker, future in futures.items():
             try:
-                crew.losses |= future.result()
-            except (InputError, StationLost) as cause:  # the others compile as they go
-                self._lose(member, "while compiling", cause)
+                future.result()
+            except InputError as cause:
+                self._lose(worker, "while compiling", cause)
 
     def measure(
-        self, work: Mapping[Crew, list[PlannedCase]], repeat: int
-    ) -> Iterator[tuple[Crew, PlannedCase, Measurement]]:
-        """Each case once, as it finishes. Some are missing only if a crew has no member left."""
-        queues = {crew: deque(cases) for crew, cases in work.items()}
-        briefings = {crew: Briefing(repeat, crew.records(), crew.losses) for crew in work}
-        attempts: Counter[tuple[Crew, PlannedCase, str]] = Counter()
-        while any(queue and crew.members for crew, queue in queues.items()) or any(
+        self, work: Mapping[Kind, list[PlannedCase]], repeat: int
+    ) -> Iterator[tuple[Kind, PlannedCase, Measurement]]:
+        """Each case once, as it finishes. Some are missing only if a kind has no worker left."""
+        queues = {kind: deque(cases) for kind, cases in work.items()}
+        attempts: Counter[tuple[Kind, PlannedCase, str]] = Counter()
+        while any(queue and kind.workers for kind, queue in queues.items()) or any(
             planned for *_, planned in self._running.values()
         ):
-            for crew, queue in queues.items():
-                self._assign(crew, queue, briefings[crew])
-            for future in self._wait(self._running):
-                crew, member, planned = self._running.pop(future)
+            for kind, queue in queues.items():
+                self._assign(kind, queue, repeat)
+            for future in wait(self._running, return_when=FIRST_COMPLETED).done:
+                kind, worker, planned = self._running.pop(future)
                 if planned is None:
-                    self._rejoin(crew, member, future)
+                    self._rejoin(kind, worker, future)
                     continue
                 try:
-                    measurement, tuned = future.result()
-                except (InputError, StationLost) as cause:
-                    self._lose(member, f"on {planned.case.label}", cause)
-                    if member.losses_in_a_row > ATTEMPTS:  # so no one case is to blame
-                        self._retire(crew, member, "it keeps failing")
-                    attempts[crew, planned, planned.case.name] += 1
-                    if attempts[crew, planned, planned.case.name] < ATTEMPTS:
-                        queues[crew].appendleft(planned)
+                    measurement = future.result()
+                except InputError as cause:
+                    self._lose(worker, f"on {planned.case.label}", cause)
+                    if worker.losses_in_a_row > ATTEMPTS:  # so no one case is to blame
+                        self._retire(kind, worker, "it keeps failing")
+                    attempts[kind, planned, planned.case.name] += 1
+                    if attempts[kind, planned, planned.case.name] < ATTEMPTS:
+                        queues[kind].appendleft(planned)
                     else:
-                        yield crew, planned, _given_up(planned)
+                        yield kind, planned, _given_up(planned)
                 else:
-                    member.losses_in_a_row = 0
-                    adopt_records(tuned)
-                    yield crew, planned, measurement
+                    worker.losses_in_a_row = 0
+                    yield kind, planned, measurement
 
-    def _assign(self, crew: Crew, queue: deque[PlannedCase], briefing: Briefing) -> None:
-        """A member that is down restarts only if there is work that no other is free to take."""
-        busy = {member for _, member, _ in self._running.values()}
-        for member in sorted(crew.members, key=lambda one: not one.is_up):
-            if member in busy or not queue:
+    def _assign(self, kind: Kind, queue: deque[PlannedCase], repeat: int) -> None:
+        """A worker that is down restarts only if there is work that no other is free to take."""
+        busy = {worker for _, worker, _ in self._running.values()}
+        for worker in sorted(kind.workers, key=lambda one: not one.is_up):
+            if worker in busy or not queue:
                 continue
-            if member.is_up:
-                planned = queue.popleft()
-                future = self._pool.submit(member.measure, planned, briefing)
-                self._running[future] = crew, member, planned
+            if worker.is_up:
+                planned, compiler = queue.popleft(), kind.compilers.get(worker.machine)
+                future = self._threads.submit(worker.measure, planned, repeat, compiler)
+                self._running[future] = kind, worker, planned
             else:
-                self._running[self._launch(member.link)] = crew, member, None
+                self._running[self._launch(worker)] = kind, worker, None
 
-    def _launch(self, link: Link) -> Future[Environment]:
-        link.launch()
-        return self._pool.submit(link.call, "start")
+    def _launch(self, worker: GpuWorker) -> Future[Environment]:
+        worker.launch()
+        return self._threads.submit(worker.start)
 
-    def _rejoin(self, crew: Crew, member: Member, start: Future[Environment]) -> None:
+    def _rejoin(self, kind: Kind, worker: GpuWorker, started: Future[Environment]) -> None:
         try:
-            member.is_up = start.result() == crew.environment
-            cause = "it came back with another device or software"
-        except (InputError, StationLost) as error:
+            cause = started.result().change_from(kind.environment)
+        except InputError as error:
             cause = str(error)
-        if not member.is_up:
-            self._retire(crew, member, cause)
+        worker.is_up = not cause
+        if cause:
+            self._retire(kind, worker, cause)
 
-    def _lose(self, member: Member, when: str, cause: Exception) -> None:
-        member.go_down()
-        self._progress.note(f"{member.link.name} was lost {when}: {cause}")
+    def _lose(self, worker: GpuWorker, when: str, cause: Exception) -> None:
+        worker.kill()
+        worker.is_up = False
+        worker.losses_in_a_row += 1
+        self._progress.note(f"{worker.name} was lost {when}: {cause}")
 
-    def _retire(self, crew: Crew, member: Member, cause: str) -> None:
-        member.link.kill()
-        crew.members.remove(member)
-        self._progress.note(f"{member.link.name} is left out: {cause}")
-
-    def _wait_for_all(self, futures: Collection[Future[Any]]) -> None:
-        waiting = set(futures)
-        while waiting:
-            waiting -= self._wait(waiting)
-
-    def _wait(self, futures: Collection[Future[Any]]) -> set[Future[Any]]:
-        done, _ = wait(futures, OUTPUT_EVERY_S, FIRST_COMPLETED)
-        for link in self._links:
-            for line in link.new_output().splitlines():
-                self._progress.note(f"{link.name}: {line}")
-        return done
+    def _retire(self, kind: Kind, worker: GpuWorker, cause: str) -> None:
+        worker.kill()
+        kind.workers.remove(worker)
+        self._progress.note(f"{worker.name} is left out: {cause}")
 
 
 def _given_up(planned: PlannedCase) -> Measurement:

@@ -14,6 +14,7 @@ from crossgemm.suite.gate.bench import Bench
 from crossgemm.suite.gate.guarded import POISON_BYTE, bits, poison
 from crossgemm.suite.gate.replicas import replica
 from crossgemm.suite.measure.timer import Recording, TimerKind, calls_per_sample
+from crossgemm.suite.reasons import describe_error
 from crossgemm.suite.workloads.base import (
     FRESH,
     SAME_SIGN,
@@ -149,7 +150,7 @@ class Contender:
         except (RuntimeError, ValueError) as error:
             if self.implementation.may_refuse and not isinstance(error, torch.OutOfMemoryError):
                 self.bench.backend.synchronize()  # a fault is no refusal
-                raise Unsupported(str(error)) from error
+                raise Unsupported(describe_error(error)) from error
             raise
 
 

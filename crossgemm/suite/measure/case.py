@@ -14,7 +14,7 @@ import torch
 
 from crossgemm.backends.base import Backend
 from crossgemm.backends.datasheets import least_us
-from crossgemm.errors import DeviceLost, Uncapturable, Unsupported
+from crossgemm.errors import DeviceLost, Uncapturable
 from crossgemm.ops.problem import dtype_name
 from crossgemm.results.schema import Measurement, Row
 from crossgemm.specs import Case
@@ -23,7 +23,7 @@ from crossgemm.suite.gate.bench import Bench, copies_needed
 from crossgemm.suite.gate.contender import Contender
 from crossgemm.suite.measure.providers import KERNELS, OpProvider, Provider
 from crossgemm.suite.measure.timer import SUSTAINED, TimerKind, race
-from crossgemm.suite.reasons import describe_error, publishable
+from crossgemm.suite.reasons import describe_error, failure_from
 from crossgemm.suite.settings import Failure, Losses, Settings, Suspect
 from crossgemm.suite.tuning import tuner
 from crossgemm.suite.workloads.base import SAME_SIGN, TIMED, Workload, tensors_of
@@ -235,11 +235,8 @@ class _CaseRun:
             raise
         except Incorrect as error:
             entry.failures[implementation] = Failure("incorrect", str(error))
-        except Unsupported as error:
-            reason = publishable(str(error)) or "declined"
-            entry.failures[implementation] = Failure("unsupported", reason)
         except (Exception, SystemExit) as error:
-            entry.failures[implementation] = Failure("failed", describe_error(error))
+            entry.failures[implementation] = failure_from(error)
         try:
             self.backend.synchronize()
         except RuntimeError as error:

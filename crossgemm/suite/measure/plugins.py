@@ -109,6 +109,10 @@ def load_providers(plugins: Sequence[Path]) -> dict[str, Provider]:
     return {one.name: one for one in (*BUILT_IN, *rival_providers(), *_registered.values())}
 
 
+def plugin_digests(providers: Iterable[Provider]) -> dict[str, str]:
+    return {}
+
+
 def import_plugin(path: Path) -> None:
     if not path.is_file():
         raise InputError(f"the plugin {path} is not a file")

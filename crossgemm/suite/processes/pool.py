@@ -2,69 +2,90 @@
 
 import os
 import threading
-from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, as_completed
-from functools import partial
-from typing import Any, Self
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from queue import Empty, SimpleQueue
+from typing import Any, Generic, Self, TypeVar
 
-from crossgemm.suite.processes.worker import Worker, WorkerLost
+from crossgemm.suite.processes.worker import Service, Worker, WorkerLost
 
 MAX_WORKERS = 32  # each holds torch, about half a gigabyte
-SPENT = "spent"  # the answer of a worker that must take no other job
+COMPILING = {"TRITON_INTERPRET": "0"}  # whatever the parent's environment says
+
+Job = TypeVar("Job")
 
 
 def pool_size() -> int:
     return min(len(os.sched_getaffinity(0)), MAX_WORKERS)
 
 
-class Pool:
-    """Works in the background. Once it is closed, all its processes are gone."""
+class Pool(Generic[Service]):
+    """Does the jobs in order, in the background. A worker ends as soon as none is left."""
 
     def __init__(
-        self, size: int, service: str, *arguments: Any, environment: Mapping[str, str]
+        self,
+        new_worker: Callable[[], Worker[Service]],
+        work: Callable[[Service, Job], Any],
+        jobs: Sequence[Job],
+        timeout_s: float,
+        size: int | None = None,
     ) -> None:
-        self._start = partial(Worker, service, *arguments, environment=environment)
-        self._workers: dict[int, Worker] = {}
-        self._stopping = threading.Event()
-        self._threads = ThreadPoolExecutor(size)
+        # Each gets its job's answer, the WorkerLost that it caused, or None if the pool is killed.
+        self.results: list[Future[Any]] = [Future() for _ in jobs]
+        self._new_worker, self._work, self._timeout_s = new_worker, work, timeout_s
+        self._queue: SimpleQueue[tuple[Job, Future[Any]]] = SimpleQueue()
+        for pair in zip(jobs, self.results, strict=True):
+            self._queue.put(pair)
+        self._is_killed = False
+        count = min(size or pool_size(), len(jobs))
+        self._workers: list[Worker[Service] | None] = [None] * count
+        self._threads = [threading.Thread(target=self._drain, args=(i,)) for i in range(count)]
+        for thread in self._threads:
+            thread.start()
 
-    def submit(self, method: str, job: tuple[Any, ...], timeout_s: float) -> Future[Any]:
-        """The future holds the answer, or the WorkerLost that the job caused."""
-        return self._threads.submit(self._work, method, job, timeout_s)
+    def kill(self) -> None:
+        self._is_killed = True
+        for worker in filter(None, self._workers):
+            worker.kill()
+
+    def join(self) -> None:
+        """Returns when all its processes are gone."""
+        for thread in self._threads:
+            thread.join()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._stopping.set()
-        for worker in list(self._workers.values()):
-            worker.kill()
-        self._threads.shutdown(cancel_futures=True)
-        for worker in self._workers.values():
-            worker.close()
+        self.kill()
+        self.join()
 
-    def _work(self, method: str, job: tuple[Any, ...], timeout_s: float) -> Any:
-        thread = threading.get_ident()
-        if thread not in self._workers and not self._stopping.is_set():
-            self._workers[thread] = self._start()
-        if self._stopping.is_set():
+    def _drain(self, slot: int) -> None:
+        while True:
+            try:
+                job, result = self._queue.get_nowait()
+            except Empty:
+                return self._retire(slot)
+            try:
+                answer = self._answer(slot, job)
+            except Exception as error:
+                self._retire(slot)
+                result.set_exception(error)
+            else:
+                if isinstance(answer, WorkerLost):
+                    self._retire(slot)
+                result.set_result(None if self._is_killed else answer)
+
+    def _answer(self, slot: int, job: Any) -> Any:
+        if self._is_killed:
             return None
-        try:
-            answer = self._workers[thread].call(method, *job, timeout_s=timeout_s)
+        worker = self._workers[slot] = self._workers[slot] or self._new_worker()
+        try:  # `kill` may have come while the worker started, and missed it
+            return None if self._is_killed else self._work(worker.service(self._timeout_s), job)
         except WorkerLost as lost:
-            del self._workers[thread]
             return lost
-        if answer == SPENT:
-            self._workers.pop(thread).close()
-        return answer
 
-
-def run_pooled(
-    service: str, method: str, jobs: Sequence[tuple[Any, ...]], timeout_s: float, *arguments: Any
-) -> Iterator[tuple[int, Any]]:
-    """Yields each job's index with its result, or with the WorkerLost that it caused."""
-    # These workers compile, whatever the parent's environment says.
-    with Pool(pool_size(), service, *arguments, environment={"TRITON_INTERPRET": "0"}) as pool:
-        futures = {pool.submit(method, job, timeout_s): index for index, job in enumerate(jobs)}
-        for future in as_completed(futures):
-            yield futures[future], future.result()
+    def _retire(self, slot: int) -> None:
+        if worker := self._workers[slot]:
+            worker.close()
+        self._workers[slot] = None

@@ -7,13 +7,14 @@ import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from multiprocessing.connection import Connection
-from typing import Any, Self
+from operator import methodcaller
+from typing import Any, Generic, Self, TypeVar
 
 from crossgemm.errors import InputError
-from crossgemm.suite.reasons import publishable
+from crossgemm.suite.reasons import public_words
 from crossgemm.suite.settings import Failure, Suspect
 
 SERVE = "crossgemm.suite.services.serve"
@@ -22,6 +23,8 @@ START_TIMEOUT_S = 300.0  # importing torch from a cold network disk takes minute
 GUARD_SCRIPT = "read _; kill -9 0"
 # torch prints this from C++ when the vendor baseline selects a BLAS.
 _EXPERIMENTAL_NOTICE = re.compile(r".*preferred_blas_library is an experimental feature.*\n")
+
+Service = TypeVar("Service")
 
 
 class WorkerLost(Exception):
@@ -37,12 +40,33 @@ class NeedsEvents(Exception):
     """A graph capture failed, which can leave torch unusable. The worker is gone."""
 
 
-class Worker:
-    """Holds one instance of `service` ("module:Class") in a process of its own."""
+class _Calls:
+    def __init__(self, send: Callable[[methodcaller], Any]) -> None:
+        self._send = send
+
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        return lambda *values, **named: self._send(methodcaller(method, *values, **named))
+
+
+def proxy(send: Callable[[methodcaller], Any]) -> Any:
+    """Hands each method call to `send`. Annotate it as the service, and mypy checks the calls."""
+    return _Calls(send)
+
+
+class Worker(Generic[Service]):
+    """Holds a service in a process of its own, and passes whatever it prints to `show`.
+
+    `factory` is a "module:function" name, since the parent must not import what builds a service.
+    """
 
     def __init__(
-        self, service: str, *arguments: Any, environment: Mapping[str, str] | None = None
+        self,
+        factory: str,
+        *arguments: Any,
+        environment: Mapping[str, str] | None = None,
+        show: Callable[[str], None] = lambda text: None,
     ) -> None:
+        self._show = show
         self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115
         self._log_read = 0
         self._started = False
@@ -66,25 +90,11 @@ class Worker:
             ["/bin/sh", "-c", GUARD_SCRIPT], stdin=subprocess.PIPE, process_group=self._process.pid
         )
         self._connection = Connection(ours.detach())
-        self._connection.send((service, arguments))
+        self._connection.send((factory, arguments))
 
-    def call(self, method: str, *arguments: Any, timeout_s: float = START_TIMEOUT_S) -> Any:
-        """The service's answer. The time limit starts again at each step that it announces."""
-        if not self._started:
-            self._reply(max(timeout_s, START_TIMEOUT_S))
-            self._started = True
-        with suppress(OSError):  # if it has died, the reply says how
-            self._connection.send((method, arguments))
-        return self._reply(timeout_s)
-
-    def new_output(self) -> str:
-        """What the worker has printed since this was last called."""
-        if self._log.closed:
-            return ""
-        size = os.fstat(self._log.fileno()).st_size
-        data = os.pread(self._log.fileno(), size - self._log_read, self._log_read)
-        self._log_read = size
-        return _EXPERIMENTAL_NOTICE.sub("", data.decode(errors="replace"))
+    def service(self, timeout_s: float = START_TIMEOUT_S) -> Service:
+        """The time limit starts again at each step that the service announces."""
+        return proxy(lambda call: self._call(call, timeout_s))
 
     def kill(self) -> None:
         """Safe from another thread, whose call then raises WorkerLost."""
@@ -107,39 +117,52 @@ class Worker:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def _call(self, call: methodcaller, timeout_s: float) -> Any:
+        if not self._started:
+            self._reply(max(timeout_s, START_TIMEOUT_S))
+            self._started = True
+        with suppress(OSError):  # if it has died, the reply says how
+            self._connection.send(call)
+        return self._reply(timeout_s)
+
     def _reply(self, timeout_s: float) -> Any:
         suspect = Suspect()
-        while True:
-            if not self._connection.poll(timeout_s):
-                raise self._lost(Failure("timeout", f"no progress in {timeout_s:g} s"), suspect)
+        while self._connection.poll(timeout_s):
             try:
                 kind, content = self._connection.recv()
             except (EOFError, OSError):
-                failure = Failure("failed", self._cause_of_death())
-                was_killed = self._process.returncode in (-signal.SIGKILL, -signal.SIGTERM)
-                raise self._lost(failure, suspect, was_killed) from None
+                raise self._death(suspect) from None
             if kind == "step":
                 suspect = content
-            elif kind == "result":
+                continue
+            self._show_output()
+            if kind == "result":
                 return content
-            elif kind == "bad input":
+            if kind == "bad input":
                 raise InputError(content)
-            elif kind == "uncapturable":
-                self.close()
-                raise NeedsEvents(suspect.provider)
-            else:
-                raise self._lost(Failure("failed", content), suspect)
-
-    def _lost(self, failure: Failure, suspect: Suspect, was_killed: bool = False) -> WorkerLost:
+            self.close()
+            raise NeedsEvents(suspect.provider) if content is None else WorkerLost(content, suspect)
+        self._show_output()
         self.close()
-        return WorkerLost(failure, suspect, was_killed)
+        raise WorkerLost(Failure("timeout", f"no progress in {timeout_s:g} s"), suspect)
 
-    def _cause_of_death(self) -> str:
+    def _death(self, suspect: Suspect) -> WorkerLost:
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(timeout=10)
         code = self._process.returncode or 0
-        how = f"exited with status {code}"
+        reason = f"the worker exited with status {code}"
         if code < 0:
-            how = f"died of signal {-code} ({signal.strsignal(-code)})"
-        last_words = self.new_output().strip().splitlines()[-1:]
-        return publishable(": ".join([f"the worker {how}", *last_words]))
+            reason = f"the worker died of signal {-code} ({signal.strsignal(-code)})"
+        if last_words := public_words(self._show_output().rpartition("\n")[2]).strip("… "):
+            reason += f": {last_words}"
+        self.close()
+        was_killed = code in (-signal.SIGKILL, -signal.SIGTERM)
+        return WorkerLost(Failure("failed", reason), suspect, was_killed)
+
+    def _show_output(self) -> str:
+        size = os.fstat(self._log.fileno()).st_size
+        data = os.pread(self._log.fileno(), size - self._log_read, self._log_read)
+        self._log_read = size
+        if text := _EXPERIMENTAL_NOTICE.sub("", data.decode(errors="replace")).rstrip():
+            self._show(text)
+        return text

@@ -11,9 +11,9 @@ import pandas as pd
 from crossgemm.results.frame import to_frame
 from crossgemm.results.schema import LaunchMode
 from crossgemm.suite.arguments import list_of, shape_text
+from crossgemm.suite.run.loop import run_suite
 from crossgemm.suite.run.progress import Progress
 from crossgemm.suite.run.request import Request
-from crossgemm.suite.run.runner import RUN_FILE, run_suite
 from crossgemm.suite.settings import Settings
 
 
@@ -30,6 +30,7 @@ def run(
     experts: int | None = None,
     draw: int | None = None,
     launch: LaunchMode = "spaced",
+    require_gpu: bool = False,
 ) -> pd.DataFrame:
     """`crossgemm run`, returning a row for each case and provider as `load_runs` does.
 
@@ -51,7 +52,7 @@ def run(
     sizes = list_of("shapes", shapes, (str, tuple, list), (16, 4096, 4096))
     named = list_of("providers", providers, (str,), "triton")
     request = Request(
-        Settings(named, tuple(map(Path, files)), launch=launch),
+        Settings(named, tuple(map(Path, files)), launch=launch, require_gpu=require_gpu),
         draw=None if draw is None else int(draw),
         suite=suite,
         workloads=list_of("workloads", workloads, (str,), "matmul-fp16"),
@@ -61,4 +62,4 @@ def run(
         experts=None if experts is None else int(experts),
     )
     with tempfile.TemporaryDirectory() as scratch:
-        return to_frame([run_suite(request, Path(out or scratch) / RUN_FILE, Progress())])
+        return to_frame(run_suite(request, Path(out or scratch), Progress()).finished())

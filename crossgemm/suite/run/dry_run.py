@@ -4,20 +4,21 @@ import pandas as pd
 
 from crossgemm.results.reports.labels import brief
 from crossgemm.results.reports.render import render_document, text_table
-from crossgemm.suite.fleet.local import choose_gpus
+from crossgemm.suite.fleet.gpu_worker import choose_gpus
 from crossgemm.suite.processes.pool import pool_size
 from crossgemm.suite.processes.supervisor import Supervisor
+from crossgemm.suite.run.plan import make_plan
 from crossgemm.suite.run.progress import Progress
 from crossgemm.suite.run.request import Request
-from crossgemm.suite.run.runner import make_plan
 from crossgemm.suite.settings import Forecast, PlannedCase
 
 
 def describe_run(request: Request, progress: Progress, devices: str | None = None) -> str:
+    selection = request.select_shapes()
     with Supervisor(request.settings, progress) as supervisor:
-        environment, header, cases, _ = make_plan(request, supervisor, dry=True)
-        forecasts: list[Forecast] = supervisor.ask("forecast", cases)
-        gpus = 1 if devices is None else len(choose_gpus(devices, supervisor)) or 1
+        environment, header, cases, _ = make_plan(request, selection, supervisor.device, dry=True)
+        forecasts = supervisor.device.forecast(cases)
+        gpus = 1 if devices is None else len(choose_gpus(devices, supervisor.device)) or 1
     seconds = [one.first_s + one.repeat_s * (request.repeats - 1) for one in forecasts]
     measuring_s = max(sum(seconds) / gpus, max(seconds, default=0))
     compiling_s = sum(one.compile_core_s for one in forecasts) / pool_size()
@@ -27,7 +28,7 @@ def describe_run(request: Request, progress: Progress, devices: str | None = Non
         f"{sum(one.candidates > 0 for one in runnable)} of them with tuning, "
         f"and {len(cases) - len(runnable)} that cannot run.",
         f"Estimate: {duration(measuring_s)} on {gpus} {'GPU' if gpus == 1 else 'GPUs'} as fast as "
-        f"an H100, after up to {duration(compiling_s)} of compiling on {pool_size()} cores.",
+        f"an H100, beside up to {duration(compiling_s)} of compiling on {pool_size()} cores.",
     ]
     if environment.timer == "none":
         summary.append(

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
+from copy import copy
 from typing import TypeVar
 
 from rich import progress
@@ -21,9 +22,23 @@ class Progress:
         self._console = Console(
             stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False
         )
+        self._prefix = ""
+        self._noted: set[str] = set()
+
+    def about(self, subject: str) -> "Progress":
+        """For one of several threads, whose lines name it and which cannot each draw a bar."""
+        own = copy(self)
+        own._prefix = f"{subject}: "
+        return own
 
     def note(self, text: str) -> None:
-        self._console.print(text, soft_wrap=True)
+        self._console.print(self._prefix + text, soft_wrap=True)
+
+    def note_once(self, text: str) -> None:
+        """For what many processes may each print."""
+        if text not in self._noted:
+            self._noted.add(text)
+            self.note(text)
 
     def track(
         self,
@@ -40,7 +55,7 @@ class Progress:
             progress.TextColumn("left  {task.description}", markup=False),
             console=self._console,
             transient=True,
-            disable=not self._console.is_terminal,
+            disable=bool(self._prefix) or not self._console.is_terminal,
             speed_estimate_period=3600,
         )
         task = bar.add_task("", total=total)

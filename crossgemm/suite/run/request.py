@@ -12,6 +12,10 @@ from crossgemm.specs import LAYOUTS, MOST_EXPERTS, Case
 from crossgemm.suite.arguments import check_experts
 from crossgemm.suite.settings import PlannedCase, Settings, Tuning
 from crossgemm.suite.shapes.models.naming import public_source
+from crossgemm.suite.shapes.select import select_shapes
+from crossgemm.suite.shapes.shape import Shape
+
+MOST_REPEATS = 100
 
 
 @dataclass(frozen=True)
@@ -44,15 +48,36 @@ class Request:
         ):
             if value not in allowed:
                 raise InputError(f"unknown --{option} {value!r}; choose from {', '.join(allowed)}")
-        for option, number in (("batch", self.batch), ("repeats", self.repeats)):
-            if not 1 <= number < 2**31:
-                raise InputError(f"--{option} must be from 1 to {2**31 - 1}, not {number}")
+        for option, number, most in (
+            ("batch", self.batch, 2**31 - 1),
+            ("repeats", self.repeats, MOST_REPEATS),
+        ):
+            if not 1 <= number <= most:
+                raise InputError(f"--{option} must be from 1 to {most}, not {number}")
         if (self.layout, self.batch) != ("kk", 1) and not self.shapes:
             raise InputError("--layout and --batch apply to --shape; add one")
         check_experts(self.experts)
         if self.experts is not None and not (self.shapes or self.shapes_file):
             raise InputError("--experts applies to your own shapes; add a --shape")
         self.shard_of()
+
+    def select_shapes(self, default_suite: str = "quick") -> tuple[str, list[Shape]]:
+        """The suite's id and the shapes. Ask once: a file of shapes may be a pipe."""
+        return select_shapes(
+            suite=self.suite,
+            shapes=self.shapes,
+            shapes_file=self.shapes_file,
+            model=self.model,
+            tokens=self.tokens,
+            tp=self.tp,
+            ep=self.ep,
+            default_suite=default_suite,
+            layout=self.layout,
+            batch=self.batch,
+            experts=self.experts,
+            draw=self.draw,
+            fused_layers=bool(self.workloads),
+        )
 
     def shard_of(self) -> tuple[int, int]:
         """I from 0 and N. Shard N is shard 0, so that job arrays may count from 0 or from 1."""
@@ -66,6 +91,7 @@ class Request:
 
     @property
     def command(self) -> str:
+        """It is saved, so files go without their folders, which may name the user."""
         settings = self.settings
         options: list[tuple[str, object, object]] = [
             ("suite", self.suite, None),
@@ -76,13 +102,13 @@ class Request:
             ("layout", self.layout, "kk"),
             ("batch", self.batch, 1),
             ("experts", self.experts, None),
-            ("shapes", self.shapes_file and _portable(self.shapes_file), None),
+            ("shapes", self.shapes_file and self.shapes_file.name, None),
             ("model", self.model and public_source(self.model), None),
             ("tokens", self.tokens, None),
             ("tp", self.tp, 1),
             ("ep", self.ep, 1),
             ("provider", ",".join(settings.providers), ""),
-            *(("plugin", _portable(plugin), None) for plugin in settings.plugins),
+            *(("plugin", plugin.name, None) for plugin in settings.plugins),
             ("tuning", settings.tuning, "missing"),
             ("timer", settings.timer, "auto"),
             ("cache", settings.cache, "cold"),
@@ -108,10 +134,3 @@ class Request:
             experts=min(case.experts, MOST_EXPERTS) or None,
         )
         return alone.command
-
-
-def _portable(path: Path) -> str:
-    """A path below the working folder as it is from there; any other would name the user."""
-    absolute = path.absolute()
-    inside = absolute.is_relative_to(Path.cwd()) and ".." not in path.parts and Path.cwd().name
-    return str(absolute.relative_to(Path.cwd())) if inside else path.name

@@ -1,10 +1,14 @@
-"""Builds the device service in a worker, once Triton may safely be imported."""
+"""Builds a worker's service, once Triton may safely be imported."""
 
 import os
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from crossgemm.backends.startup import BACKEND_VARIABLE, TUNABLEOP_VARIABLE, start_triton
 from crossgemm.suite.settings import Settings, Suspect
+
+if TYPE_CHECKING:
+    from crossgemm.suite.compiling.request import CompileRequest
 
 
 def device_service(announce: Callable[[Suspect], None], settings: Settings) -> object:
@@ -16,3 +20,10 @@ def device_service(announce: Callable[[Suspect], None], settings: Settings) -> o
     from crossgemm.suite.services.device import DeviceService
 
     return DeviceService(announce, settings)
+
+
+def cross_compiler(announce: Callable[[Suspect], None], request: "CompileRequest") -> object:
+    start_triton(compiling=True)
+    from crossgemm.suite.services.cross_compiler import CrossCompiler
+
+    return CrossCompiler(announce, request)

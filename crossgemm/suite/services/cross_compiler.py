@@ -1,5 +1,6 @@
 """The worker's side of a cross-compilation. Only plain data goes in and out."""
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -22,7 +23,7 @@ from crossgemm.suite.gate.bench import least_elements
 from crossgemm.suite.measure.planning import choose_providers
 from crossgemm.suite.measure.plugins import UserProvider, load_providers
 from crossgemm.suite.measure.providers import Provider
-from crossgemm.suite.reasons import describe_error, publishable
+from crossgemm.suite.reasons import failure_from, public_words
 from crossgemm.suite.services.inspection import dump_kernel, inspect_kernel
 from crossgemm.suite.services.warm_cache import compile_kernel
 from crossgemm.suite.settings import Settings, Suspect
@@ -76,10 +77,8 @@ class CrossCompiler:
             return [self._row(job, backend, *found) for found in self._kernels(job, backend)]
         except InputError:
             raise
-        except Unsupported as reason:
-            return [job.row("unsupported", publishable(str(reason)) or "declined")]
         except (Exception, SystemExit) as error:
-            return [job.row("failed", describe_error(error))]
+            return [job.row(*failure_from(error))]
 
     def _jobs(self, job: Job, provider: Provider) -> list[Job]:
         if refusal := job.refusal or _refusal(job.case):
@@ -111,7 +110,9 @@ class CrossCompiler:
             plugin.bind(arguments, None)()
         if not launched:
             raise Unsupported("it launches no Triton kernel")
-        yield from {found[0].hash: found for found in launched}.values()
+        for kernel, label, default in {found[0].hash: found for found in launched}.values():
+            # A constant may be any object, and its text a path.
+            yield kernel, public_words(label, re.findall(r"(?:^| )(\w+)=", label)), default
 
     def _row(
         self, job: Job, backend: Backend, kernel: Any, label: str, default: bool
@@ -122,7 +123,7 @@ class CrossCompiler:
         )
         if self._request.dump:
             dump_kernel(kernel, self._request.dump, job.target, job.case.label, job.provider, label)
-        row = replace(job.row("ok"), config=publishable(label), default=default, code=code)
+        row = replace(job.row("ok"), config=label, default=default, code=code)
         if code.blocks_per_core:
             return row
         reason = "needs more registers or tensor memory than a core has"

@@ -23,7 +23,7 @@ from crossgemm.suite.measure.case import Winners, measure_case, timer_kind
 from crossgemm.suite.measure.ceilings import compile_probes, measure_ceilings
 from crossgemm.suite.measure.forecast import forecast
 from crossgemm.suite.measure.planning import choose_providers, plan_case
-from crossgemm.suite.measure.plugins import load_providers
+from crossgemm.suite.measure.plugins import load_providers, plugin_digests
 from crossgemm.suite.measure.precompile import compiled_implementations, precompile, process_bytes
 from crossgemm.suite.settings import Environment, Forecast, Losses, PlannedCase, Settings, Suspect
 from crossgemm.suite.shapes.shape import Shape
@@ -38,6 +38,8 @@ class DeviceService:
     def __init__(self, announce: Callable[[Suspect], None], settings: Settings) -> None:
         self._announce, self._settings = announce, settings
         self._backend = live_backend()
+        if settings.require_gpu and self._backend.interpreted:
+            raise InputError("a GPU is required, and none is in use; crossgemm doctor says why")
         if settings.tunableop and "tunableop" not in self._backend.software():
             raise InputError(f"--tunableop needs an AMD GPU, not {self._backend.device.name}")
         self._available = load_providers(settings.plugins)
@@ -59,6 +61,7 @@ class DeviceService:
             self._backend.device,
             software | self._backend.software(),
             timer_kind(self._backend, self._settings),
+            plugin_digests(self._chosen),
         )
 
     def diagnosis(self) -> list[str]:

@@ -10,7 +10,8 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from crossgemm.errors import DeviceLost, InputError, Uncapturable
-from crossgemm.suite.reasons import describe_error
+from crossgemm.suite.reasons import failure_from
+from crossgemm.suite.settings import Failure
 
 
 def serve(connection: Connection) -> None:
@@ -25,9 +26,10 @@ def serve(connection: Connection) -> None:
         except Uncapturable:
             reply = "uncapturable", None
         except DeviceLost as error:
-            reply = "lost", str(error)
+            print(error.__cause__ or error, file=sys.stderr)
+            reply = "lost", Failure("failed", str(error))
         except Exception as error:
-            reply = "lost", describe_error(error)
+            reply = "lost", failure_from(error)._replace(status="failed")
         connection.send(reply)
 
     def start(name: str, arguments: tuple[Any, ...]) -> None:
@@ -38,8 +40,7 @@ def serve(connection: Connection) -> None:
 
     answer(start, *connection.recv())
     while True:
-        method, arguments = connection.recv()
-        answer(getattr(service, method), *arguments)
+        answer(connection.recv(), service)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """A worker that compiles for a device without opening it, filling Triton's on-disk cache."""
 
+import os
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -23,7 +24,7 @@ def compile_kernel(backend: Backend, case: Case, config: KernelConfig) -> Any:
 
 class CompileService:
     def __init__(self, announce: Callable[[Suspect], None]) -> None:
-        pass
+        os.nice(10)  # the process that is timing meanwhile must never wait for a core
 
     def warm_cache(self, device: Device, case: Case, config: KernelConfig) -> str:
         """Says why the config is not worth timing, if its machine code shows that."""

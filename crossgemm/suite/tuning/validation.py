@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from crossgemm.errors import InputError
-from crossgemm.results.schema import Row
 from crossgemm.suite.processes.supervisor import Supervisor
 from crossgemm.suite.processes.worker import NeedsEvents, WorkerLost
 from crossgemm.suite.run.progress import Progress
@@ -21,7 +20,7 @@ def split_stale(
     found: Sequence[Located], supervisor: Supervisor
 ) -> tuple[list[Located], list[Verdict]]:
     """The records that this device would use, and a verdict for each of the rest."""
-    causes = supervisor.ask("staleness", [one.record for one in found])
+    causes = supervisor.device.staleness([one.record for one in found])
     pairs = list(zip(found, causes, strict=True))
     if all(causes):
         raise InputError(f"no record applies here: {found[0].where} was {causes[0]}")
@@ -36,15 +35,13 @@ def validate(
 ) -> Iterator[Verdict]:
     current, stale = split_stale(found, supervisor)
     yield from stale
-    device, _, timer = supervisor.ask("environment")
-    if timer != "none":
+    if supervisor.device.environment().timer != "none":
         records = [one.record for one in current]
-        supervisor.compile(device, [(one.case, one.provider, one.config) for one in records])
+        supervisor.compile([(one.case, one.provider, one.config) for one in records])
     for one in progress.track(current, "replaying", len(current), lambda x: x.record.case.label):
         try:
-            row: Row = supervisor.call(
-                "replay", one.record, timeout_s=supervisor.settings.timeout_s
-            )
+            supervisor.compiled(one.record.case)
+            row = supervisor.fallible.replay(one.record)
         except WorkerLost as lost:
             yield Verdict(one, *lost.failure)
         except NeedsEvents:

@@ -1,0 +1,95 @@
+"""Compiles on every core what the device worker would compile on one."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, as_completed
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from crossgemm.specs import Case, Device, KernelConfig
+from crossgemm.suite.processes.pool import COMPILING, Pool, pool_size
+from crossgemm.suite.processes.worker import Worker, WorkerLost
+from crossgemm.suite.run.progress import Progress
+from crossgemm.suite.settings import Failure, Losses, Settings, Suspect
+
+if TYPE_CHECKING:
+    from crossgemm.suite.services.device import DeviceService
+    from crossgemm.suite.services.warm_cache import CompileService
+
+COMPILE_SERVICE = "crossgemm.suite.services.warm_cache:CompileService"
+FEW_KERNELS = 4  # compiled sooner than a pool starts
+GRAPHS_A_PROCESS = 3  # of torch.compile's, which repay starting it
+HOST_BYTES_A_PROCESS = 4 << 30  # one that runs torch.compile, with room for the other pool
+
+Kernel = tuple[Case, str, KernelConfig]  # with its provider
+
+
+class CompileAhead:
+    def __init__(self, settings: Settings, progress: Progress) -> None:
+        self._settings, self._progress = settings, progress
+        self._pools: list[Pool[Any]] = []
+        self._results: defaultdict[Case, dict[Suspect, Future[Any]]] = defaultdict(dict)
+
+    def start(self, device: Device, kernels: Sequence[Kernel]) -> None:
+        """These workers never open the device, so they go on while earlier cases are timed."""
+
+        def new_worker() -> "Worker[CompileService]":
+            return Worker(COMPILE_SERVICE, environment=COMPILING)
+
+        jobs = list(dict.fromkeys(kernels))
+        if len(jobs) > FEW_KERNELS:
+            pool = Pool(
+                new_worker,
+                lambda service, job: service.warm_cache(device, job[0], job[2]),
+                jobs,
+                self._settings.timeout_s,
+            )
+            self._pools.append(pool)
+            for (case, provider, config), result in zip(jobs, pool.results, strict=True):
+                self._results[case][Suspect(provider, config.label)] = result
+
+    def losses(self, case: Case) -> Losses:
+        """Waits for the case's kernels. A provider's first is its default, and never pruned."""
+        losses, providers = {}, set()
+        for suspect, result in self._results.get(case, {}).items():
+            answer = result.result()
+            if isinstance(answer, WorkerLost):
+                losses[suspect] = Failure(answer.failure.status, f"while compiling: {answer}")
+            elif answer and self._settings.timed and suspect.provider in providers:
+                losses[suspect] = Failure("unsupported", answer)
+            providers.add(suspect.provider)
+        return losses
+
+    def compile_rivals(
+        self,
+        graphs: Sequence[tuple[Case, str]],
+        room: int,
+        new_worker: Callable[[], "Worker[DeviceService]"],
+        meanwhile: Callable[[], None],
+    ) -> None:
+        """Fills torch.compile's caches. These workers open the device, so they end before this."""
+        host_room = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // HOST_BYTES_A_PROCESS
+        size = min(pool_size(), len(graphs) // GRAPHS_A_PROCESS, room, host_room)
+        if size < 2:
+            return
+        timeout_s, failures = self._settings.timeout_s, 0
+        with Pool(
+            new_worker, lambda one, job: one.precompile(*job), graphs, timeout_s, size
+        ) as pool:
+            self._pools.append(pool)
+            with suppress(WorkerLost):
+                meanwhile()
+            results = as_completed(pool.results)
+            for done in self._progress.track(results, "compiling rivals", len(graphs)):
+                failures += bool(done.exception() or isinstance(done.result(), WorkerLost))
+                if failures >= 2 * size:  # as where a GPU admits one process only
+                    break
+
+    def kill(self) -> None:
+        for pool in self._pools:
+            pool.kill()
+
+    def finish(self) -> None:
+        for pool in self._pools:
+            pool.join()
