@@ -37,6 +37,7 @@ class Packed(NamedTuple):
 class Marlin(Rival):
     description = "vLLM's Marlin: int4, int8, FP8 and MXFP4 weights, alone or as experts"
     archs = range(80, 1000)
+    compiles = True  # many of its kernels ship as PTX, which the driver compiles and caches
 
     def serves(self, gemm: Gemm) -> bool:
         if gemm.format == "wmxfp4a16":
