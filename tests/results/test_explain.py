@@ -42,10 +42,10 @@ def test_it_gives_the_roofline_tiles_config_rivals_and_limiter(explain):
         "bfloat16 arithmetic 2.00 µs",
         "too few blocks. 8 cannot keep 100 cores busy",
         "Config (tuned): 128x128x64",
-        "Tile fill: 100%, in 8 tiles",
+        "Tile fill: 100%, with 128x128 tiles: 8 in all",
         "Waves: 0.08",
         "Kernel error: 1.0e-03 - Format loss: 1.0e-01",
-        "vendor (best rival) 10.0 † 0.500×",
+        "vendor (best rival) ok 10.0 † 0.500×",
         "vendor ran cuBLASLt",
         "marlin failed: it crashed",
     ):

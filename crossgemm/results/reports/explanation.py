@@ -75,7 +75,7 @@ def _blocks(sweep: Sweep, entry: CaseResults, result: Result) -> Iterator[Block]
     yield Heading(f"{row.provider} on {entry.case.label}")
     how = f", with {result.method}" if result.method else ""
     yield f"{header.device.name}, {header.evidence} {sweep.date} UTC{how}. {entry.case.name}"
-    tiles = tiling(result, header.device.cores)
+    tiles = tiling(result, header.device.cores) if sweep.is_measured else None
     yield [*_speed(result, tiles), *_launch(result, tiles), *_accuracy(result)]
     fastest_first = sorted(entry.results.values(), key=lambda r: (not r.time_us, r.time_us or ()))
     rivals = [other for other in fastest_first if other is not result]
@@ -124,8 +124,8 @@ def _launch(result: Result, tiles: Tiling | None) -> Iterator[str]:
         even = ", if the experts share the rows evenly" if result.case.experts else ""
         split = f", each split {tiles.split_k} ways along K" if tiles.split_k > 1 else ""
         yield (
-            f"Tile fill: {tiles.tile_fill:.0%}, in {tiles.blocks // tiles.split_k} tiles of "
-            f"{tiles.block_m}x{tiles.block_n}{split}{even}"
+            f"Tile fill: {tiles.tile_fill:.0%}, with {tiles.block_m}x{tiles.block_n} tiles: "
+            f"{tiles.blocks // tiles.split_k} in all{split}{even}"
         )
         yield (
             f"Waves: {tiles.waves:.2f} at one block a core, which keeps {tiles.cores} cores "
@@ -147,7 +147,8 @@ def _rival_line(subject: Result, other: Result) -> dict[str, str]:
     speedup = subject.over(name)
     return {
         "provider": name + (" (best rival)" if name == subject.best else ""),
-        "µs": figures.amount(other.time_us.value) if other.time_us else other.row.status,
+        "status": other.row.status,
+        "µs": figures.amount(other.time_us.value) if other.time_us else "",
         "speed-up over it": ("† " if speedup and other.weakness else "") + figures.speedup(speedup),
         "operands": other.row.operand_dtype,
         "kernel error": figures.error(other.row.error),
