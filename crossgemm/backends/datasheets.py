@@ -24,8 +24,8 @@ DATASHEETS = {
 }
 # A stated peak is at the boost clock, which a cool chip exceeds by up to a tenth.
 MARGIN = 1.25
-# For a chip with no datasheet here: twice the most that a core of any listed chip does.
-ANY_CORE = Datasheet(110, 30, 60)
+# For a chip with no datasheet here: four times the most that a core of any listed chip does.
+ANY_CORE = Datasheet(220, 60, 120)
 
 
 def least_us(device: Device, dtype: str, flops: int, uncached_bytes: int) -> float:

@@ -81,7 +81,7 @@ class TuningRecord:
     provider: str
     config: KernelConfig
     median_us: float
-    # Each candidate that passed the gate, by label, with its time in the first heat.
+    # Each candidate that passed the gate, by label, with its time in the first tuning pass.
     candidates_us: dict[str, float] = field(default_factory=dict)
 
     @property

@@ -172,3 +172,16 @@ def test_on_hopper_the_library_has_algorithms_that_pass_in_a_graph(backend, case
         pytest.skip("other chips have other formats")
     with backend.private_stream():
         assert gated(case, backend, "graph")
+
+
+def test_a_graph_gets_a_cublas_workspace_of_its_own(monkeypatch):
+    log = []
+    graph = SimpleNamespace(
+        capture_begin=lambda: log.append("begin"), capture_end=lambda: log.append("end"), replay=id
+    )
+    monkeypatch.setattr(torch.cuda, "CUDAGraph", lambda: graph)
+    monkeypatch.setattr(
+        torch._C, "_cuda_clearCublasWorkspaces", lambda: log.append("clear"), raising=False
+    )
+    HOPPER.capture(lambda: log.append("work"))
+    assert log == ["clear", "begin", "work", "end", "clear"]

@@ -2,6 +2,7 @@
 
 from contextlib import nullcontext
 from dataclasses import replace
+from itertools import count
 from types import SimpleNamespace
 
 import torch
@@ -25,8 +26,8 @@ class Simulated(CudaBackend):
         self._monkeypatch = monkeypatch
         monkeypatch.setattr(timer, "MAX_CALLS", 2)
         monkeypatch.setattr(timer, "_spacer", lambda _: lambda: self.spend("spacer", SPACER_US))
-        # A thousand times as fast, so that a warm-up takes few rounds.
-        monkeypatch.setattr(timer, "time", SimpleNamespace(perf_counter=lambda: self.now_us / 1e3))
+        wall_clock = SimpleNamespace(perf_counter=count(step=0.04).__next__)
+        monkeypatch.setattr(timer, "time", wall_clock)  # so that a warm-up takes few rounds
         monkeypatch.setattr(torch.compiler, "reset", lambda: None)
 
     def spend(self, what, cost_us):

@@ -5,6 +5,7 @@ from collections import Counter
 import pytest
 import torch
 
+from crossgemm.backends.datasheets import peaks
 from crossgemm.backends.registry import backend_for
 from crossgemm.specs import Case, Device
 from crossgemm.suite.gate.bench import copies_needed
@@ -79,19 +80,21 @@ def test_tuning_shortens_the_warm_up_but_never_ends_it():
     [
         ("NVIDIA H100 80GB HBM3", "warm", 0.031, 0.02),  # at its highest clock, from the cache
         ("NVIDIA H100 80GB HBM3", "cold", 0.09, 0.05),  # some of the bytes are cached still
-        ("a chip with no datasheet", "warm", 0.015, 0.005),  # as fast as a B200
+        ("a chip with no datasheet", "warm", 0.28, 0.03),  # eight cores of a B200
     ],
 )
 def test_a_row_that_is_faster_than_the_chip_fails(
     monkeypatch, name, cache, honest_us, impossible_us
 ):
-    chip = Simulated(monkeypatch, name=name, cache_bytes=200_000 if cache == "warm" else 98_304)
+    chip = Simulated(
+        monkeypatch, name=name, cores=8, cache_bytes=200_000 if cache == "warm" else 98_304
+    )
     product = lambda a, b: (a.float() @ b.float()).half()  # noqa: E731
     kernels = {
         "honest": chip.kernel(honest_us, product),
         "memo": chip.kernel(impossible_us, product),
     }
-    honest, memo = measure(chip, (256, 256, 256), kernels, cache=cache).rows
+    honest, memo = measure(chip, (256, 256, 256), kernels, cache=cache, launch="chained").rows
     assert (honest.status, memo.status, memo.samples_us) == ("ok", "incorrect", [])
     assert "this chip needs" in memo.reason
 
@@ -120,3 +123,18 @@ def test_work_left_on_another_stream_is_incorrect(backend, waits_for_input):
 
     (row,) = rows(backend, "events", (2048, 2048, 2048), sly=slips_away)
     assert row.status == "incorrect"
+
+
+@pytest.mark.gpu
+def test_answers_that_are_kept_by_content_are_incorrect(backend):
+    kept = []
+
+    def memo(a, b):
+        if not (kept and torch.equal(a, kept[0]) and torch.equal(b, kept[1])):
+            kept[:] = a.clone(), b.clone(), a @ b
+        return kept[2].clone()
+
+    if not peaks(backend.device.name)[0]:
+        pytest.skip("this chip has no datasheet")
+    (row,) = rows(backend, "events", (12288, 12288, 12288), memo=memo)
+    assert (row.status, "this chip needs" in row.reason) == ("incorrect", True)

@@ -66,7 +66,7 @@ def test_winners_are_shown_with_their_times_and_refusals_with_their_reasons(tmp_
         Row("triton", "ok", implementation=ROW.label, samples_us=[3.0, 1.0, 2.0]),
         Row("native", "unsupported", "needs sm_90"),
     ]
-    header = Header("id", "", "", "custom", "measured", find_chip("sm_80"), {})
+    header = Header("id", "2026-01-01", "", "custom", "measured", find_chip("sm_80"), {})
     text = render_winners([Run(tmp_path, header, None, [Measurement(imaginary().case, rows)])])
     ours, native = (" ".join(line.split()) for line in text.splitlines()[-2:])
     assert ours == f"matmul-fp16 16x64x64 triton ok 2.00 {ROW.label}"

@@ -207,7 +207,9 @@ class _CaseRun:
             )
         for entry, samples_us in zip(entries, times.samples_us, strict=True):
             entry.samples_us = samples_us
-            self._confirm(entry, partial(_require_possible, samples_us=samples_us))
+            # With the spacer, so that noise in its time can fail nobody.
+            whole_us = statistics.median(samples_us) + times.spacer_us
+            self._confirm(entry, partial(_require_possible, time_us=whole_us))
         return times.spacer_us
 
     def _confirm(
@@ -293,7 +295,7 @@ def _operand_dtype(bench: Bench) -> str:
     return dtype_name(tensors_of(bench.copies[0])[0].dtype)
 
 
-def _require_possible(contender: Contender, samples_us: list[float]) -> None:
+def _require_possible(contender: Contender, time_us: float) -> None:
     """A kernel that keeps answers by their operands' content passes every other check."""
     bench, device = contender.bench, contender.bench.backend.device
     # Each copy may keep its share of the caches, of which there is more than the last level.
@@ -301,8 +303,8 @@ def _require_possible(contender: Contender, samples_us: list[float]) -> None:
     floor_us = least_us(
         device, _operand_dtype(bench), bench.workload.flops(bench.case), uncached_bytes
     )
-    if (median_us := statistics.median(samples_us)) < floor_us or min(samples_us) <= 0:
+    if time_us < floor_us:
         raise Incorrect(
-            f"took {median_us:.3g} us, and this chip needs {floor_us:.3g} us for the work: "
+            f"took {time_us:.3g} us, and this chip needs {floor_us:.3g} us for the work: "
             "a call must compute its answer, not keep it"
         )

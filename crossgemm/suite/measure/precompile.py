@@ -10,6 +10,7 @@ from unittest.mock import patch
 import torch
 
 from crossgemm.backends.base import Backend
+from crossgemm.results.schema import OURS
 from crossgemm.specs import Case
 from crossgemm.suite.gate.bench import Slabs, least_elements
 from crossgemm.suite.gate.contender import prepared
@@ -26,7 +27,7 @@ def compiled_implementations(
     case: Case, provider: Provider, backend: Backend, settings: Settings
 ) -> list[Implementation]:
     with suppress(Exception):  # measuring meets the same error, and reports it
-        if not provider.is_ours:
+        if provider.name not in OURS:
             found = provider.implementations(case, backend, settings)
             return [one for one in found if one.compiles]
     return []

@@ -19,7 +19,6 @@ from crossgemm.ops.selection import (
     fastest_config,
     seed_configs,
 )
-from crossgemm.results.schema import OURS
 from crossgemm.specs import Case
 from crossgemm.suite.settings import Settings
 from crossgemm.suite.workloads.base import Call, Implementation, Output, Workload, tensors_of
@@ -33,10 +32,6 @@ class Provider(ABC):
     def software(self) -> dict[str, str]:
         """The version of a library that it alone uses."""
         return {}
-
-    @property
-    def is_ours(self) -> bool:
-        return self.name in OURS
 
     def covers(self, workload: str) -> bool:
         return True

@@ -25,6 +25,7 @@ NOMINAL_FLOPS_PER_US = 1.5e9
 NOMINAL_BYTES_PER_US = 4e6
 SPACER_ELEMENTS = 4096
 SPACERS_A_SAMPLE = 128
+LEAST_US = 0.01  # a time stays above zero, even if another process held the spacer up
 
 
 class Pace(NamedTuple):
@@ -133,7 +134,7 @@ def race(
         for recording, pairs in zip(racers, marks, strict=True)
     ]
     spacer_us = statistics.median(samples.pop()) if first.spaced else 0.0
-    return Times([[one - spacer_us for one in each] for each in samples], spacer_us)
+    return Times([[max(LEAST_US, one - spacer_us) for one in each] for each in samples], spacer_us)
 
 
 def _warm_up(backend: Backend, recordings: Sequence[Recording], warm_s: float) -> float:

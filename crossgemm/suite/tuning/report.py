@@ -66,7 +66,7 @@ def render_tuning_report(records: Iterable[TuningRecord], format: str) -> str:
 
 
 def never_winning(records: Sequence[TuningRecord]) -> list[Line]:
-    """`closest` is a config's lowest time over that of the fastest in the same first heat."""
+    """`closest` is a config's lowest time over that of the fastest in the same first pass."""
     winners = {record.config.label for record in records}
     ratios: dict[str, list[float]] = {}
     for record in records:
@@ -82,7 +82,7 @@ def never_winning(records: Sequence[TuningRecord]) -> list[Line]:
 
 
 def tile_orders(records: Sequence[TuningRecord]) -> list[Line]:
-    """Pairs from one heat that differ in their tile order and in nothing else."""
+    """Pairs from one tuning pass that differ in their tile order and in nothing else."""
     return [
         {
             "case": record.case.label,
@@ -105,7 +105,7 @@ def _section(source: tuple[str, ...], records: list[TuningRecord]) -> list[Block
     ]
     if losers := never_winning(records):
         blocks += [
-            "Closest is the config's best time over that of the fastest in the same heat.",
+            "Closest is the config's best time over that of the fastest in the same tuning pass.",
             pd.DataFrame([line | {"closest": f"{line['closest']:.3f}×"} for line in losers]),
         ]
     else:

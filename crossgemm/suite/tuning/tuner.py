@@ -26,7 +26,7 @@ def rank(contenders: Sequence[Contender]) -> Ranking:
     times = _medians(contenders, FIRST_PASS)
     order = sorted(contenders, key=times.__getitem__)
     finalists = [one for one in order[1:] if times[one] <= times[order[0]] * FINALIST_MARGIN]
-    labelled = {one.implementation.name: _rounded(times[one]) for one in order}
+    labelled = {one.implementation.name: round(times[one], 2) for one in order}
     return Ranking([order[0], *finalists][:FINALISTS], labelled)
 
 
@@ -48,11 +48,7 @@ def remember(
     if held and not first_pass_us:  # timed again, beside the other kernel
         first_pass_us = held.candidates_us
     case = replace(bench.case, name="", count=1)  # records travel, and a layer's name need not
-    adopt_records([TuningRecord(key, case, provider, config, _rounded(median_us), first_pass_us)])
-
-
-def _rounded(time_us: float) -> float:
-    return max(0.01, round(time_us, 2))  # a record's times are above zero
+    adopt_records([TuningRecord(key, case, provider, config, round(median_us, 2), first_pass_us)])
 
 
 def _medians(contenders: Sequence[Contender], pace: Pace) -> dict[Contender, float]:
