@@ -11,7 +11,7 @@ from crossgemm.ops.scales import spread_scales
 from crossgemm.specs import Case
 from crossgemm.suite.measure.in_process import measure_here
 from crossgemm.suite.workloads import ffn_reference
-from crossgemm.suite.workloads.base import FRESH, TIMED
+from crossgemm.suite.workloads.base import EXTREME, TIMED
 from crossgemm.suite.workloads.moe_routing import draw_routing
 from crossgemm.suite.workloads.registry import WORKLOADS
 
@@ -161,7 +161,7 @@ def test_routing(backend):
     even, uneven = (draw_routing(case, TIMED.seed) for case in (uniform, skewed))
     assert even.sizes.sum() == uneven.sizes.sum() == 4096
     assert even.sizes.min() > 200 and uneven.sizes.max() > 800
-    assert not torch.equal(even.sizes, draw_routing(uniform, FRESH.seed).sizes)
+    assert not torch.equal(even.sizes, draw_routing(uniform, EXTREME.seed).sizes)
     assert uneven.tokens.bincount().tolist() == [4] * 1024
     unread = 4 * 64 * 32 * 2  # the weights of the quarter that is left empty
     moved = moe.bytes_moved(replace(uniform, variant="routing=skewed"), backend)

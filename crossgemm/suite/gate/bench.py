@@ -1,5 +1,6 @@
 """A case's operands on the device: rotating copies, the data in them, and the right answers."""
 
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -8,8 +9,9 @@ from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from crossgemm.backends.base import Backend
 from crossgemm.specs import Case
-from crossgemm.suite.gate.accuracy import CHUNK_ELEMENTS, Incorrect
-from crossgemm.suite.gate.guarded import Slab, slab_bytes
+from crossgemm.suite.gate.accuracy import CHUNK_ELEMENTS, Accuracy, Incorrect
+from crossgemm.suite.gate.guarded import GuardedBuffer, bits, guarded_bytes
+from crossgemm.suite.gate.rounding import Rounding
 from crossgemm.suite.measure.timer import MAX_CALLS
 from crossgemm.suite.workloads.base import (
     TIMED,
@@ -47,43 +49,73 @@ def footprint_bytes(
     """An upper estimate for a Bench with `outputs` providers on it, made without allocating."""
     operands, out = map(tensors_of, workload.templates(case, backend))
     elements, out_elements = operand_elements(case), sum(tensor.numel() for tensor in out)
-    inputs = (copies + DATASETS) * sum(map(slab_bytes, operands))
-    results = outputs * (copies + 1) * sum(map(slab_bytes, out)) + (DATASETS + 1) * 4 * out_elements
+    inputs = (copies + DATASETS) * sum(map(guarded_bytes, operands))
+    results = (outputs * (copies + 1) + DATASETS) * sum(map(guarded_bytes, out))
+    # A gated product keeps both sums, its reference and its tolerance.
+    references = (
+        DATASETS * (4 if out_elements == case.batch * case.m * case.n else 16) * out_elements
+    )
     scratch = workload.scratch_bytes_per_element * elements + 5 * 8 * min(
         CHUNK_ELEMENTS, elements + out_elements
     )
-    return inputs + results + scratch
+    return inputs + results + references + scratch
 
 
-class Slabs:
-    """Copies of a pytree, with a slab for each of its tensors."""
+class GuardedCopies:
+    """Copies of a pytree, with a guarded buffer for each of its tensors."""
 
     def __init__(self, templates: object, count: int, device: str) -> None:
         leaves, structure = tree_flatten(templates)
-        self.slabs = [Slab(like, count, device) for like in tensors_of(leaves)]
+        self.buffers = [GuardedBuffer(like, count, device) for like in tensors_of(leaves)]
         self.copies: list[Any] = []
         for index in range(count):
-            own = (slab.copies[index] for slab in self.slabs)
+            own = (buffer.copies[index] for buffer in self.buffers)
             filled = [next(own) if isinstance(leaf, torch.Tensor) else leaf for leaf in leaves]
             self.copies.append(tree_unflatten(filled, structure))
 
     def wipe(self) -> int:
-        return sum(slab.wipe() for slab in self.slabs)
+        return sum(buffer.wipe() for buffer in self.buffers)
+
+
+@dataclass
+class Judge:
+    """Most tuning candidates give the very same bits, which need to be judged only once."""
+
+    expected: Expectation
+    _passed: tuple[object, list[torch.Tensor], Accuracy] | None = None
+
+    def __call__(self, output: object) -> Accuracy:
+        leaves, structure = tree_flatten(output)
+        tensors = tensors_of(leaves)
+        form = structure, [(one.dtype, one.device, one.layout) for one in tensors]
+        if self._passed and self._passed[0] == form:
+            _, inverted, accuracy = self._passed
+            if all(map(torch.equal, _inverted(tensors), inverted)):
+                return accuracy
+        accuracy = self.expected.judge(output)
+        self._passed = form, _inverted(tensors), accuracy
+        return accuracy
+
+
+def _inverted(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+    """So that no right answer is left in memory that a kernel's `torch.empty` may get."""
+    return [~bits(one.detach().resolve_neg()) for one in tensors]
 
 
 class Bench:
     def __init__(self, workload: Workload, case: Case, backend: Backend, copies: int) -> None:
         self.workload, self.case, self.backend = workload, case, backend
         templates, self.out_template = workload.templates(case, backend)
-        inputs = Slabs(templates, copies, backend.torch_device)
-        self._slabs = inputs.slabs
+        inputs = GuardedCopies(templates, copies, backend.torch_device)
+        self._buffers = inputs.buffers
         self.copies: list[Operands] = inputs.copies
         self._datasets: dict[Dataset, tuple[list[torch.Tensor], Expectation]] = {}
+        self._judges: dict[tuple[Dataset, Rounding], Judge] = {}
 
     @cached_property
-    def outputs(self) -> Slabs:
+    def outputs(self) -> GuardedCopies:
         """Output buffers for our own kernels, which take turns with them."""
-        return Slabs(self.out_template, len(self.copies), self.backend.torch_device)
+        return GuardedCopies(self.out_template, len(self.copies), self.backend.torch_device)
 
     @cached_property
     def bytes_moved(self) -> int:
@@ -96,15 +128,23 @@ class Bench:
     def expected(self, dataset: Dataset) -> Expectation:
         return self._data(dataset)[1]
 
+    def judge(self, dataset: Dataset, extra: Rounding) -> Judge:
+        if (dataset, extra) not in self._judges:
+            expected = self.expected(dataset)
+            self._judges[dataset, extra] = Judge(
+                expected.allowing(extra) if any(extra) else expected
+            )
+        return self._judges[dataset, extra]
+
     def load(self, dataset: Dataset) -> None:
-        for slab, values in zip(self._slabs, self._data(dataset)[0], strict=True):
-            slab.load(values)
+        for buffer, values in zip(self._buffers, self._data(dataset)[0], strict=True):
+            buffer.load(values)
 
     def check_inputs(self, dataset: Dataset) -> None:
-        for index, (slab, values) in enumerate(
-            zip(self._slabs, self._data(dataset)[0], strict=True)
+        for index, (buffer, values) in enumerate(
+            zip(self._buffers, self._data(dataset)[0], strict=True)
         ):
-            if changed := slab.changed_elements(values):
+            if changed := buffer.changed_elements(values):
                 raise Incorrect(f"changed {changed} of {values.numel()} elements of input {index}")
 
     def _data(self, dataset: Dataset) -> tuple[list[torch.Tensor], Expectation]:

@@ -16,7 +16,7 @@ from crossgemm.suite.gate.replicas import replica
 from crossgemm.suite.measure.timer import Recording, TimerKind, calls_per_sample
 from crossgemm.suite.reasons import describe_error
 from crossgemm.suite.workloads.base import (
-    FRESH,
+    EXTREME,
     SAME_SIGN,
     TIMED,
     Dataset,
@@ -31,6 +31,7 @@ class Contender:
     """Construction checks a plain call; `record` checks what will be timed; `recheck` ends it."""
 
     recording: Recording
+    _is_timed: bool
 
     def __init__(self, implementation: Implementation, bench: Bench, timer: TimerKind) -> None:
         self.implementation, self.bench, self._timer = implementation, bench, timer
@@ -55,6 +56,7 @@ class Contender:
         """Record a sample's worth of calls, or one rotation if nothing will be timed."""
         workload, case, backend = self.bench.workload, self.bench.case, self.bench.backend
         count = len(self._calls)
+        self._is_timed = launch is not None
         if launch:
             count = calls_per_sample(workload.flops(case), self.bench.bytes_moved, count)
         setting, spaced = self.implementation.setting, launch == "spaced"
@@ -70,22 +72,22 @@ class Contender:
     @property
     def allowances(self) -> list[str]:
         """What the gate allowed this implementation and not the others."""
-        return self.implementation.rounding.remarks
+        return self.implementation.rounding.remarks + self.implementation.limit.remarks
 
     def recheck(self) -> None:
-        self._check(FRESH, self._replay)
+        if self._is_timed:  # thousands of calls may have left a workspace in disorder
+            self._check(TIMED, self._replay)
+        self._check(EXTREME._replace(limit=self.implementation.limit), self._replay)
 
     def _check(self, dataset: Dataset, run: Callable[[Dataset], Sequence[Any]]) -> Accuracy:
-        expected = self.bench.expected(dataset)
-        if any(self.implementation.rounding):
-            expected = expected.allowing(self.implementation.rounding)
+        judge = self.bench.judge(dataset, self.implementation.rounding)
         outputs: Sequence[Any] = ()
         try:
             outputs = run(dataset)
             self.bench.backend.synchronize()
             self.bench.check_inputs(dataset)
             results = (self.implementation.collect(one, self._arguments[0]) for one in outputs)
-            accuracy = max(map(expected.judge, results), key=lambda one: one.bound_used)
+            accuracy = max(map(judge, results), key=lambda one: one.bound_used)
         except Incorrect as error:
             raise Incorrect(f"on {dataset.name}: {error}") from None
         finally:

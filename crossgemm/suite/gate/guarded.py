@@ -18,21 +18,21 @@ def poison(tensor: torch.Tensor) -> None:
     bits(tensor).fill_(-1)
 
 
-def slab_bytes(like: torch.Tensor) -> int:
+def guarded_bytes(like: torch.Tensor) -> int:
     """What one copy takes, guard band included."""
     used = (like.storage_offset() + span(like)) * like.element_size()
     return (used // GUARD_BYTES + 2) * GUARD_BYTES
 
 
-class Slab:
+class GuardedBuffer:
     """`count` tensors with the shape, strides, offset and type of `like`."""
 
     def __init__(self, like: torch.Tensor, count: int, device: str) -> None:
-        size = GUARD_BYTES + count * slab_bytes(like)
+        size = GUARD_BYTES + count * guarded_bytes(like)
         self._memory = torch.full((size,), POISON_BYTE, dtype=torch.uint8, device=device)
         self._stack = self._memory.view(like.dtype).as_strided(
             (count, *like.shape),
-            (slab_bytes(like) // like.element_size(), *like.stride()),
+            (guarded_bytes(like) // like.element_size(), *like.stride()),
             GUARD_BYTES // like.element_size() + like.storage_offset(),
         )
         self.copies = self._stack.unbind()

@@ -12,7 +12,6 @@ from typing import Self
 
 import torch
 
-from crossgemm.ops.problem import dtype_name
 from crossgemm.ops.scales import (
     E8M0,
     Block,
@@ -22,7 +21,7 @@ from crossgemm.ops.scales import (
     scale_values,
     spread_scales,
 )
-from crossgemm.suite.gate.accuracy import CHUNK_ELEMENTS, Accuracy, Incorrect
+from crossgemm.suite.gate.accuracy import CHUNK_ELEMENTS, Accuracy, Incorrect, checked_tensors
 from crossgemm.suite.gate.rounding import FP32_UNIT
 
 LEAST_PEAK = 1e-8  # keeps a float32 scale above zero
@@ -43,6 +42,7 @@ class ExpectedQuantized:
     # E8M0: peak / largest code, rounded up. float32: max(peak, LEAST_PEAK) / largest code.
     scale_dtype: torch.dtype
     rounded_to: torch.dtype = torch.float32  # before they are quantized
+    least_peaks: tuple[float, float] = LEAST_PEAK, LEAST_PEAK  # the least and most that it may be
 
     @classmethod
     def around(
@@ -75,7 +75,7 @@ class ExpectedQuantized:
             tolerance = tolerance.nan_to_num(0.0, posinf=0.0)  # what is not finite is exact
             stored = scale_values(scales[scale_rows])
             self._judge_scales(stored, reference, tolerance, scale_rows)
-            scale = spread_scales(stored, self.block, reference.shape)
+            scale = spread_scales(stored.where(stored != 0, 1.0), self.block, reference.shape)
             found, nearest = codes[rows].float(), self._codes(reference, scale)
             differs = (found != nearest) & ~(found.isnan() & nearest.isnan())
             places = differs.nonzero(as_tuple=True)
@@ -90,8 +90,8 @@ class ExpectedQuantized:
         self, found: torch.Tensor, reference: torch.Tensor, tolerance: torch.Tensor, rows: slice
     ) -> None:
         size = reference.abs()
-        low = self._scales(size - tolerance, 1 - DIVISION_ERROR)
-        high = self._scales(size.add_(tolerance), 1 + DIVISION_ERROR)
+        low = self._scales(size - tolerance, 1 - DIVISION_ERROR, self.least_peaks[0])
+        high = self._scales(size.add_(tolerance), 1 + DIVISION_ERROR, self.least_peaks[1])
         wrong = ~((low <= found) & (found <= high))
         if count := int(wrong.sum()):
             row, column = (int(index) for index in wrong.nonzero()[0])
@@ -131,12 +131,12 @@ class ExpectedQuantized:
                 enough -= 2.0**-step
         return enough
 
-    def _scales(self, sizes: torch.Tensor, slack: float) -> torch.Tensor:
+    def _scales(self, sizes: torch.Tensor, slack: float, least_peak: float) -> torch.Tensor:
         sizes = sizes.float().to(self.rounded_to).nan_to_num_(0.0, posinf=math.inf).clamp_(min=0)
         peaks, largest = block_peaks(sizes, self.block), torch.finfo(self.dtype).max
         if self.scale_dtype == E8M0:
             return scale_values(rounded_up_to_e8m0(peaks * (1 / largest)))
-        return peaks.clamp_(min=LEAST_PEAK) * (slack / largest)
+        return peaks.clamp_(min=least_peak) * (slack / largest)
 
     def _codes(self, values: torch.Tensor, scale: torch.Tensor) -> torch.Tensor:
         largest = torch.finfo(self.dtype).max
@@ -150,25 +150,6 @@ class ExpectedQuantized:
         for start in range(0, m if n else 0, step):
             stop = min(start + step, m)
             yield slice(start, stop), slice(start // height, -(-stop // height))
-
-
-def checked_tensors(
-    output: object, device: torch.device, *forms: tuple[str, list[int], torch.dtype]
-) -> list[torch.Tensor]:
-    """The tensors of a tuple, each of which must have the shape and type that its form names."""
-    if not isinstance(output, tuple | list) or len(output) != len(forms):
-        kind = type(output).__name__
-        kind += f" of {len(output)}" if isinstance(output, tuple | list) else ""
-        raise Incorrect(f"returned {kind}, not ({', '.join(form[0] for form in forms)})")
-    for tensor, (name, shape, dtype) in zip(output, forms, strict=True):
-        if not isinstance(tensor, torch.Tensor):
-            raise Incorrect(f"returned {type(tensor).__name__} as {name}, not a tensor")
-        wanted = (shape, dtype_name(dtype), str(device))
-        found = (list(tensor.shape), dtype_name(tensor.dtype), str(tensor.device))
-        if found != wanted:
-            text = "returned {} of {} {} on {}; expected {} {} on {}"
-            raise Incorrect(text.format(name, *found, *wanted))
-    return [tensor.detach() for tensor in output]
 
 
 def _comparison(found: float, low: float, high: float) -> str:

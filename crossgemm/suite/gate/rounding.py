@@ -2,13 +2,16 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import torch
 
 FP32_UNIT = 2.0**-24
 FP8_SUM_UNIT = 2.0**-13  # Hopper's FP8 matrix unit keeps 13 fraction bits of its running sum
 PRECISE_CHAIN = 128  # FP8 products summed there before they must be added in fp32
+
+# "one term": a single product, with powers of two for scales.
+Data = Literal["random", "same sign", "one term"]
 
 
 class Rounding(NamedTuple):
@@ -40,12 +43,16 @@ class Summation:
     """How one element's products may be summed."""
 
     terms: int  # additions that round; none for integers
-    same_sign: bool
-    dtype: torch.dtype  # the 16-bit type that weights and partial sums are rounded to
+    data: Data
+    dtype: torch.dtype  # of the result, and of any weights and partial sums that are rounded
     fp8_chain: int = 0  # products summed in the FP8 matrix unit's own precision
     rounds_weights: bool = False
     partial_sums: int = 0
     exact: bool = False  # the data is such that no addition rounds
+
+    @property
+    def cancels(self) -> bool:
+        return self.data == "random"
 
     def allowing(self, extra: Rounding) -> Self:
         return replace(
@@ -59,10 +66,10 @@ class Summation:
     @property
     def error(self) -> float:
         """The most that it may cost, relative to the size of the sum."""
-        if self.exact or not self.dtype.is_floating_point:
+        if self.exact or self.data == "one term" or not self.dtype.is_floating_point:
             return 0.0
         chain, parts = self.fp8_chain, self.partial_sums
-        if self.same_sign:  # every truncation pulls the same way
+        if not self.cancels:  # every truncation pulls the same way
             fp8_units = chain / 4 + min(chain, 4)
             half_units = 2 * self.rounds_weights + (parts / 2 + 1 if parts else 0)
         else:
@@ -74,4 +81,4 @@ class Summation:
     def averaged_share(self, elements: int) -> float:
         """How much of its elements' bounds a whole output may use."""
         # Errors of random sign average out over the output; a drift does not.
-        return 1.0 if self.same_sign else min(1.0, 1 / 16 + 1 / math.sqrt(elements or 1))
+        return min(1.0, 1 / 16 + 1 / math.sqrt(elements or 1)) if self.cancels else 1.0

@@ -12,7 +12,7 @@ import torch
 from crossgemm.backends.base import Backend
 from crossgemm.results.schema import OURS
 from crossgemm.specs import Case
-from crossgemm.suite.gate.bench import Slabs, least_elements
+from crossgemm.suite.gate.bench import GuardedCopies, least_elements
 from crossgemm.suite.gate.contender import prepared
 from crossgemm.suite.gate.guarded import bits
 from crossgemm.suite.measure.providers import Provider
@@ -43,8 +43,8 @@ def precompile(case: Case, provider: Provider, backend: Backend, settings: Setti
     torch.compiler.reset()
     with _timing_in_turn(), backend.private_stream(), torch.no_grad():
         workload = provider.workload(case)
-        slabs = Slabs(workload.templates(case, backend), 1, backend.torch_device)
-        ((operands, out),) = slabs.copies
+        buffers = GuardedCopies(workload.templates(case, backend), 1, backend.torch_device)
+        ((operands, out),) = buffers.copies
         for tensor in tensors_of(operands):
             bits(tensor).zero_()  # safe as offsets and indices too
         for one in compiled_implementations(case, provider, backend, settings):

@@ -25,6 +25,7 @@ from crossgemm.suite.rivals.interface import (
     column_major,
     group_scales,
 )
+from crossgemm.suite.workloads.base import ANY_EXPONENT, Limit
 
 OLDEST = Version("0.1.19")
 E4M3 = "float8e4m3"
@@ -65,6 +66,13 @@ class Humming(Rival):
         if gemm.format == "wmxfp4a16":  # for fp16 it picks another kernel by the scales' values
             return gemm.dtype == torch.bfloat16
         return gemm.format in WEIGHTS
+
+    def limit(self, gemm: Gemm) -> Limit:
+        limit = super().limit(gemm)
+        if (gemm.format, gemm.dtype) == ("w8a16", torch.float16):  # see its epilogue_arith.cuh
+            reason = "it rounds its sums to fp16 and then scales them in fp16"
+            return limit._replace(reason=reason, activations=(ANY_EXPONENT[0], 8))
+        return limit
 
     def load(self, path: Path) -> None:
         import humming

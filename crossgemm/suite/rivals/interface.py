@@ -13,6 +13,7 @@ import torch
 
 from crossgemm.errors import Unsupported
 from crossgemm.suite.gate.rounding import NO_EXTRA, Rounding
+from crossgemm.suite.workloads.base import ANY_EXPONENT, NO_LIMIT, Limit
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,12 @@ class Rival(ABC):
     @abstractmethod
     def serves(self, gemm: Gemm) -> bool:
         """Whether it has a kernel for the format, whatever the sizes."""
+
+    def limit(self, gemm: Gemm) -> Limit:
+        """The extreme data that its source shows it cannot take."""
+        if gemm.dtype == torch.float16 and gemm.format in ("w8a16", "wfp8a16"):
+            return Limit("it takes scales in fp16", scales=(ANY_EXPONENT[0], 15))
+        return NO_LIMIT
 
     @abstractmethod
     def load(self, path: Path) -> None:

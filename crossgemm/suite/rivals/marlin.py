@@ -20,6 +20,7 @@ from crossgemm.suite.rivals.interface import (
     group_scales,
 )
 from crossgemm.suite.rivals.vllm_types import weight_type
+from crossgemm.suite.workloads.base import ANY_EXPONENT, Limit
 
 EXPERT_OPS = "_moe_C_stable_libtorch.abi3.so"
 EXPERT_TILES = (8, 16, 32, 48, 64)
@@ -43,6 +44,11 @@ class Marlin(Rival):
         if gemm.format == "wmxfp4a16":
             return gemm.dtype == torch.bfloat16
         return gemm.format in ("w4a16", "w8a16", "wfp8a16")
+
+    def limit(self, gemm: Gemm) -> Limit:
+        if gemm.format == "wfp8a16":
+            return Limit("it folds an exponent bias into them", scales=(ANY_EXPONENT[0], 7))
+        return super().limit(gemm)
 
     def load(self, path: Path) -> None:
         torch.ops.load_library(path)

@@ -2,6 +2,7 @@
 
 import traceback
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from importlib import import_module
 from typing import Any
@@ -57,7 +58,12 @@ class RivalProvider(Provider):
             assert isinstance(workload, FfnWorkload)
             activate = _activation(activation(workload.layer(case, backend)), backend)
         return [
-            self._implementation(workload, route, None if route.activates else activate, backend)
+            replace(
+                self._implementation(
+                    workload, route, None if route.activates else activate, backend
+                ),
+                limit=self._rival.limit(gemm),
+            )
             for route in self._rival.routes(gemm)
         ]
 

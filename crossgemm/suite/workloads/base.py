@@ -14,7 +14,7 @@ from crossgemm.backends.base import Backend, Setting
 from crossgemm.kernels.launch import Launch
 from crossgemm.specs import Case, KernelConfig, Problem
 from crossgemm.suite.gate.accuracy import Accuracy
-from crossgemm.suite.gate.rounding import NO_EXTRA, Rounding
+from crossgemm.suite.gate.rounding import NO_EXTRA, Data, Rounding
 from crossgemm.suite.workloads.edges import Edges, gemm_edges
 
 Operands = tuple[Any, ...]  # the arguments of the public op: tensors, pytrees of them, or None
@@ -26,17 +26,51 @@ def tensors_of(tree: object) -> list[torch.Tensor]:
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
 
 
+Exponents = tuple[int, int]  # the lowest and the highest
+ANY_EXPONENT = -200, 200
+
+
+class Limit(NamedTuple):
+    """The exponents outside which a library's own source shows that it cannot be right."""
+
+    reason: str = ""
+    scales: Exponents = ANY_EXPONENT
+    activations: Exponents = ANY_EXPONENT  # if they have 16 bits
+
+    @property
+    def remarks(self) -> list[str]:
+        spared = [
+            f"{name} {words} 2^{exponent}"
+            for name, (low, high) in (("scales", self.scales), ("activations", self.activations))
+            for words, exponent in (("under", low), ("over", high))
+            if exponent not in ANY_EXPONENT
+        ]
+        return [f"it is not checked on {' or '.join(spared)}, as {self.reason}"] if spared else []
+
+
+NO_LIMIT = Limit()
+
+
 class Dataset(NamedTuple):
     """One seed gives the same underlying numbers in every workload, however they are quantized."""
 
     name: str
     seed: int
-    same_sign: bool = False
+    data: Data = "random"
+    limit: Limit = NO_LIMIT  # of extreme data
+
+    @property
+    def same_sign(self) -> bool:
+        return self.data == "same sign"
+
+    @property
+    def is_extreme(self) -> bool:
+        return self.data == "one term"
 
 
 TIMED = Dataset("random data", 1)
-SAME_SIGN = Dataset("same-sign data", 2, same_sign=True)  # where a coarse accumulator drifts
-FRESH = Dataset("new data in the same buffers", 3)
+SAME_SIGN = Dataset("same-sign data", 2, "same sign")  # where a coarse accumulator drifts
+EXTREME = Dataset("new data in the same buffers, at its format's extremes", 3, "one term")
 
 
 class Expectation(Protocol):
@@ -66,6 +100,7 @@ class Implementation:
     compiles: bool = False  # when first called, into caches that are worth filling ahead
     weakness: str = ""  # why this baseline is weaker than its library can be
     rounding: Rounding = NO_EXTRA  # widens its own bounds alone, and its row says so
+    limit: Limit = NO_LIMIT  # narrows its own extreme data, and its row says so
 
 
 class Workload(ABC):

@@ -12,9 +12,10 @@ from crossgemm.ops.gemm import dequant_matmul, packed_product
 from crossgemm.ops.packed import FORMATS, PackedWeight, decode
 from crossgemm.ops.quantize import quantize_weight
 from crossgemm.specs import Case
-from crossgemm.suite.gate.accuracy import Factor
+from crossgemm.suite.gate.reference import Factor
 from crossgemm.suite.gate.rounding import Summation
 from crossgemm.suite.workloads.base import Dataset, Implementation, Operands
+from crossgemm.suite.workloads.extremes import Extremes
 from crossgemm.suite.workloads.gemm import GemmWorkload, calling, random_matrices
 from crossgemm.suite.workloads.placement import matrix_template
 
@@ -56,13 +57,17 @@ class Dequant(GemmWorkload):
         weight = PackedWeight(self.name, (n, k), group_size, words, scales, zeros)
         return (a, weight), matrix_template(case, case.m, n, dtype, column_major=False)
 
-    def draw(self, case: Case, backend: Backend, dataset: Dataset) -> Operands:
+    def draw_random(self, case: Case, backend: Backend, dataset: Dataset) -> Operands:
         a, weight = (
             one.to(self.result_dtype(case)) for one in random_matrices(case, backend, dataset)
         )
         group_size = int(case.options["group"]) if "group" in case.options else None
         zero_points = case.options.get("zeros") == "yes"
         return a, quantize_weight(weight, self.name, group_size=group_size, zero_points=zero_points)
+
+    def draw_extremes(self, case: Case, backend: Backend, extremes: Extremes) -> Operands:
+        a, weight = self.templates(case, backend)[0]
+        return extremes.tokens(a.shape, a.dtype, packed=True), extremes.packed(weight, a.dtype)
 
     def factors(self, case: Case, operands: Operands) -> tuple[Factor, Factor]:
         values, scales, block = decode(operands[1])

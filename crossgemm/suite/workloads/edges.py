@@ -26,7 +26,7 @@ def edge(
 
 IN_EVERY_VARIANT = (
     edge("ragged sizes", 130, 99, 133),
-    edge("ragged tiles of aligned rows", 130, 144, 208),
+    edge("ragged tiles of aligned rows", 130, 144, 208, "data=ends"),
     edge("K that no group divides", 9, 144, 2880),
 )
 EVERYWHERE = (
@@ -61,6 +61,8 @@ ON_A_GPU = (
     edge("one token, a tile a core", 1, 8208, 4096),
     edge("under a tile of tokens", 96, 5136, 1040),
     edge("uneven tiles", 777, 2880, 1040),
+    edge("the ends of each range, in whole tiles", 128, 512, 1024, "data=ends"),
+    edge("the ends of each range, at decode", 16, 512, 1024, "data=ends"),
     edge("output offsets over 2^31", 32769, 65536, 16),
     edge("operand offsets over 2^31", 16, 32769, 65536),
     edge("over 65,535 tiles on one axis", 17_000_000, 16, 16),

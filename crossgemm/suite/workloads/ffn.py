@@ -12,15 +12,16 @@ from crossgemm.ops.dispatch import Product
 from crossgemm.ops.gated import BLOCK_FORMATS, GatedWeight
 from crossgemm.ops.packed import FORMATS, PackedWeight
 from crossgemm.specs import SCALE_BLOCK, Case, KernelConfig, Problem
-from crossgemm.suite.gate.accuracy import Bounded, Factor
+from crossgemm.suite.gate.accuracy import Bounded
 from crossgemm.suite.gate.guarded import bits
-from crossgemm.suite.gate.rounding import PRECISE_CHAIN, Summation
+from crossgemm.suite.gate.reference import Expected, Factor
+from crossgemm.suite.gate.rounding import PRECISE_CHAIN, Data, Summation
 from crossgemm.suite.workloads.base import TIMED, Dataset, Expectation, Operands, Output, Workload
 from crossgemm.suite.workloads.dequant import ACTIVATIONS
+from crossgemm.suite.workloads.extremes import Extremes
 from crossgemm.suite.workloads.ffn_operands import Layer
 from crossgemm.suite.workloads.ffn_reference import (
     ExpectedFp8Swiglu,
-    ExpectedSums,
     ExpectedSwiglu,
     expect_swiglu,
     grouped_sums,
@@ -87,15 +88,21 @@ class FfnWorkload(Workload):
 
     def draw(self, case: Case, backend: Backend, dataset: Dataset) -> Operands:
         layer, device = self.layer(case, backend), backend.torch_device
-        tokens, *halves = layer.draw(device, dataset)
-        (a, scale_a), (b, scale_b) = layer.quantized_tokens(tokens), layer.packed_weight(halves)
+        if dataset.is_extreme:
+            extremes = Extremes(case, dataset, device, layer.gated)
+            (a, scale_a), halves = layer.extreme_tokens(extremes), layer.extreme_halves(extremes)
+        else:
+            tokens, *weights = layer.draw(device, dataset)
+            a, scale_a = layer.quantized_tokens(tokens)
+            halves = [layer.quantized_rows(rows) for rows in weights]
+        b, scale_b = layer.packed_weight(halves)
         return self.arguments(Parts(a, b, *self.routes(layer, device, dataset), scale_a, scale_b))
 
     def expect(
         self, case: Case, backend: Backend, operands: Operands, dataset: Dataset
     ) -> Expectation:
         layer, parts = self.layer(case, backend), self.parts(operands)
-        expected = _expected(layer, parts, _halves(parts), dataset.same_sign)
+        expected = _expected(layer, parts, _halves(parts), dataset.data)
         if not (layer.fp8_dtype and isinstance(expected, ExpectedSwiglu)):
             return expected
         return ExpectedFp8Swiglu(expected, layer.fp8_dtype)
@@ -106,7 +113,7 @@ class FfnWorkload(Workload):
             return None
         tokens, *halves = layer.draw(device, TIMED)
         parts = Parts(tokens, None, *self.routes(layer, device, TIMED))
-        exact = _expected(layer, parts, [(half, None) for half in halves], same_sign=False)
+        exact = _expected(layer, parts, [(half, None) for half in halves], TIMED.data)
         if isinstance(timed, ExpectedFp8Swiglu):
             return exact.distance(timed.values.reference)
         return exact.distance(timed.reference) if isinstance(timed, Bounded) else None
@@ -131,16 +138,16 @@ def _halves(parts: Parts) -> list[tuple[Any, Any]]:
 
 
 def _expected(
-    layer: Layer, parts: Parts, halves: list[tuple[Any, Any]], same_sign: bool
-) -> ExpectedSums | ExpectedSwiglu:
+    layer: Layer, parts: Parts, halves: list[tuple[Any, Any]], data: Data
+) -> Expected | ExpectedSwiglu:
     a, scale_a, index, k = parts.a, parts.scale_a, parts.row_index, layer.case.k
     if index is not None:
         a, scale_a = bits(a)[index].view(a.dtype), None if scale_a is None else scale_a[index]
     ends = [len(a)] if parts.offsets is None else parts.offsets.tolist()
-    sums = [grouped_sums(Factor(a, scale_a, ROW_BLOCK), *half, ends) for half in halves]
     chain = min(k, PRECISE_CHAIN) if layer.fp8_dtype else 0
     rounds = layer.format in FORMATS and FORMATS[layer.format].scaling != "mx"
-    summation = Summation(k, same_sign, layer.dtype, chain, rounds)
+    summation = Summation(k, data, layer.dtype, chain, rounds)
+    sums = [grouped_sums(Factor(a, scale_a, ROW_BLOCK), *half, ends, summation) for half in halves]
     if layer.gated:
         return expect_swiglu(sums[0], sums[1], summation)
-    return ExpectedSums(sums[0].values, layer.dtype, sums[0], summation)
+    return Expected.of(sums[0], summation)

@@ -15,6 +15,7 @@ from crossgemm.ops.scales import block_count
 from crossgemm.ops.slicing import in_slices
 from crossgemm.specs import SCALE_BLOCK, Case
 from crossgemm.suite.workloads.base import Dataset, Output
+from crossgemm.suite.workloads.extremes import Extremes
 from crossgemm.suite.workloads.placement import matrix_template
 
 Scaled = tuple[Any, torch.Tensor | None]  # an operand, and its FP8 scales unless it holds its own
@@ -107,14 +108,27 @@ class Layer:
             for _ in range(1 + self.gated)
         ]
 
+    def extreme_tokens(self, extremes: Extremes) -> Scaled:
+        a, scales = self.token_templates()
+        tokens = extremes.tokens(a.shape, a.dtype, packed=self.format in FORMATS)
+        return tokens, None if scales is None else extremes.scales(scales.shape, "a")
+
+    def extreme_halves(self, extremes: Extremes) -> list[Scaled]:
+        like, scales = self._rows_template(self.width), self._block_scales(self.width)
+        shifts = (0, 37)[: 1 + self.gated]  # so that gate and up differ
+        if isinstance(like, PackedWeight):
+            return [(extremes.packed(like, self.dtype, shift), None) for shift in shifts]
+        scales = None if scales is None else extremes.scales(scales.shape, "b")
+        return [(extremes.weights(like.shape, like.dtype, shift), scales) for shift in shifts]
+
     def quantized_tokens(self, tokens: torch.Tensor) -> Scaled:
         if not (dtype := self.fp8_dtype):
             return tokens, None
         a, scales = in_slices(lambda rows: quantize(rows, "fp8-block", fp8_dtype=dtype), tokens)
         return a, scales
 
-    def packed_weight(self, halves: list[torch.Tensor]) -> Scaled:
-        rows, scales = zip(*map(self._quantized_rows, halves), strict=True)
+    def packed_weight(self, halves: list[Scaled]) -> Scaled:
+        rows, scales = zip(*halves, strict=True)
         if self.gated:
             pair = scales if self.fp8_dtype else None
             return pack_swiglu(*rows, scales=pair, interleave=self.interleave), None
@@ -122,7 +136,7 @@ class Layer:
             return rows[0], None
         return rows[0].mT, scales[0].mT if self.fp8_dtype else None
 
-    def _quantized_rows(self, rows: torch.Tensor) -> Scaled:
+    def quantized_rows(self, rows: torch.Tensor) -> Scaled:
         if not self.fp8_dtype:
             return quantize_weight(rows, self.format) if self.format in FORMATS else rows, None
         b, scales = quantize(rows.mT, "fp8-block", operand="b", fp8_dtype=self.fp8_dtype)

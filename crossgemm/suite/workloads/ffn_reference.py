@@ -1,55 +1,26 @@
 """The reference for gated and grouped products. docs/method.md derives the bounds."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Self
 
 import torch
 
 from crossgemm.ops.gated import Half
 from crossgemm.ops.packed import decode, from_stored
 from crossgemm.specs import SCALE_BLOCK
-from crossgemm.suite.gate.accuracy import CHUNK_ELEMENTS, Accuracy, Bounded, Factor, slices
+from crossgemm.suite.gate.accuracy import CHUNK_ELEMENTS, Accuracy, Bounded, least_step, slices
 from crossgemm.suite.gate.quantized_output import ExpectedQuantized
+from crossgemm.suite.gate.reference import Factor, Sums, multiply
 from crossgemm.suite.gate.rounding import Rounding, Summation
 
 STEEPEST_SILU = 1.1  # its slope's bound; that of its curvature is 1/2
 EVALUATION_ERROR = 2.0**-15  # of SiLU and the multiplication in fp32
-
-
-class Sums(NamedTuple):
-    """A grouped product in fp32, and what gives each element its size."""
-
-    values: torch.Tensor
-    row_sizes: torch.Tensor  # [M,1]
-    column_sizes: torch.Tensor  # [E+1,N]. Rows past the last expert's have the last, of zeros
-    experts: torch.Tensor  # each row's
-
-    def errors(self, rows: slice, summation: Summation) -> torch.Tensor:
-        size = self.values[rows].abs()
-        if not summation.same_sign:
-            size.addcmul_(self.row_sizes[rows], self.column_sizes[self.experts[rows]])
-        return size.mul_(summation.error)
-
-    def row_slices(self) -> Iterator[slice]:
-        m, n = self.values.shape
-        return slices(m, CHUNK_ELEMENTS // max(1, n))
-
-
-@dataclass
-class ExpectedSums(Bounded):
-    sums: Sums
-    summation: Summation
-
-    def allowing(self, extra: Rounding) -> Self:
-        return replace(self, summation=self.summation.allowing(extra))
-
-    def slack(self, rows: slice) -> torch.Tensor:
-        return self.sums.errors(rows, self.summation)
-
-    def whole_slack(self, norm: float) -> float:
-        return self.summation.averaged_share(self.reference.numel()) * norm
+TANH_ERROR = 2.0**-11  # of a sigmoid that is made from the hardware's tanh
+SHUT_GATE = -32.0  # below it, SiLU may be taken for zero
+NEGLIGIBLE = 2.0**-116  # a smaller result's FP8 scale would be subnormal
+QUANTIZERS_FLOORS = 0.0, 1e-4  # under a block's peak: some have none, and DeepGEMM's is 1e-4
 
 
 @dataclass
@@ -58,7 +29,6 @@ class ExpectedSwiglu(Bounded):
     whole_tolerance: float
     gate: Sums
     up: Sums
-    summation: Summation
 
     def allowing(self, extra: Rounding) -> "ExpectedSwiglu":
         return expect_swiglu(self.gate, self.up, self.summation.allowing(extra))
@@ -84,10 +54,15 @@ class ExpectedFp8Swiglu:
     def judge(self, output: object) -> Accuracy:
         form = (1, SCALE_BLOCK), self.dtype, torch.float32
         values = self.values
-        return ExpectedQuantized.around(values.reference, values.tolerance, *form).judge(output)
+        expected = ExpectedQuantized.around(values.reference, values.tolerance, *form)
+        if values.summation.data == "one term":
+            expected = replace(expected, least_peaks=QUANTIZERS_FLOORS)
+        return expected.judge(output)
 
 
-def grouped_sums(a: Factor, weight: Half, scales: torch.Tensor | None, ends: Sequence[int]) -> Sums:
+def grouped_sums(
+    a: Factor, weight: Half, scales: torch.Tensor | None, ends: Sequence[int], summation: Summation
+) -> Sums:
     """In fp64. `weight` is [E,N,K] or one expert's [N,K], and `scales` are its FP8 blocks'."""
     (m, k), n = a.values.shape, weight.shape[-2]
     zeros = torch.zeros((), device=a.values.device).new_zeros
@@ -103,14 +78,18 @@ def grouped_sums(a: Factor, weight: Half, scales: torch.Tensor | None, ends: Seq
         b = _factor(weight, scales, some)
         for columns in slices(n, width):
             right = b.dequantized(columns=columns)
-            sums.column_sizes[some, columns] = right.norm(dim=-2) / math.sqrt(k)
+            if summation.cancels:
+                sums.column_sizes[some, columns] = right.norm(dim=-2) / math.sqrt(k)
             for part in slices(last - first, CHUNK_ELEMENTS // max(k, width)):
                 rows = slice(first + part.start, first + part.stop)
                 left = a.dequantized(rows)
-                sums.row_sizes[rows] = left.norm(dim=-1, keepdim=True)
+                if summation.cancels:
+                    sums.row_sizes[rows] = left.norm(dim=-1, keepdim=True)
                 cuts = [min(max(end - rows.start, 0), len(left)) for end in ends[some][:-1]]
                 runs = zip(left.tensor_split(cuts), right, strict=True)
-                sums.values[rows, columns] = torch.cat([x @ w for x, w in runs if len(x)])
+                sums.values[rows, columns] = torch.cat(
+                    [multiply(x, w, summation) for x, w in runs if len(x)]
+                )
     return sums
 
 
@@ -118,7 +97,7 @@ def expect_swiglu(gate: Sums, up: Sums, summation: Summation) -> ExpectedSwiglu:
     """silu(gate) · up, where either sum may first be rounded to 16 bits."""
     limits = torch.finfo(summation.dtype)
     references, tolerances = torch.empty_like(gate.values), torch.empty_like(gate.values)
-    unit, floor = limits.eps / 2, limits.smallest_normal * limits.eps
+    unit, floor = limits.eps / 2, least_step(summation.dtype)
     squares = gate.values.new_zeros(2, dtype=torch.float64)
     for rows in gate.row_slices():
         g, v = gate.values[rows], up.values[rows]
@@ -137,10 +116,27 @@ def expect_swiglu(gate: Sums, up: Sums, summation: Summation) -> ExpectedSwiglu:
             for pair in (roundings, errors)
         )
         squares += torch.stack([from_rounding.norm(), (tolerance - from_rounding).norm()]) ** 2
+        if summation.data == "one term":
+            tolerance = _saturated(g, v, reference, tolerance, floor)
+            too_large = torch.stack([g, v, reference]).abs().amax(0) > limits.max / 2
+            reference.masked_fill_(too_large, math.inf)  # which the gate leaves unjudged
         references[rows], tolerances[rows] = reference, tolerance
     rounding, summing = squares.sqrt().tolist()
     whole = rounding + summation.averaged_share(gate.values.numel()) * summing
-    return ExpectedSwiglu(references, summation.dtype, tolerances, whole, gate, up, summation)
+    return ExpectedSwiglu(references, summation, tolerances, whole, gate, up)
+
+
+def _saturated(
+    gate: torch.Tensor,
+    up: torch.Tensor,
+    reference: torch.Tensor,
+    tolerance: torch.Tensor,
+    floor: float,
+) -> torch.Tensor:
+    """The tolerance where SiLU is nearly zero: looser for a fast tanh, and then far tighter."""
+    closing = tolerance.addcmul(gate.clamp(max=0), up.abs(), value=-TANH_ERROR)
+    shut = reference.abs().mul_(2).add_(up.abs(), alpha=floor)
+    return closing.where(gate > SHUT_GATE, shut).add_(NEGLIGIBLE)
 
 
 def _carried(

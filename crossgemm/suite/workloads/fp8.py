@@ -11,7 +11,7 @@ import torch
 from crossgemm.backends.base import Backend
 from crossgemm.errors import Unsupported
 from crossgemm.specs import Case
-from crossgemm.suite.gate.accuracy import Expected
+from crossgemm.suite.gate.reference import Expected
 from crossgemm.suite.gate.rounding import PRECISE_CHAIN, Summation
 from crossgemm.suite.workloads.base import Dataset, Operands
 from crossgemm.suite.workloads.gemm import GemmWorkload
@@ -30,8 +30,8 @@ class Fp8(GemmWorkload):
     def fp8_chain(self, case: Case) -> int:
         return case.k if _is_fast(case) else min(case.k, PRECISE_CHAIN)
 
-    def draw(self, case: Case, backend: Backend, dataset: Dataset) -> Operands:
-        a, b, *scales = super().draw(case, backend, dataset)
+    def draw_random(self, case: Case, backend: Backend, dataset: Dataset) -> Operands:
+        a, b, *scales = super().draw_random(case, backend, dataset)
         if _is_constant(case, dataset):  # small equal terms, which a coarse accumulator soon drops
             return torch.full_like(a, 1 / 32), torch.full_like(b, 3), *map(torch.ones_like, scales)
         return a, b, *scales
@@ -49,7 +49,7 @@ class Fp8(GemmWorkload):
         self, case: Case, backend: Backend, operands: Operands, dataset: Dataset
     ) -> Expected:
         expected = super().expect(case, backend, operands, dataset)
-        if _is_fast(case):
+        if _is_fast(case) and not dataset.is_extreme:
             with suppress(RuntimeError, ValueError, Unsupported):  # then the derived bound stands
                 expected.library_error = expected.distance(self.formula(case, backend)(*operands))
         return expected

@@ -19,9 +19,10 @@ from crossgemm.ops.scales import (
     swizzled_scales,
 )
 from crossgemm.specs import MX_BLOCK, SCALE_BLOCK, Case, KernelConfig
-from crossgemm.suite.gate.accuracy import Factor
+from crossgemm.suite.gate.reference import Factor
 from crossgemm.suite.gate.rounding import PRECISE_CHAIN
 from crossgemm.suite.workloads.base import Call, Dataset, Implementation, Operands
+from crossgemm.suite.workloads.extremes import Extremes
 from crossgemm.suite.workloads.gemm import GemmWorkload, random_matrices
 
 
@@ -40,7 +41,7 @@ class Fp8Block(GemmWorkload):
         """Both column-major, as cuBLASLt takes them."""
         return [torch.empty(shape[::-1], device="meta").mT for shape in self._scale_shapes(case)]
 
-    def draw(self, case: Case, backend: Backend, dataset: Dataset) -> Operands:
+    def draw_random(self, case: Case, backend: Backend, dataset: Dataset) -> Operands:
         a, weight = random_matrices(case, backend, dataset)
         a, scale_a = quantize(a, self.name, fp8_dtype=self.operand_dtype(backend))
         b, scale_b = quantize(weight.mT, self.name, operand="b", fp8_dtype=a.dtype)
@@ -93,6 +94,12 @@ class Mxfp8(Fp8Block):
         of_a, of_b = self._scale_shapes(case)
         empty = partial(torch.empty, dtype=E8M0, device="meta")
         return [empty(of_a), empty(of_b[::-1]).mT]
+
+    def draw_extremes(self, case: Case, backend: Backend, extremes: Extremes) -> Operands:
+        dtype = self.operand_dtype(backend)
+        a, scale_a = extremes.with_mx_scales(extremes.tokens((case.m, case.k), dtype), "a")
+        b, scale_b = extremes.with_mx_scales(extremes.weights((case.n, case.k), dtype), "b")
+        return a, b.mT, scale_a, scale_b.mT
 
     def formula(self, case: Case, backend: Backend) -> Callable[..., torch.Tensor]:
         return lambda a, b, scale_a, scale_b: _widened(a, scale_a) @ _widened(b.mT, scale_b.mT).mT

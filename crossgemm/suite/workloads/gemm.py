@@ -12,7 +12,7 @@ from crossgemm.kernels.launch import Launch
 from crossgemm.ops.dispatch import Product
 from crossgemm.ops.gemm import matmul, plain_product, scaled_matmul, scaled_product
 from crossgemm.specs import Case, KernelConfig, Problem, Scaling
-from crossgemm.suite.gate.accuracy import Expected, Factor
+from crossgemm.suite.gate.reference import Expected, Factor, product
 from crossgemm.suite.gate.rounding import Summation
 from crossgemm.suite.workloads.base import (
     TIMED,
@@ -22,6 +22,7 @@ from crossgemm.suite.workloads.base import (
     Operands,
     Workload,
 )
+from crossgemm.suite.workloads.extremes import Extremes
 from crossgemm.suite.workloads.placement import matrix_template
 
 
@@ -69,6 +70,21 @@ class GemmWorkload(Workload):
         return [torch.empty(shape, device="meta") for shape in shapes[self.scaling]]
 
     def draw(self, case: Case, backend: Backend, dataset: Dataset) -> Operands:
+        if dataset.is_extreme:
+            return self.draw_extremes(case, backend, Extremes(case, dataset, backend.torch_device))
+        return self.draw_random(case, backend, dataset)
+
+    def draw_extremes(self, case: Case, backend: Backend, extremes: Extremes) -> Operands:
+        a, b, *scales = self.templates(case, backend)[0]
+        matrices = extremes.tokens(a.shape, a.dtype), extremes.weights(b.mT.shape, b.dtype).mT
+        if self.scaling == "tensor":
+            scales = extremes.tensor_scales()
+        elif scales:
+            of_a, of_b = scales
+            scales = [extremes.scales(of_a.shape, "a"), extremes.scales(of_b.mT.shape, "b").mT]
+        return *matrices, *scales
+
+    def draw_random(self, case: Case, backend: Backend, dataset: Dataset) -> Operands:
         a, weight = random_matrices(case, backend, dataset)
         dtype = self.operand_dtype(backend)
         if self.scaling == "none":
@@ -84,18 +100,17 @@ class GemmWorkload(Workload):
     def expect(
         self, case: Case, backend: Backend, operands: Operands, dataset: Dataset
     ) -> Expected:
-        a, b = self.factors(case, operands)
         summation = self.summation(case, dataset)
-        return Expected.product(a, b, summation.dtype, summation)
+        return Expected.of(product(*self.factors(case, operands), summation), summation)
 
     def summation(self, case: Case, dataset: Dataset) -> Summation:
-        return Summation(case.k, dataset.same_sign, self.result_dtype(case), self.fp8_chain(case))
+        return Summation(case.k, dataset.data, self.result_dtype(case), self.fp8_chain(case))
 
     def quantization_loss(self, case: Case, backend: Backend, timed: Expectation) -> float | None:
         if self.scaling == "none" or not isinstance(timed, Expected):
             return None
         a, weight = random_matrices(case, backend, TIMED)
-        exact = Expected.product(Factor(a), Factor(weight.mT), torch.float32, timed.summation)
+        exact = Expected.of(product(Factor(a), Factor(weight.mT), timed.summation), timed.summation)
         return exact.distance(timed.reference)
 
     def problem(self, case: Case, backend: Backend) -> Problem:

@@ -30,7 +30,7 @@ class Int8Operands(GemmWorkload):
 
 
 class Int8(Int8Operands):
-    def draw(self, case: Case, backend: Backend, dataset: Dataset) -> Operands:
+    def draw_random(self, case: Case, backend: Backend, dataset: Dataset) -> Operands:
         generator = torch.Generator(backend.torch_device).manual_seed(dataset.seed)
         high = 0 if dataset.same_sign else 128  # either way −128 occurs
         return tuple(

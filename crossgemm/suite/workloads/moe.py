@@ -42,7 +42,7 @@ NO_BLOCK_SCALES = "torch's scaled grouped GEMM takes row and MX scales, not 128Ã
 FUSED = "act=silu rows=gathered"
 
 IN_EVERY_VARIANT = (
-    edge("ragged sizes", 70, 198, 133, experts=3),
+    edge("ragged sizes", 70, 198, 133, "data=ends", experts=3),
     edge("an empty expert, and rows left over", 9, 288, 208, "groups=4+0+3", experts=3),
 )
 EVERYWHERE = (

@@ -119,6 +119,8 @@ class MxSwigluWorkload(Workload):
             operands.append(values)
         if case.options.get("data") == "special":
             _plant_special_blocks(*operands)
+        elif dataset.is_extreme:
+            _stretch_blocks(operands[0])
         return tuple(operands)
 
     def expect(
@@ -169,6 +171,19 @@ class MxSwigluWorkload(Workload):
 
 def _input_type(case: Case) -> torch.dtype:
     return INPUT_TYPES[case.options.get("dtype", "bf16")]
+
+
+def _stretch_blocks(x: torch.Tensor) -> None:
+    """Squares of saturated gates, and of large and small linear halves, all finite."""
+    large, small = (2.0**40, 2.0**-40) if x.dtype == torch.bfloat16 else (2.0**6, 2.0**-16)
+    factors = x.new_tensor([[64, 1, small, 1, 2.0**9], [large, small, 1, large, small]])
+    rows, columns = (torch.arange(size, device=x.device) for size in (len(x), x.shape[1] // 2))
+    for half, of_half in zip(x.tensor_split(2, dim=1), factors, strict=True):
+        kinds = len(of_half)
+        by_row = of_half[
+            (torch.arange(kinds, device=x.device)[:, None] + columns // MX_BLOCK) % kinds
+        ]
+        half.mul_(by_row[rows // MX_BLOCK % kinds])
 
 
 def _plant_special_blocks(x: torch.Tensor, grad: torch.Tensor | None = None) -> None:

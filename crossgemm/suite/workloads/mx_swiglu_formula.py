@@ -18,8 +18,8 @@ from crossgemm.ops.scales import (
     swizzled_scales,
     unswizzled_scales,
 )
-from crossgemm.suite.gate.accuracy import Accuracy, Incorrect
-from crossgemm.suite.gate.quantized_output import ExpectedQuantized, checked_tensors
+from crossgemm.suite.gate.accuracy import Accuracy, Incorrect, checked_tensors
+from crossgemm.suite.gate.quantized_output import ExpectedQuantized
 from crossgemm.suite.gate.rounding import FP32_UNIT, Rounding
 
 SIGMOID_ERROR = 32 * FP32_UNIT  # an approximate exp and reciprocal, and the products around them

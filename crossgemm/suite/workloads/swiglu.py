@@ -34,7 +34,7 @@ LIBRARY_GEMMS: dict[str, Workload] = {
 
 IN_EVERY_VARIANT = (
     edge("ragged sizes", 130, 198, 133),
-    edge("ragged tiles of aligned rows", 70, 288, 208),
+    edge("ragged tiles of aligned rows", 70, 288, 208, "data=ends"),
 )
 EVERYWHERE = (
     edge("M of 1", 1, 288, 208),
