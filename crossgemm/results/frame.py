@@ -12,8 +12,8 @@ from crossgemm.results.grouping import band, regime
 from crossgemm.results.reader import find_runs
 from crossgemm.results.result import BEST, RIVALS, Result
 from crossgemm.results.schema import Run
-from crossgemm.results.summary import check_baseline
-from crossgemm.results.sweep import Sweep, merge_sweeps
+from crossgemm.results.summary import sweeps_to_report
+from crossgemm.results.sweep import Sweep
 
 
 def _over(*baselines: str) -> list[str]:
@@ -50,9 +50,7 @@ def load_runs(*paths: str | Path, baseline: str = BEST) -> pd.DataFrame:
 
 
 def to_frame(runs: Iterable[Run], baseline: str = BEST) -> pd.DataFrame:
-    sweeps = merge_sweeps(runs)
-    check_baseline(sweeps, baseline)
-    return sweeps_frame(sweeps, baseline)
+    return sweeps_frame(sweeps_to_report(runs, baseline, ()), baseline)
 
 
 def sweeps_frame(sweeps: Iterable[Sweep], baseline: str = BEST) -> pd.DataFrame:

@@ -16,8 +16,8 @@ from crossgemm.results.result import (
     Result,
     commonest_method,
 )
-from crossgemm.results.schema import BASELINES, OURS
-from crossgemm.results.sweep import Sweep, check_names
+from crossgemm.results.schema import BASELINES, OURS, Run
+from crossgemm.results.sweep import Sweep, check_names, merge_sweeps, only_workloads
 from crossgemm.specs import Case
 
 NO_RIVAL = "no rival"
@@ -76,10 +76,12 @@ def providers_of(cases: Iterable[CaseResults]) -> list[str]:
     return list(dict.fromkeys(provider for entry in cases for provider in entry.results))
 
 
-def check_baseline(sweeps: Iterable[Sweep], baseline: str) -> None:
-    providers = providers_of(entry for sweep in sweeps for entry in sweep.cases)
+def sweeps_to_report(runs: Iterable[Run], baseline: str, workloads: Sequence[str]) -> list[Sweep]:
+    """Refuses a baseline or a workload that none of them has."""
+    sweeps = only_workloads(merge_sweeps(runs), workloads)
     if baseline != BEST:
-        check_names("provider", [baseline], providers)
+        check_names("provider", [baseline], providers_of(e for s in sweeps for e in s.cases))
+    return sweeps
 
 
 def baselines_of(cases: list[CaseResults], baseline: str = BEST) -> list[str]:

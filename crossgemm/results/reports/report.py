@@ -25,13 +25,13 @@ from crossgemm.results.schema import Run
 from crossgemm.results.scoreboard import scoreboard
 from crossgemm.results.summary import (
     baselines_of,
-    check_baseline,
     geomeans,
     shape_label,
+    sweeps_to_report,
     table_shape,
     workload_label,
 )
-from crossgemm.results.sweep import Sweep, merge_sweeps, only_workloads
+from crossgemm.results.sweep import Sweep
 
 NOT_PERFORMANCE = (
     "This run used Triton's CPU interpreter. It checks correctness and is not a performance "
@@ -48,8 +48,7 @@ def render_report(
 ) -> str:
     """The report, without a final newline."""
     check_format(format)
-    sweeps = only_workloads(merge_sweeps(runs), workloads)
-    check_baseline(sweeps, baseline)
+    sweeps = sweeps_to_report(runs, baseline, workloads)
     if format == "csv":
         return render_table(sweeps_frame(sweeps, baseline), format)
     if format == "json":

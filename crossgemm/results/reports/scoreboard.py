@@ -24,8 +24,8 @@ from crossgemm.results.reports.report import NOT_PERFORMANCE, tally_rows
 from crossgemm.results.result import BEST
 from crossgemm.results.schema import OURS, Run
 from crossgemm.results.scoreboard import Score, scoreboard
-from crossgemm.results.summary import Geomean, check_baseline
-from crossgemm.results.sweep import Sweep, merge_sweeps, only_workloads
+from crossgemm.results.summary import Geomean, sweeps_to_report
+from crossgemm.results.sweep import Sweep
 
 SUMMARY_COLUMNS = 110
 _BAND_HEADERS = dict(zip(BANDS, ("1-16", "≤128", "≤1024", ">1024"), strict=True))
@@ -41,8 +41,7 @@ def render_summary(
 ) -> str:
     """The summary, without a final newline."""
     check_format(format)
-    sweeps = only_workloads(merge_sweeps(runs), workloads)
-    check_baseline(sweeps, baseline)
+    sweeps = sweeps_to_report(runs, baseline, workloads)
     boards = list(_boards(sweeps, baseline))
     if format in ("csv", "json"):
         records = [_record(sweep, score, baseline) for sweep, own in boards for score in own]
