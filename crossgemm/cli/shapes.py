@@ -15,7 +15,7 @@ def command(
         str,
         typer.Argument(
             metavar="FILE|MODEL",
-            help="A table or log of shapes; a model's name, config.json or YAML spec; or a suite.",
+            help="A table, log or trace; a model's name, config.json or YAML spec; or a suite.",
         ),
     ],
     tokens: Annotated[
@@ -36,6 +36,9 @@ def command(
     check_format(format)
     shapes = shapes_of(source, tokens, tp, ep, draw)
     columns = {name: [getattr(shape, name) for shape in shapes] for name in COLUMNS}
+    if any(shape.experts for shape in shapes):
+        columns |= {"experts": [shape.experts for shape in shapes]}
+        columns |= {"variant": [shape.fixed for shape in shapes]}
     if format not in ("csv", "json"):  # programs get the same columns every time
         columns = {name: cells for name, cells in columns.items() if set(cells) != {""}}
     print(render_table(pd.DataFrame(columns), format))

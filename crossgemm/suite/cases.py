@@ -40,9 +40,7 @@ def expand_cases(
             running.append(WORKLOADS[form[0]])
     options = _parse_variant(variant, running)
     if "top_k" in options and all("top_k" in shape.fixed for shape in routed):
-        raise InputError(
-            "--variant top_k applies to your own shapes; a model's layers state theirs"
-        )
+        raise InputError("--variant top_k applies to --shape; these layers state theirs")
     # Formats can share a grouped case with each other, and with a moe workload that is named.
     jobs = dict.fromkeys(
         _as_experts(shape, name, text, options) if shape.grouped else (shape, name, text)
@@ -113,7 +111,7 @@ def _check_use(
                 f"shape '{shape.m}x{shape.n}x0': K must be 1 or more, "
                 f"except for {_members('activation')}"
             )
-        if shape.experts and "moe" not in families:
+        if shape.experts and not shape.from_file and "moe" not in families:
             raise InputError(f"--experts applies to {_members('moe')}")
     for name in names:
         if taken[name]:

@@ -17,3 +17,16 @@ def write(tmp_path):
 @pytest.fixture
 def read(write):
     return lambda content: read_shapes(write(content))
+
+
+@pytest.fixture
+def in_process(monkeypatch):
+    """Configs are built here, which saves each test the seconds that a new process takes."""
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+
+    def build(document):
+        from crossgemm.suite.shapes.models.meta_device import describe
+
+        return describe(document)
+
+    monkeypatch.setattr("crossgemm.suite.shapes.models.hf_config._build", build)

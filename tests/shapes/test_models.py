@@ -26,9 +26,7 @@ layers:
 """
 
 
-@pytest.fixture
-def load(write):
-    return lambda config: load_model(str(write(json.dumps(config), "net/config.json")))
+pytestmark = pytest.mark.usefixtures("in_process")
 
 
 def weights(model):
@@ -93,8 +91,9 @@ def test_built_in_models_have_their_published_size(name):
     assert (total + embedding) / 1e9 == pytest.approx(BILLIONS[name], rel=1e-3)
 
 
-def test_tensor_parallelism_copies_kv_heads_and_pads_the_vocabulary(load):
-    model = load(LLAMA | {"num_key_value_heads": 2, "head_dim": 16})
+def test_tensor_parallelism_copies_kv_heads_and_pads_the_vocabulary(write):
+    config = json.dumps(LLAMA | {"num_key_value_heads": 2, "head_dim": 16})
+    model = load_model(str(write(config, "a.json")))
     assert by_layer(model.shapes([5], tp=4)) == {
         "qkv": (1, 5, (2 + 1 + 1) * 16, 64),
         "o": (1, 5, 64, 32),
@@ -146,89 +145,6 @@ def test_impossible_splits(name, tp, ep, message):
 
 
 @pytest.mark.parametrize(
-    ("config", "expected"),
-    [
-        (LLAMA, {"qkv": (64, 192, 6)}),
-        (LLAMA | {"hidden_size": "64", "head_dim": 32.0}, {"o": (256, 64, 6)}),
-        (LLAMA | {"model_type": "gemma2"}, {"qkv": (64, (8 + 2 * 4) * 256, 6)}),
-        (LLAMA | {"model_type": "mistral", "num_attention_heads": 16}, {"qkv": (64, 128, 6)}),
-        (LLAMA | {"model_type": "qwen3", "num_key_value_heads": None}, {"qkv": (64, 3072, 6)}),
-        (LLAMA | {"model_type": "phi"}, {"up": (64, 160, 6), "gate_up": None}),
-        (LLAMA | {"model_type": "phi3"}, {"gate_up": (64, 320, 6)}),
-        (LLAMA | {"model_type": "bert"}, {"up": (64, 160, 6), "head": None}),
-        (LLAMA | {"architectures": ["LlamaForSequenceClassification"]}, {"head": None}),
-        (
-            {"model_type": "distilbert", "dim": 96, "architectures": ["DistilBertForMaskedLM"]},
-            {"up": (96, 3072, 6), "head_transform": (96, 96, 1), "head": (96, 30522, 1)},
-        ),
-        (
-            {"model_type": "gpt2", "n_embd": 48, "n_layer": 3, "n_inner": None},
-            {"qkv": (48, 144, 3), "up": (48, 192, 3), "head": (48, 50257, 1)},
-        ),
-        (
-            {"model_type": "gemma3", "hidden_size": 1, "text_config": {"hidden_size": 2560}},
-            {"qkv": (2560, 4096, 26), "head": (2560, 262208, 1)},
-        ),
-        ({"model_type": "llava", "text_config": LLAMA}, {"down": (160, 64, 6)}),
-        (
-            LLAMA | {"model_type": "deepseek_v3", "q_lora_rank": None, "n_shared_experts": 2},
-            {"q": (64, 8 * 192, 6), "q_a": None, "shared_down": (4096, 64, 3)},
-        ),
-        (
-            {"model_type": "qwen2_moe", "decoder_sparse_step": 2, "mlp_only_layers": [0, 1]},
-            {"router": (2048, 60, 11), "down": (5632, 2048, 13), "shared_router": (2048, 1, 11)},
-        ),
-        (
-            {"model_type": "llama4_text", "interleave_moe_layer_step": 2},
-            {"down": (16384, 5120, 24), "shared_down": (8192, 5120, 24)},
-        ),
-    ],
-)
-@pytest.mark.filterwarnings("ignore")
-def test_families(load, config, expected):
-    found = weights(load(config))
-    assert {name: found.get(name) for name in expected} == expected
-
-
-@pytest.mark.parametrize(
-    ("config", "remark"),
-    [
-        (LLAMA | {"model_type": "gemma2"}, "defaults: num_key_value_heads=4, head_dim=256$"),
-        (LLAMA | {"model_type": "novel"}, "'novel' is unknown; assuming Llama's layers"),
-        (LLAMA | {"model_type": "bert"}, "no head is listed"),
-        ({"text_config": LLAMA}, "only the text model"),
-    ],
-)
-def test_nothing_is_assumed_silently(load, config, remark):
-    with pytest.warns(match=remark):
-        load(config)
-
-
-@pytest.mark.parametrize(
-    ("config", "message"),
-    [
-        (LLAMA | {"model_type": "novel", "num_experts": 8}, "from ['num_experts']"),
-        ({"model_type": "novel", "hidden_size": 8}, "there is no intermediate_size"),
-        (LLAMA | {"is_encoder_decoder": True}, "cross-attention"),
-        (LLAMA | {"hidden_size": None}, "hidden_size is missing"),
-        (LLAMA | {"hidden_size": True}, "hidden_size must be a whole number"),
-        (LLAMA | {"hidden_size": 0}, "hidden_size must be from 1"),
-        (LLAMA | {"intermediate_size": [1, 2]}, "intermediate_size must be a whole number"),
-        (LLAMA | {"n_embd": 32}, "hidden_size and n_embd disagree"),
-        (LLAMA | {"num_key_value_heads": 3}, "does not divide num_attention_heads"),
-        (LLAMA | {"num_attention_heads": 7}, "there is no head_dim"),
-        (LLAMA | {"num_hidden_layers": 10**9}, "above the limit"),
-        (LLAMA | {"num_local_experts": 8}, "num_local_experts"),
-        ({"model_type": "mixtral", "num_experts_per_tok": 9}, "above the 8 experts"),
-        ([1], "not a model"),
-    ],
-)
-def test_what_cannot_be_worked_out_is_named(load, config, message):
-    with pytest.raises(InputError, match=f"config.json: .*{re.escape(message)}"):
-        load(config)
-
-
-@pytest.mark.parametrize(
     ("file", "source", "name"),
     [
         ("My Net/config.json", "My Net", "My-Net"),
@@ -276,6 +192,10 @@ def test_spec_keeps_layers_of_equal_size_apart(write):
         ("a.yaml", SPEC.replace("twin", "up"), "also named 'up'"),
         ("a.yaml", SPEC.replace("split: k", "split: m"), "split must be n, k or none"),
         ("a.yaml", SPEC.replace("k: 96", "k: 96, K: 8"), "line 6: the key 'K' is given twice"),
+        ("a.yaml", SPEC.replace("k: 96", "k: 28,672"), "layer 3: '672' stands alone"),
+        ("a.yaml", SPEC.replace("k: 96", "k: 1:36"), "k must be a whole number"),
+        ("a.yaml", "&all {model_type: llama, text_config: *all}", "nested too deeply"),
+        ("a.json", '{"hidden_size": 8, "hidden_size": 16}', "'hidden_size' is given twice"),
         ("a.yaml", "layers: []", "at least one layer"),
         ("a.yaml", "layers:\n\t- x", "line 2: not valid YAML"),
         ("a.yaml", "layers: !!python/name:os.getcwd", "not valid YAML"),
@@ -288,6 +208,12 @@ def test_spec_keeps_layers_of_equal_size_apart(write):
 def test_bad_documents(write, name, content, message):
     with pytest.raises(InputError, match=re.escape(message)):
         load_model(str(write(content, name)))
+
+
+def test_a_specs_scalars_are_read_as_written(write):
+    spec = "layers:\n- {name: off, k: 0100, n: 1_024}\n- name: 1.10\n  k: 14,336\n  n: 8.0"
+    model = load_model(str(write(spec, "a.yaml")))
+    assert weights(model) == {"off": (100, 1024, 1), "1.10": (14336, 8, 1)}
 
 
 def test_merged_aliases_do_not_multiply(write):

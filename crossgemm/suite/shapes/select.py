@@ -9,7 +9,7 @@ from crossgemm.errors import InputError
 from crossgemm.suite.shapes.files.read import MAX_SHAPES, read_shapes
 from crossgemm.suite.shapes.models.builtin import BUILT_IN
 from crossgemm.suite.shapes.models.layers import Model
-from crossgemm.suite.shapes.models.load import MODEL_SUFFIXES, load_model, names_a_model
+from crossgemm.suite.shapes.models.load import is_model_file, load_model, names_a_model
 from crossgemm.suite.shapes.shape import Shape, for_family
 from crossgemm.suite.shapes.suites import SUITES, check_draw, find_suite
 from crossgemm.suite.shapes.sweeps import parse_sizes, parse_sweep
@@ -44,11 +44,13 @@ def select_shapes(
         replace(shape, layout=layout, batch=batch) for text in shapes for shape in parse_sweep(text)
     ]
     if shapes_file is not None:
-        if shapes_file.suffix.lower() in MODEL_SUFFIXES:
-            raise InputError(f"--shapes reads tables and logs; give {shapes_file} to --model")
+        if is_model_file(shapes_file):
+            raise InputError(
+                f"--shapes reads tables, logs and traces; give {shapes_file} to --model"
+            )
         own += read_shapes(shapes_file)
     if experts is not None:
-        own = [replace(shape, experts=experts) for shape in own]
+        own = [replace(shape, experts=experts, from_file=False) for shape in own]
     if model is not None:
         loaded, sizes = _model_and_tokens(model, tokens)
         own += for_family("gemm", loaded.shapes(sizes, tp, ep))
@@ -86,7 +88,7 @@ def _without_repeats(shapes: list[Shape]) -> list[Shape]:
 
     def identity(shape: Shape) -> Shape:
         if shape.family in ("", "gemm"):  # the user's own covers a suite's
-            return replace(shape, count=1, family="", experts=0)
+            return replace(shape, count=1, family="", experts=shape.experts * shape.from_file)
         return replace(shape, count=1)
 
     return list({identity(shape): shape for shape in shapes}.values())

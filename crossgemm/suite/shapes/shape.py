@@ -35,6 +35,8 @@ class Shape:
     also: str = ""  # a variant that it runs in besides the usual one, where the workload has it
     # A routed layer, which the sizes above give as a batch, as the moe family takes it.
     grouped: "Shape | None" = field(default=None, compare=False)
+    # A file may state experts for rows that no moe workload runs. With --experts that is a mistake.
+    from_file: bool = field(default=False, compare=False)
 
     @property
     def activations(self) -> str:

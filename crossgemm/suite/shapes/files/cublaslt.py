@@ -1,4 +1,4 @@
-"""The matmul lines of a cuBLASLt log (CUBLASLT_LOG_LEVEL=2 and above)."""
+"""The matmul lines of a cuBLASLt log (CUBLASLT_LOG_LEVEL=2 and above), and of hipBLASLt's."""
 
 import re
 from dataclasses import replace
@@ -10,7 +10,7 @@ from crossgemm.suite.shapes.files.sizes import plain_size
 from crossgemm.suite.shapes.shape import Shape
 
 # Calls that came through plain cuBLAS carry their types in the name, as cublasLtHSHMatmul does.
-_CALL = re.compile(r"\[trace\]\s*\[cublaslt\w{0,8}matmul\]")
+_CALL = re.compile(r"\[trace\]\s*\[(?:cublaslt\w{0,8}|rocblaslt_)matmul\]")
 _ADDRESS = re.compile(r"=0x[0-9a-f]+")
 _DESCRIPTORS = ("adesc=[", "bdesc=[", "ddesc=[", "computedesc=[")
 _SCALING = {
@@ -36,7 +36,7 @@ def _read_call(text: str) -> Shape:
         start = text.find(opening)
         end = text.find("]", start)
         if start < 0 or end < 0:
-            raise InputError(f"the cuBLASLt call has no complete {opening}...]; was it cut short?")
+            raise InputError(f"the call has no complete {opening}...]; was it cut short?")
         descriptors.append(text[start + len(opening) : end])
     a, b, d, compute = descriptors
     return _shape(a, b, d, _ADDRESS.sub("=", compute))
@@ -70,7 +70,7 @@ def _shape(*descriptors: str) -> Shape:
         (m, n, k),
         (a_transposed, b_transposed),
         (a_type, b_type, d_type),
-        plain_size(d.get("batchcount", "1"), "batchCount"),
+        plain_size(d.get("batchcount", d.get("batch_count", "1")), "batchCount"),
         _SCALING.get(mode, mode),
     )
     for matrix in (a, b, d):

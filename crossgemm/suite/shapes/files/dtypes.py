@@ -10,16 +10,16 @@ _SPELLINGS = {
     "float32": "fp32 f32 float single s 32f",
     "tf32": "tf32 xf32",
     "float64": "fp64 f64 double d 64f",
-    "int4": "int4 uint4 i4 u4 4i",
-    "int8": "int8 i8 s8 8i",
+    "int4": "int4 uint4 i4 s4 u4 4i",
+    "int8": "int8 i8 s8 8i signedchar",
     "int32": "int32 i32 s32 32i",
-    "float8_e4m3fn": "fp8 f8 float8 e4m3 e4m3fn fp8e4m3 fp8e4m3fn fp8e4nv float8e4m3 8fe4m3",
+    "float8_e4m3fn": "fp8 f8 float8 e4m3 e4m3fn fp8e4m3 fp8e4m3fn fp8e4nv float8e4m3 8fe4m3 f8e4m3",
     "float8_e4m3fnuz": "fp8 f8fnuz fp8fnuz e4m3fnuz fp8e4m3fnuz fp8e4b8 8fe4m3fnuz",
-    "float8_e5m2": "e5m2 bf8 fp8e5 fp8e5m2 8fe5m2",
+    "float8_e5m2": "e5m2 bf8 fp8e5 fp8e5m2 8fe5m2 f8e5m2",
     "float8_e5m2fnuz": "e5m2 bf8fnuz e5m2fnuz 8fe5m2fnuz",
-    "float4_e2m1fn_x2": "fp4 f4 e2m1 4fe2m1",
-    "complex64": "complex64 c f32c c32f c10complexfloat",
-    "complex128": "complex128 z f64c c64f c10complexdouble",
+    "float4_e2m1fn_x2": "fp4 f4 e2m1 4fe2m1 f4e2m1 fp4x2",
+    "complex64": "complex64 c f32c c32f complexfloat",
+    "complex128": "complex128 z f64c c64f complexdouble",
 }
 _SHORT = {dtype: spellings.split()[0] for dtype, spellings in _SPELLINGS.items()}
 # Reversed, so that a spelling which two types share means the first.
@@ -38,7 +38,9 @@ _MICROSCALED = {("fp8", "mx"): "mxfp8", ("fp4", "mx"): "mxfp4", ("fp4", "nv"): "
 @lru_cache
 def known_dtype(text: str) -> str:
     """torch's name for a type as any library spells it, or nothing."""
-    bare = re.sub(r"^(torch\.|tl\.|np\.|jnp\.|(cuda_|hip_)?r_)|_r$", "", text.strip().lower())
+    bare = re.sub(
+        r"^(torch\.|dtypes\.|tl\.|np\.|jnp\.|c10::|(cuda_|hip_)?r_)|_r$", "", text.strip().lower()
+    )
     return _DTYPES.get(re.sub(r"[\W_]", "", bare), "")
 
 

@@ -3,14 +3,15 @@
 import re
 
 from crossgemm.errors import InputError
+from crossgemm.suite.shapes.files.sizes import spreadsheet_size
 from crossgemm.suite.shapes.shape import MAX_DIMENSION
 from crossgemm.suite.shapes.text import quote
 
 
 def whole_number(value: object, what: str, least: int = 1) -> int:
-    """An integer, also where an editor has saved it as 4096.0 or "4096"."""
-    if isinstance(value, str) and re.fullmatch(r"\s*[0-9]{1,10}\s*", value):
-        value = int(value)
+    """An integer, also where an editor has saved it as 4096.0, "4096" or "4,096"."""
+    if isinstance(value, str):
+        value = spreadsheet_size(value.strip(), what, ",")
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     if isinstance(value, bool) or not isinstance(value, int):

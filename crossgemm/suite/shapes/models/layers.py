@@ -1,11 +1,15 @@
 """Layers, and how tokens, tensor parallelism and expert parallelism turn them into shapes."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from crossgemm.errors import InputError
 from crossgemm.suite.shapes.shape import Shape, expert_options, flag_unrunnable, for_family
+
+# The dimension that tensor parallelism divides. "unplanned": the model does not say, so neither.
+Split = Literal["n", "k", "none", "unplanned"]
 
 
 @dataclass(frozen=True)
@@ -16,10 +20,11 @@ class Layer:
     k: int
     n: int
     count: int  # calls per forward pass
-    split: Literal["n", "k", "none"] = "none"  # the dimension that tensor parallelism divides
+    split: Split = "none"
     # What that dimension is dealt out in, and how many there are. Without it, it is padded to fit.
     units: tuple[str, int] | None = None
-    kv_heads: int = 0  # in a fused qkv, whose units are its query heads
+    # In a fused qkv, whose units are its query heads: the KV heads, and the features of each.
+    kv: tuple[int, int] | None = None
     experts: int = 0
     top_k: int = 0
 
@@ -35,6 +40,12 @@ class Model:
             raise InputError("--tp and --ep must be at least 1")
         if ep > 1 and not any(layer.experts for layer in self.layers):
             raise InputError(f"--ep {ep}: {self.name} has no experts")
+        if tp > 1 and (whole := [one.name for one in self.layers if one.split == "unplanned"]):
+            warnings.warn(
+                f"{self.name}: transformers has no tensor-parallel plan for {', '.join(whole)},"
+                " so each GPU holds them whole",
+                stacklevel=1,
+            )
         return [self._shape(layer, size, tp, ep) for size in tokens for layer in self.layers]
 
     def fused_shapes(self, tokens: Sequence[int], tp: int = 1, ep: int = 1) -> list[Shape]:
@@ -77,22 +88,23 @@ class Model:
 
     def _shard(self, layer: Layer, tp: int) -> tuple[int, int]:
         """N and K on one of `tp` GPUs."""
-        if layer.split == "none":
+        if layer.split not in ("n", "k"):
             return layer.n, layer.k
         if layer.units:
             unit, total = layer.units
             where = f"of {self.name}/{layer.name}"
             if total % tp:
                 raise InputError(f"--tp {tp} does not divide the {total} {unit} {where}")
-            if layer.kv_heads:
-                if layer.kv_heads % tp and tp % layer.kv_heads:
+            if layer.kv:
+                kv_heads, kv_features = layer.kv
+                if kv_heads % tp and tp % kv_heads:
                     raise InputError(
                         f"--tp {tp} is neither a divisor nor a multiple"
-                        f" of the {layer.kv_heads} KV heads {where}"
+                        f" of the {kv_heads} KV heads {where}"
                     )
                 # With more GPUs than KV heads, each GPU holds a copy of one.
-                head_dim = layer.n // (total + 2 * layer.kv_heads)
-                return (total // tp + 2 * _divide_up(layer.kv_heads, tp)) * head_dim, layer.k
+                query = layer.n - kv_heads * kv_features
+                return query // tp + _divide_up(kv_heads, tp) * kv_features, layer.k
         if layer.split == "n":
             return _divide_up(layer.n, tp), layer.k
         return layer.n, _divide_up(layer.k, tp)

@@ -1,16 +1,19 @@
 """Finding the model that the user named."""
 
 # Unlike Path's tests, os.path's never raise, whatever the user typed.
-# ruff: noqa: PTH110, PTH112
+# ruff: noqa: PTH110, PTH112, PTH113
 
 import json
 import os
+import re
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from crossgemm.errors import InputError
+from crossgemm.suite.shapes.files import trace
+from crossgemm.suite.shapes.files.read import MAX_FILE_BYTES
 from crossgemm.suite.shapes.models.builtin import BUILT_IN, find_built_in
 from crossgemm.suite.shapes.models.hf_config import model_from_config
 from crossgemm.suite.shapes.models.layers import Model
@@ -20,14 +23,28 @@ from crossgemm.suite.shapes.text import open_text, quote, too_large
 
 MAX_JSON_BYTES = 16 * 2**20  # quantized checkpoints list every module in their config
 MAX_YAML_BYTES = 2**18
+MAX_VALUES = 2**21
+MAX_DEPTH = 50
 MODEL_SUFFIXES = (".json", ".yaml", ".yml")
+_YAML_LIST = re.compile(r"(?:\s|#.*|---)*+-\s")
 
 
 def names_a_model(source: str) -> bool:
     """Whether `source` is a model and not a file of shapes."""
-    if source.lower().endswith(MODEL_SUFFIXES) or os.path.isdir(source):
+    if is_model_file(Path(source)) or os.path.isdir(source):
         return True
     return not os.path.exists(source) and find_built_in(source) is not None
+
+
+def is_model_file(path: Path) -> bool:
+    """A profiler's trace is JSON too, and a BLAS library's profile is a YAML list."""
+    if path.suffix.lower() not in MODEL_SUFFIXES:
+        return False
+    if not os.path.isfile(path):
+        return True
+    with open_text(path, MAX_FILE_BYTES) as file:
+        start = file.read(trace.START_CHARACTERS)
+    return not (trace.is_trace(start) or _YAML_LIST.match(start))
 
 
 def load_model(source: str) -> Model:
@@ -51,14 +68,39 @@ def load_model(source: str) -> Model:
         raise too_large(path, max_bytes)
     try:
         document = _parse(text, is_json)
-        build = model_from_spec if "layers" in document else model_from_config
-        return build(model_name(source, document), document)
+        if "layers" in document and "model_type" not in document:
+            return model_from_spec(model_name(source, {}), document)
+        _check_size(document)
+        return model_from_config(model_name(source, document), document)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
 
+def _check_size(document: dict[str, Any]) -> None:
+    """YAML's aliases let a small file stand for a vast, or endless, document."""
+    pending: list[Any] = [(document, 0)]
+    for _ in range(MAX_VALUES):
+        if not pending:
+            return
+        value, depth = pending.pop()
+        if depth > MAX_DEPTH:
+            raise InputError("nested too deeply")
+        if isinstance(value, dict | list):
+            items = value.values() if isinstance(value, dict) else value
+            pending += [(item, depth + 1) for item in items]
+    raise InputError(f"more than the limit of {MAX_VALUES} values")
+
+
 class _StrictLoader(yaml.SafeLoader):
-    """PyYAML lets the last of two equal keys win, which hides a forgotten dash in a list."""
+    """Scalars stay as written: YAML 1.1 would make 0512 octal, and the name `no` False.
+
+    PyYAML also lets the last of two equal keys win, which hides a forgotten dash in a list.
+    """
+
+    yaml_implicit_resolvers = {  # noqa: RUF012
+        first: [pair for pair in pairs if pair[0].endswith((":null", ":merge"))]
+        for first, pairs in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
 
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
         node = super().compose_mapping_node(anchor)
@@ -77,9 +119,21 @@ class _StrictLoader(yaml.SafeLoader):
         node.value = list(dict.fromkeys(reversed(node.value)))[::-1]
 
 
+def _without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in values and values[key] != value:
+            raise InputError(f"the key {quote(key)} is given twice")
+        values[key] = value
+    return values
+
+
 def _parse(text: str, is_json: bool) -> dict[str, Any]:
     try:
-        document = json.loads(text) if is_json else yaml.load(text, _StrictLoader)
+        if is_json:
+            document = json.loads(text, object_pairs_hook=_without_conflicts)
+        else:
+            document = yaml.load(text, _StrictLoader)
     except json.JSONDecodeError as error:
         raise InputError(f"line {error.lineno}: not valid JSON: {error.msg}") from None
     except yaml.MarkedYAMLError as error:

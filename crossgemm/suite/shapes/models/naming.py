@@ -16,7 +16,7 @@ from crossgemm.suite.shapes.models.fields import as_word
 def model_name(source: str, document: dict[str, Any]) -> str:
     """Its file's name, its folder's if that is a model's name, or else its type and a digest."""
     model_type = as_word(str(document.get("model_type") or "model"))
-    digest = hashlib.sha256(str(document.get("model_type") and document).encode()).hexdigest()
+    digest = hashlib.sha256(str(document).encode()).hexdigest()
     return _stated_name(source, model_type) or f"{model_type}-{digest[:6]}"
 
 

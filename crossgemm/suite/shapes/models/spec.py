@@ -1,14 +1,14 @@
 """A model whose layers are listed one by one."""
 
-from typing import Any, Literal
+from typing import Any
 
 from crossgemm.errors import InputError
 from crossgemm.suite.shapes.models.fields import as_word, whole_number
-from crossgemm.suite.shapes.models.layers import Layer, Model
+from crossgemm.suite.shapes.models.layers import Layer, Model, Split
 from crossgemm.suite.shapes.text import quote
 
 _LAYER_KEYS = ("name", "k", "n", "count", "split", "experts", "top_k")
-_SPLITS: dict[str, Literal["n", "k", "none"]] = {"n": "n", "k": "k", "none": "none"}
+_SPLITS: dict[str, Split] = {"n": "n", "k": "k", "none": "none"}
 
 
 def model_from_spec(name: str, document: dict[str, Any]) -> Model:
@@ -31,8 +31,9 @@ def model_from_spec(name: str, document: dict[str, Any]) -> Model:
 def _layer(entry: object) -> Layer:
     if not isinstance(entry, dict):
         raise InputError(f"expected keys such as name, k and n, not {quote(entry)}")
-    entry = {str(key).lower(): value for key, value in entry.items() if value is not None}
+    entry = {str(key).lower(): value for key, value in entry.items()}
     _reject_unknown_keys(entry, _LAYER_KEYS)
+    entry = {key: value for key, value in entry.items() if value is not None}
     routing = ("experts", "top_k") if entry.keys() & {"experts", "top_k"} else ()
     if missing := [key for key in ("name", "k", "n", *routing) if key not in entry]:
         raise InputError(f"{' and '.join(missing)} missing")
@@ -57,5 +58,7 @@ def _name(value: object) -> str:
 
 def _reject_unknown_keys(values: dict[str, Any], known: tuple[str, ...]) -> None:
     for key in values:
+        if key.isdigit():  # YAML reads {k: 14,336} as k: 14, and a key 336
+            raise InputError(f"{quote(key)} stands alone; write sizes with no commas in them")
         if key not in known:
             raise InputError(f"unknown key {quote(key)}; the keys are {', '.join(known)}")
