@@ -1,19 +1,51 @@
 """Loads and stores of one tile, in each addressing mode.
 
-A matrix travels as `source`, a pointer or descriptor, and `extent`, the tuple (batches, rows,
-columns, batch stride, row stride, column stride). MODE is "pointers", "wide_pointers" (64-bit
-offsets), "block_pointers", "host_descriptors" or "device_descriptors". A descriptor needs its last
-dimension contiguous, so it describes a column-major matrix as its transpose.
+A matrix travels as `source`, which is a pointer or a descriptor, and an Extent. MODE is "pointers",
+"wide_pointers" (64-bit offsets), "block_pointers", "host_descriptors" or "device_descriptors". A
+descriptor needs its last dimension contiguous, so it describes a column-major matrix as its
+transpose.
 """
+
+from typing import NamedTuple
 
 import triton
 import triton.language as tl
+
+from crossgemm.kernels.launch import View
+
+
+class Extent(NamedTuple):
+    """A matrix's size, and its strides in elements."""
+
+    rows: tl.tensor
+    columns: tl.tensor
+    batch_stride: tl.tensor
+    row_stride: tl.tensor
+    column_stride: tl.tensor
+
+
+class Strided(NamedTuple):
+    """A matrix whose size the kernel knows from elsewhere."""
+
+    pointer: tl.tensor
+    row_stride: tl.tensor
+    column_stride: tl.tensor
+
+
+def extent_of(view: View) -> Extent:
+    *_, rows, columns = view.shape
+    return Extent(rows, columns, *(view.strides if view.ndim == 3 else (0, *view.strides)))
+
+
+def strided(view: View | None) -> Strided | None:
+    return None if view is None else Strided(view, *view.strides)
 
 
 @triton.jit
 def open_matrix(
     source: tl.tensor,
-    extent: tl.tuple,
+    extent: Extent,
+    batches: tl.tensor,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
     MODE: tl.constexpr,
@@ -25,12 +57,12 @@ def open_matrix(
         INNER: tl.constexpr = ROWS if COLUMN_MAJOR else COLUMNS
         OUTER: tl.constexpr = COLUMNS if COLUMN_MAJOR else ROWS
         if COLUMN_MAJOR:
-            outer, inner, stride = extent[2], extent[1], extent[5]
+            outer, inner, stride = extent.columns, extent.rows, extent.column_stride
         else:
-            outer, inner, stride = extent[1], extent[2], extent[4]
+            outer, inner, stride = extent.rows, extent.columns, extent.row_stride
         if BATCHED:
             opened = tl.make_tensor_descriptor(
-                source, [extent[0], outer, inner], [extent[3], stride, 1], [1, OUTER, INNER]
+                source, [batches, outer, inner], [extent.batch_stride, stride, 1], [1, OUTER, INNER]
             )
         else:
             opened = tl.make_tensor_descriptor(source, [outer, inner], [stride, 1], [OUTER, INNER])
@@ -41,40 +73,40 @@ def open_matrix(
 
 @triton.jit
 def batch_base(
-    pointer: tl.tensor, extent: tl.tuple, batch: tl.tensor, BATCHED: tl.constexpr
+    pointer: tl.tensor, extent: Extent, batch: tl.tensor, BATCHED: tl.constexpr
 ) -> tl.tensor:
     if BATCHED:
-        pointer += batch.to(tl.int64) * extent[3]
+        pointer += batch.to(tl.int64) * extent.batch_stride
     return pointer
 
 
 @triton.jit
 def lines_from(first: tl.tensor, COUNT: tl.constexpr) -> tl.tensor:
-    """COUNT lines in a row, unless `first` already lists gathered ones."""
+    """The numbers of COUNT rows or columns from `first` on, unless it already lists them."""
     first = tl.cast(first, tl.int32)
     return first if len(first.shape) == 1 else first + tl.arange(0, COUNT)
 
 
 @triton.jit
 def _pointers(
-    base: tl.tensor, extent: tl.tuple, rows: tl.tensor, columns: tl.tensor, MODE: tl.constexpr
+    base: tl.tensor, extent: Extent, rows: tl.tensor, columns: tl.tensor, MODE: tl.constexpr
 ) -> tl.tensor:
     if MODE == "wide_pointers":
         rows, columns = rows.to(tl.int64), columns.to(tl.int64)
-    return base + (rows * extent[4] + columns * extent[5])
+    return base + (rows * extent.row_stride + columns * extent.column_stride)
 
 
 @triton.jit
 def _block_pointer(
     base: tl.tensor,
-    extent: tl.tuple,
+    extent: Extent,
     row: tl.tensor,
     column: tl.tensor,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
     COLUMN_MAJOR: tl.constexpr,
 ) -> tl.tensor:
-    shape, strides = (extent[1], extent[2]), (extent[4], extent[5])
+    shape, strides = (extent.rows, extent.columns), (extent.row_stride, extent.column_stride)
     if COLUMN_MAJOR:
         block = tl.make_block_ptr(base, shape, strides, (row, column), (ROWS, COLUMNS), (0, 1))
     else:
@@ -101,7 +133,7 @@ def _descriptor_load(
 @triton.jit
 def load_tile(
     source: tl.tensor,
-    extent: tl.tuple,
+    extent: Extent,
     batch: tl.tensor,
     row: tl.tensor,
     column: tl.tensor,
@@ -127,9 +159,9 @@ def load_tile(
         rows, columns = lines_from(row, ROWS)[:, None], lines_from(column, COLUMNS)[None, :]
         inside = tl.full((ROWS, COLUMNS), True, tl.int1)
         if RAGGED_ROWS:
-            inside &= rows < extent[1]
+            inside &= rows < extent.rows
         if RAGGED_COLUMNS:
-            inside &= columns < extent[2]
+            inside &= columns < extent.columns
         base = batch_base(source, extent, batch, BATCHED)
         tile = tl.load(_pointers(base, extent, rows, columns, MODE), inside, other=0.0)
     return tile
@@ -138,7 +170,7 @@ def load_tile(
 @triton.jit
 def store_tile(
     target: tl.tensor,
-    extent: tl.tuple,
+    extent: Extent,
     batch: tl.tensor,
     row: tl.tensor,
     column: tl.tensor,
@@ -163,5 +195,5 @@ def store_tile(
         else:
             rows = row + tl.arange(0, ROWS)[:, None]
             columns = column + tl.arange(0, COLUMNS)[None, :]
-            inside = (rows < extent[1]) & (columns < extent[2])
+            inside = (rows < extent.rows) & (columns < extent.columns)
             tl.store(_pointers(base, extent, rows, columns, MODE), rounded, inside)

@@ -3,16 +3,37 @@
 Both scale matrices are [lines, groups], where a line is a row of A or a column of B.
 """
 
+from typing import NamedTuple
+
 import triton
 import triton.language as tl
 
-from crossgemm.kernels.access import batch_base, lines_from, load_tile
+from crossgemm.kernels.access import Extent, batch_base, lines_from, load_tile
+
+
+class Scales(NamedTuple):
+    """Pointers or descriptors, with None for what a format lacks."""
+
+    a: tl.tensor
+    a_extent: Extent
+    b: tl.tensor
+    b_extent: Extent
+    zeros: tl.tensor  # the zero points of packed weights, laid out as `a`
+
+
+class Position(NamedTuple):
+    """Where a step's tiles begin: A's at (row, k), and B's at (k, column)."""
+
+    batch: tl.tensor
+    row: tl.tensor
+    column: tl.tensor
+    k: tl.tensor
 
 
 @triton.jit
 def line_scales(
     scale_ptr: tl.tensor,
-    extent: tl.tuple,
+    extent: Extent,
     batch: tl.tensor,
     first_line: tl.tensor,
     group: tl.tensor,
@@ -28,9 +49,9 @@ def line_scales(
         if len(group.shape) == 2:
             index = index[:, None]
     # Past an edge the operand is zero or the result is dropped, so any scale will do.
-    index, group = tl.minimum(index, extent[1] - 1), tl.minimum(group, extent[2] - 1)
+    index, group = tl.minimum(index, extent.rows - 1), tl.minimum(group, extent.columns - 1)
     base = batch_base(scale_ptr, extent, batch, BATCHED)
-    return tl.load(base + index * extent[4] + group * extent[5])
+    return tl.load(base + index * extent.row_stride + group * extent.column_stride)
 
 
 @triton.jit
@@ -38,19 +59,28 @@ def multiply_blocks(
     a: tl.tensor,
     b: tl.tensor,
     acc: tl.tensor,
-    scales: tl.tuple,
-    position: tl.tuple,
-    FORM: tl.constexpr,
+    scales: Scales,
+    position: Position,
+    MAINLOOP: tl.constexpr,
 ) -> tl.tensor:
-    tl.static_assert(FORM.block_k <= FORM.group_size, "a K step must lie within one scale block")
+    tl.static_assert(
+        MAINLOOP.block_k <= MAINLOOP.group_size, "a K step must lie within one scale block"
+    )
     batch, row, column, k = position
-    group = k // FORM.group_size
+    group = k // MAINLOOP.group_size
     rows = line_scales(
-        scales[0], scales[1], batch, row, group, acc.shape[0], FORM.a_rows_per_scale, FORM.a_batched
+        scales.a,
+        scales.a_extent,
+        batch,
+        row,
+        group,
+        acc.shape[0],
+        MAINLOOP.a_rows_per_scale,
+        MAINLOOP.a_batched,
     )
     columns = line_scales(
-        scales[2], scales[3], batch, column, group,
-        acc.shape[1], FORM.b_columns_per_scale, FORM.b_batched,
+        scales.b, scales.b_extent, batch, column, group,
+        acc.shape[1], MAINLOOP.b_columns_per_scale, MAINLOOP.b_batched,
     )  # fmt: skip
     # Where one side is a scalar, it goes into the other, leaving one multiply-add an element.
     if len(columns.shape) == 0:
@@ -67,18 +97,18 @@ def multiply_mx(
     a: tl.tensor,
     b: tl.tensor,
     acc: tl.tensor,
-    scales: tl.tuple,
-    position: tl.tuple,
-    FORM: tl.constexpr,
+    scales: Scales,
+    position: Position,
+    MAINLOOP: tl.constexpr,
 ) -> tl.tensor:
     batch, row, column, k = position
-    group = k // FORM.group_size
+    group = k // MAINLOOP.group_size
     a_scales = load_tile(
-        scales[0], scales[1], batch, row, group, acc.shape[0], FORM.groups,
-        FORM.scale_mode, False, FORM.a_batched, True, FORM.ragged_k,
+        scales.a, scales.a_extent, batch, row, group, acc.shape[0], MAINLOOP.groups,
+        MAINLOOP.scale_mode, False, MAINLOOP.a_batched, True, MAINLOOP.ragged_k,
     )  # fmt: skip
     b_scales = load_tile(
-        scales[2], scales[3], batch, column, group, acc.shape[1], FORM.groups,
-        FORM.scale_mode, False, FORM.b_batched, True, FORM.ragged_k,
+        scales.b, scales.b_extent, batch, column, group, acc.shape[1], MAINLOOP.groups,
+        MAINLOOP.scale_mode, False, MAINLOOP.b_batched, True, MAINLOOP.ragged_k,
     )  # fmt: skip
     return tl.dot_scaled(a, a_scales, "e4m3", b, b_scales, "e4m3", acc)

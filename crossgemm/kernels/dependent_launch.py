@@ -5,13 +5,38 @@ to be brought to the L2 cache, which every write passes through. Memory then sta
 gap between two launches.
 """
 
+from typing import NamedTuple
+
 import triton
 import triton.language as tl
+
+from crossgemm.kernels.launch import View
+from crossgemm.specs import KernelConfig, Problem
+
+
+class Prefetch(NamedTuple):
+    """The weights as bytes. A line is one output feature's weights, contiguous along K."""
+
+    pointer: tl.tensor
+    lines: tl.tensor
+    pitch_bytes: tl.tensor  # from one line to the next
+    line_bytes: tl.tensor
+    step_bytes: tl.tensor  # of a line, that one K step reads
+
+
+def prefetch_for(b: View, problem: Problem, config: KernelConfig) -> Prefetch | None:
+    if not config.prefetch_bytes:
+        return None
+    if not config.dependent_launch or not problem.can_prefetch or config.prefetch_bytes % 16:
+        raise ValueError("a prefetch needs a dependent launch on two aligned K-contiguous matrices")
+    (depth, lines), (_, pitch) = b.shape, b.strides
+    step_bytes = config.block_k * problem.weight_bits // 8
+    return Prefetch(b, lines, pitch * b.itemsize, depth * b.itemsize // 16 * 16, step_bytes)
 
 
 @triton.jit
 def prefetch_weights(
-    weights: tl.tuple,
+    weights: Prefetch,
     threads: tl.tensor,
     first_line: tl.tensor,
     step: tl.tensor,

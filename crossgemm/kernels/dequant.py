@@ -11,8 +11,8 @@ tiny power of two, and the multiplication by its scale makes up for that.
 import triton
 import triton.language as tl
 
-from crossgemm.kernels.access import load_tile
-from crossgemm.kernels.block_scaled import line_scales
+from crossgemm.kernels.access import Extent, load_tile
+from crossgemm.kernels.block_scaled import Position, Scales, line_scales
 
 BOTH_HALVES = tl.constexpr(0x10001)
 
@@ -84,21 +84,21 @@ def unpack_weights(
     words: tl.tensor,
     scale: tl.tensor,
     zero: tl.tensor,
-    FORM: tl.constexpr,
+    MAINLOOP: tl.constexpr,
     RESCALE: tl.constexpr,
     dtype: tl.constexpr,
 ) -> tl.tensor:
-    """[rows, K] weights, too small by FORM.deferred_bits. `scale` and `zero` are [rows, groups].
+    """[rows, K] weights, too small by `deferred_bits`. `scale` and `zero` are [rows, groups].
 
     RESCALE(pairs, gain, offset, scale) is (value × gain + offset) × scale, less any None.
     """
-    DEFERRED: tl.constexpr = FORM.deferred_bits
-    if FORM.packed_type == "int8":  # stored with 128 added; the epilogue has the scales
+    DEFERRED: tl.constexpr = MAINLOOP.deferred_bits
+    if MAINLOOP.packed_type == "int8":  # stored with 128 added; the epilogue has the scales
         gain = _two_to(dtype.exponent_bias + dtype.fp_mantissa_width - 1 - DEFERRED, dtype)
         weights = RESCALE(_subnormals(words, 8, 0), gain, _two_to(7 - DEFERRED, dtype, -1), None)
-    elif FORM.packed_type == "uint4":
+    elif MAINLOOP.packed_type == "uint4":
         weights = _int4_weights(words, scale, zero, DEFERRED, RESCALE)
-    elif FORM.packed_type == "float8_e4m3fn":
+    elif MAINLOOP.packed_type == "float8_e4m3fn":
         gain = scale * _two_to(dtype.exponent_bias - 7 - DEFERRED, tl.float32)
         weights = RESCALE(_minifloats(words, 8, 3, dtype), gain.to(dtype), None, None)
     elif dtype == tl.float16:
@@ -143,18 +143,25 @@ def _rescale(pairs: tl.tensor, gain: tl.tensor, offset: tl.tensor, scale: tl.ten
 
 @triton.jit
 def _group_tile(
-    source: tl.tensor, extent: tl.tuple, position: tl.tuple, FORM: tl.constexpr
+    source: tl.tensor, extent: Extent, position: Position, MAINLOOP: tl.constexpr
 ) -> tl.tensor:
     batch, row, _, k = position
-    if FORM.a_rows_per_scale > 1:
-        groups = k // FORM.group_size + tl.arange(0, FORM.groups)[None, :]
+    if MAINLOOP.a_rows_per_scale > 1:
+        groups = k // MAINLOOP.group_size + tl.arange(0, MAINLOOP.groups)[None, :]
         tile = line_scales(
-            source, extent, batch, row, groups, FORM.block_m, FORM.a_rows_per_scale, FORM.a_batched
+            source,
+            extent,
+            batch,
+            row,
+            groups,
+            MAINLOOP.block_m,
+            MAINLOOP.a_rows_per_scale,
+            MAINLOOP.a_batched,
         )
     else:
         tile = load_tile(
-            source, extent, batch, row, k // FORM.group_size, FORM.block_m, FORM.groups,
-            FORM.scale_mode, True, FORM.a_batched, True, FORM.ragged_k,
+            source, extent, batch, row, k // MAINLOOP.group_size, MAINLOOP.block_m, MAINLOOP.groups,
+            MAINLOOP.scale_mode, True, MAINLOOP.a_batched, True, MAINLOOP.ragged_k,
         )  # fmt: skip
     return tile
 
@@ -164,11 +171,19 @@ def multiply_packed(
     words: tl.tensor,
     activations: tl.tensor,
     acc: tl.tensor,
-    scales: tl.tuple,
-    position: tl.tuple,
-    FORM: tl.constexpr,
+    scales: Scales,
+    position: Position,
+    MAINLOOP: tl.constexpr,
 ) -> tl.tensor:
-    scale = _group_tile(scales[0], scales[1], position, FORM) if FORM.group_size > 0 else None
-    zero = _group_tile(scales[4], scales[1], position, FORM) if scales[4] is not None else None
-    weights = unpack_weights(words, scale, zero, FORM, _rescale, activations.dtype)
+    scale = (
+        _group_tile(scales.a, scales.a_extent, position, MAINLOOP)
+        if MAINLOOP.group_size > 0
+        else None
+    )
+    zero = (
+        _group_tile(scales.zeros, scales.a_extent, position, MAINLOOP)
+        if scales.zeros is not None
+        else None
+    )
+    weights = unpack_weights(words, scale, zero, MAINLOOP, _rescale, activations.dtype)
     return tl.dot(weights, activations, acc)

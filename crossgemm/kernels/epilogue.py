@@ -1,13 +1,31 @@
 """What happens to finished sums: scaling, the gated activation, quantizing and the store."""
 
+from typing import NamedTuple
+
 import triton
 import triton.language as tl
 
-from crossgemm.kernels.access import store_tile
+from crossgemm.kernels.access import Extent, Strided, store_tile
+from crossgemm.kernels.tiles import Tile
 
 SMALLEST_PEAK = tl.constexpr(1e-8)  # keeps the scale of a block of zeros from being zero
 GROUP = tl.constexpr(128)  # FP8 results that share a scale
 CLEARED_AT_ONCE = tl.constexpr(1024)
+
+
+class Output(NamedTuple):
+    c: tl.tensor  # a pointer or a descriptor
+    extent: Extent
+    scales: Strided  # [M, groups] if the result is FP8, else None
+
+
+class EpilogueScales(NamedTuple):
+    """The scales that do not vary along K."""
+
+    row_ptr: tl.tensor  # None with packed weights, whose activations have no scales
+    column_ptr: tl.tensor
+    columns: tl.tensor
+    tensor: tl.tensor  # the product of A's one scale and B's
 
 
 @triton.jit
@@ -63,7 +81,7 @@ def quantize_rows(tile: tl.tensor, LARGEST: tl.constexpr) -> tuple[tl.tensor, tl
 
 
 @triton.jit
-def group_scale_pointers(out_scales: tl.tuple, rows: tl.tensor, group: tl.tensor) -> tl.tensor:
+def group_scale_pointers(out_scales: Strided, rows: tl.tensor, group: tl.tensor) -> tl.tensor:
     pointer, row_stride, group_stride = out_scales
     return pointer + rows.to(tl.int64) * row_stride + group.to(tl.int64) * group_stride
 
@@ -77,61 +95,67 @@ def _load_scales(
 
 
 @triton.jit
-def _scaled(tiles: tl.tuple, scales: tl.tuple, place: tl.tuple, SCALING: tl.constexpr) -> tl.tuple:
-    """`tiles` lie side by side, and only the last may be narrower."""
-    row_scale_ptr, column_scale_ptr, tensor_scale, N = scales
-    batch, row, column, end = place
-    WIDTH: tl.constexpr = tiles[0].shape[1]
-    if SCALING == "row" and row_scale_ptr is not None:
-        row_scales = _load_scales(row_scale_ptr, batch, row, end, tiles[0].shape[0])[:, None]
+def _scaled(parts: tl.tuple, scales: EpilogueScales, tile: Tile, SCALING: tl.constexpr) -> tl.tuple:
+    """`parts` lie side by side, and only the last may be narrower."""
+    batch, row, column, end = tile
+    WIDTH: tl.constexpr = parts[0].shape[1]
+    if SCALING == "row" and scales.row_ptr is not None:
+        row_scales = _load_scales(scales.row_ptr, batch, row, end, parts[0].shape[0])[:, None]
     results: tl.tuple = ()
-    for index in tl.static_range(len(tiles)):
-        result = tiles[index]
+    for index in tl.static_range(len(parts)):
+        result = parts[index]
         if SCALING == "tensor":
-            result = result.to(tl.float32) * tensor_scale
+            result = result.to(tl.float32) * scales.tensor
         elif SCALING == "row":
             result = result.to(tl.float32)
-            if row_scale_ptr is not None:
+            if scales.row_ptr is not None:
                 result *= row_scales
             first = column + index * WIDTH
-            result *= _load_scales(column_scale_ptr, batch, first, N, result.shape[1])[None, :]
+            result *= _load_scales(
+                scales.column_ptr, batch, first, scales.columns, result.shape[1]
+            )[None, :]
         results += (result,)
     return results
 
 
 @triton.jit
-def finish_tile(
-    parts: tl.tuple, target: tl.tuple, scales: tl.tuple, place: tl.tuple, FINISH: tl.constexpr
+def run_epilogue(
+    parts: tl.tuple, output: Output, scales: EpilogueScales, tile: Tile, EPILOGUE: tl.constexpr
 ) -> None:
-    """`parts` are the tile's accumulators, and `place` is what locate_tile gave for it."""
-    c, extent, out_scales = target
-    batch, row, column, end = place
-    if FINISH.interleave > 0:
-        results = swiglu(_scaled(parts, scales, place, FINISH.scaling), FINISH.interleave)
+    """`parts` are the tile's one or two accumulators, side by side."""
+    c, extent, out_scales = output
+    batch, row, column, end = tile
+    if EPILOGUE.interleave > 0:
+        results = swiglu(_scaled(parts, scales, tile, EPILOGUE.scaling), EPILOGUE.interleave)
         column //= 2
-        if FINISH.largest_code > 0:
-            codes, group_scales = quantize_rows(results[0], FINISH.largest_code)
+        if EPILOGUE.largest_code > 0:
+            codes, group_scales = quantize_rows(results[0], EPILOGUE.largest_code)
             results, rows = (codes,), row + tl.arange(0, codes.shape[0])
             pointers = group_scale_pointers(out_scales, rows, column // GROUP)
             tl.store(pointers, group_scales, rows < end)
-        slices = column_slices(results, FINISH.slice_n)
+        slices = column_slices(results, EPILOGUE.slice_n)
     else:
-        slices = _scaled(column_slices(parts, FINISH.slice_n), scales, place, FINISH.scaling)
-    own_rows = (extent[0], end, extent[2], extent[3], extent[4], extent[5])
+        slices = _scaled(column_slices(parts, EPILOGUE.slice_n), scales, tile, EPILOGUE.scaling)
+    # The rows past `end` are the next expert's.
+    own_rows = Extent(
+        end, extent.columns, extent.batch_stride, extent.row_stride, extent.column_stride
+    )
     for index in tl.static_range(len(slices)):
-        first = column + index * FINISH.slice_n
-        store_tile(c, own_rows, batch, row, first, slices[index], FINISH.mode, FINISH.batched)
+        first = column + index * EPILOGUE.slice_n
+        store_tile(c, own_rows, batch, row, first, slices[index], EPILOGUE.mode, EPILOGUE.batched)
 
 
 @triton.jit
-def clear_rows(target: tl.tuple, first_row: tl.tensor, FINISH: tl.constexpr) -> None:
+def clear_rows(output: Output, first_row: tl.tensor, EPILOGUE: tl.constexpr) -> None:
     """All programs together write zeros to the rows that no expert has."""
-    c, extent, out_scales = target
-    for row in range(first_row + tl.program_id(0), extent[1], tl.num_programs(0)):
-        for column in range(0, extent[2], CLEARED_AT_ONCE):
+    c, extent, out_scales = output
+    for row in range(first_row + tl.program_id(0), extent.rows, tl.num_programs(0)):
+        for column in range(0, extent.columns, CLEARED_AT_ONCE):
             zeros = tl.zeros((1, CLEARED_AT_ONCE), tl.float32)
             store_tile(c, extent, 0, row, column, zeros, "wide_pointers", False)
-            if FINISH.largest_code > 0:
+            if EPILOGUE.largest_code > 0:
                 groups = column // GROUP + tl.arange(0, CLEARED_AT_ONCE // GROUP)
                 pointers = group_scale_pointers(out_scales, tl.cast(row, tl.int32), groups)
-                tl.store(pointers, SMALLEST_PEAK / FINISH.largest_code, groups * GROUP < extent[2])
+                tl.store(
+                    pointers, SMALLEST_PEAK / EPILOGUE.largest_code, groups * GROUP < extent.columns
+                )

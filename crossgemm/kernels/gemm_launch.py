@@ -1,26 +1,30 @@
 """The launcher of the portable GEMM."""
 
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 import torch
 import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
+from crossgemm.kernels.access import extent_of, strided
 from crossgemm.kernels.block_scaled import multiply_blocks, multiply_mx
+from crossgemm.kernels.dependent_launch import prefetch_for
 from crossgemm.kernels.dequant import deferred_bits, multiply_packed
-from crossgemm.kernels.form import (
-    Finish,
-    Form,
-    Schedule,
-    finish_for,
-    strided,
-    walk_for,
-    weights_ahead,
-)
 from crossgemm.kernels.gemm import gemm_kernel, multiply_plain
 from crossgemm.kernels.launch import Tensors, View
+from crossgemm.kernels.params import Epilogue, Mainloop, Schedule, epilogue_for, tile_order_for
 from crossgemm.kernels.triton_launch import TritonLauncher, constant
 from crossgemm.specs import SCALE_BLOCK, EpilogueStep, KernelConfig, Problem
+
+
+class _Side(NamedTuple):
+    """The activations or the weights, either of which may be the MMA's A."""
+
+    block: int
+    mode: str
+    along_k: bool  # K is the contiguous dimension
+    batched: bool
+    lines_per_scale: int
 
 
 class GemmLauncher(TritonLauncher):
@@ -29,8 +33,8 @@ class GemmLauncher(TritonLauncher):
     def __init__(self, views: Tensors, problem: Problem, config: KernelConfig, cores: int) -> None:
         super().__init__(views, problem, config, cores)
         _check(problem, config)
-        a, b, c, scale_a, scale_b, zeros = views[:6]
-        form, finish = _form(views, problem, config), _finish(views, problem, config)
+        a, b, c, scale_a, scale_b, zeros, *_ = views
+        mainloop, epilogue = _mainloop(views, problem, config), _epilogue(views, problem, config)
         schedule = _schedule(config)
         if problem.group_size:  # the main loop reads them all as [lines, groups]
             scale_b, zeros = (one and one.mT for one in (scale_b, zeros))
@@ -48,30 +52,36 @@ class GemmLauncher(TritonLauncher):
             arrivals = self.counters(tiles)
 
         arguments = (
-            _source(a, form.block_m, form.a_step, form.a_mode, form.a_column_major),
+            _source(a, mainloop.block_m, mainloop.a_step, mainloop.a_mode, mainloop.a_column_major),
             *(
-                _source(b, form.block_k, width, form.b_mode, form.b_column_major) if width else None
-                for width in (form.block_n, form.second_n)
+                _source(b, mainloop.block_k, width, mainloop.b_mode, mainloop.b_column_major)
+                if width
+                else None
+                for width in (mainloop.block_n, mainloop.second_n)
             ),
-            _source(c, config.block_m, finish.slice_n, finish.mode, False),
+            _source(c, config.block_m, epilogue.slice_n, epilogue.mode, False),
             *(
-                _source(one, form.block_m, form.groups, form.scale_mode, column_major=True)
+                _source(
+                    one, mainloop.block_m, mainloop.groups, mainloop.scale_mode, column_major=True
+                )
                 for one in (scale_a, scale_b, zeros)
             ),
-            *map(_matrix, (a, b, c)),
-            *(
-                (1, *_matrix(one)) if problem.group_size and one else None
-                for one in (scale_a, scale_b)
-            ),
+            *map(extent_of, (a, b, c)),
+            *(extent_of(one) if problem.group_size and one else None for one in (scale_a, scale_b)),
             *(strided(views.out_scales), views.offsets, views.index, partials, arrivals),
-            weights_ahead(views, problem, config),
-            *(problem.experts or problem.batch, tiles_m, tiles_n, -(-problem.k // form.block_k)),
+            prefetch_for(views.b, problem, config),
+            *(
+                problem.experts or problem.batch,
+                tiles_m,
+                tiles_n,
+                -(-problem.k // mainloop.block_k),
+            ),
         )
         options = {
             "MULTIPLY": _multiply(problem),
-            "FORM": constant(form),
-            "WALK": constant(walk_for(problem, config, finish.batched)),
-            "FINISH": constant(finish),
+            "MAINLOOP": constant(mainloop),
+            "ORDER": constant(tile_order_for(problem, config, epilogue.batched)),
+            "EPILOGUE": constant(epilogue),
             "SCHEDULE": constant(schedule),
             "ACC_TYPE": tl.int32 if integer else tl.float32,
             "num_stages": config.num_stages,
@@ -122,40 +132,38 @@ def _mode(problem: Problem, config: KernelConfig, needs_pointers: bool = False) 
     return _pointer_mode(problem) if by_pointers else config.addressing
 
 
-def _form(views: Tensors, problem: Problem, config: KernelConfig) -> Form:
+def _mainloop(views: Tensors, problem: Problem, config: KernelConfig) -> Mainloop:
     mode = _mode(problem, config)
     token_mode = _mode(problem, config, problem.gathered or config.tokens_by_pointers)
     shared_by = SCALE_BLOCK if problem.scaling == "block" else 1
-    # Each side's block, mode, whether it runs along K and is batched, and its lines to a scale.
-    sides = [
-        (config.block_m, token_mode, problem.layout[0] == "k", views.a.ndim == 3, 1),
-        (config.block_n, mode, problem.layout[1] == "k", views.b.ndim == 3, shared_by),
-    ]
-    a_side, b_side = reversed(sides) if config.weight_as_a else sides
+    a_by_k, b_by_k = (contiguous == "k" for contiguous in problem.layout)
+    tokens = _Side(config.block_m, token_mode, a_by_k, views.a.ndim == 3, 1)
+    weights = _Side(config.block_n, mode, b_by_k, views.b.ndim == 3, shared_by)
+    a, b = (weights, tokens) if config.weight_as_a else (tokens, weights)
     scales_by_descriptor = (
         problem.is_packed and problem.scaling in ("group", "mx") and mode == "host_descriptors"
     )
     masks = "pointers" in token_mode or problem.group_size > 0
-    return Form(
-        block_m=a_side[0],
-        block_n=b_side[0] - config.second_n,
+    return Mainloop(
+        block_m=a.block,
+        block_n=b.block - config.second_n,
         second_n=config.second_n,
         block_k=config.block_k,
         a_step=config.block_k * problem.weight_bits // 32 if problem.is_packed else config.block_k,
-        swapped=config.weight_as_a,
-        a_mode=a_side[1],
-        b_mode=b_side[1],
-        a_column_major=not a_side[2],
-        b_column_major=b_side[2],
-        a_batched=a_side[3],
-        b_batched=b_side[3],
+        swap_ab=config.weight_as_a,
+        a_mode=a.mode,
+        b_mode=b.mode,
+        a_column_major=not a.along_k,
+        b_column_major=b.along_k,
+        a_batched=a.batched,
+        b_batched=b.batched,
         ragged_k=masks and problem.k % config.block_k != 0,
         promote_every=config.promote_every,
         waits=config.wait_each_step,
         group_size=problem.group_size,
         groups=-(-config.block_k // (problem.group_size or config.block_k)),
-        a_rows_per_scale=a_side[4],
-        b_columns_per_scale=b_side[4],
+        a_rows_per_scale=a.lines_per_scale,
+        b_columns_per_scale=b.lines_per_scale,
         scale_mode=mode if scales_by_descriptor else _pointer_mode(problem),
         scale_stages=config.num_stages if problem.scaling == "block" else None,
         packed_type=problem.b_dtype if problem.is_packed else "",
@@ -163,17 +171,12 @@ def _form(views: Tensors, problem: Problem, config: KernelConfig) -> Form:
     )
 
 
-def _finish(views: Tensors, problem: Problem, config: KernelConfig) -> Finish:
+def _epilogue(views: Tensors, problem: Problem, config: KernelConfig) -> Epilogue:
     slice_n = (config.block_n - config.second_n) // config.store_slices
     # A descriptor cannot stop at an expert's last row.
     masked = not problem.out_aligned or config.weight_as_a or problem.experts > 0
-    finish = finish_for(views, problem, config, slice_n)
-    return finish._replace(mode=_mode(problem, config, masked), batched=views.out.ndim == 3)
-
-
-def _matrix(matrix: View) -> tuple[int, ...]:
-    strides = matrix.strides if matrix.ndim == 3 else (0, *matrix.strides)
-    return *matrix.shape[-2:], *strides
+    epilogue = epilogue_for(problem, config, slice_n)
+    return epilogue._replace(mode=_mode(problem, config, masked), batched=views.out.ndim == 3)
 
 
 def _source(matrix: View | None, rows: int, columns: int, mode: str, column_major: bool) -> Any:

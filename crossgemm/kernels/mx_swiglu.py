@@ -1,11 +1,11 @@
-"""SwiGLU or its gradient, quantized to MXFP8 in one pass. docs/mxfp8-swiglu.md defines it.
+"""SwiGLU or its gradient, quantized to MXFP8 in one pass. docs/mxfp8-swiglu.md defines it."""
 
-A matrix argument is a tuple of its pointer and two strides, or None.
-"""
+from typing import NamedTuple
 
 import triton
 import triton.language as tl
 
+from crossgemm.kernels.access import Strided
 from crossgemm.kernels.dependent_launch import await_previous_kernel
 from crossgemm.specs import MX_BLOCK
 
@@ -17,9 +17,36 @@ _LOG2_E = tl.constexpr(1.4426950408889634)
 _KEEP_NAN = tl.constexpr(tl.PropagateNan.ALL)
 
 
+class Outputs(NamedTuple):
+    """None for an axis that is not wanted.
+
+    Swizzled scales are flat: their row stride holds a line's groups, padding included.
+    """
+
+    row_codes: Strided
+    row_scales: Strided
+    column_codes: Strided
+    column_scales: Strided
+
+
+class Corner(NamedTuple):
+    row: tl.tensor
+    column: tl.tensor
+
+
+class Divisor(NamedTuple):
+    """n // value is (n * reciprocal) >> shift."""
+
+    value: tl.tensor
+    reciprocal: tl.tensor
+    shift: tl.tensor
+
+
 @triton.jit
-def _addresses(matrix: tl.tuple, rows: tl.tensor, columns: tl.tensor) -> tl.tensor:
-    return matrix[0] + (rows[:, None] * matrix[1] + columns[None, :] * matrix[2])
+def _addresses(matrix: Strided, rows: tl.tensor, columns: tl.tensor) -> tl.tensor:
+    return matrix.pointer + (
+        rows[:, None] * matrix.row_stride + columns[None, :] * matrix.column_stride
+    )
 
 
 @triton.jit
@@ -77,53 +104,56 @@ def _swizzled(lines: tl.tensor, groups: tl.tensor, padded_groups: tl.tensor) -> 
 @triton.jit
 def _store_tile(
     values: tl.tensor,
-    outputs: tl.tuple,
-    corner: tl.tuple,
-    ends: tl.tuple,
-    scaled_ends: tl.tuple,
+    outputs: Outputs,
+    corner: Corner,
+    ends: Corner,
+    scaled_ends: Corner,
     RUN: tl.constexpr,
     SWIZZLED: tl.constexpr,
 ) -> None:
     """Codes are stored up to the row and column `ends`, and their scales up to `scaled_ends`."""
     BLOCK_M: tl.constexpr = values.shape[0]
     BLOCK_N: tl.constexpr = values.shape[1]
-    rows = corner[0] + tl.arange(0, BLOCK_M)
+    row_codes, row_scales, column_codes, column_scales = outputs
+    rows = corner.row + tl.arange(0, BLOCK_M)
     # Triton gives the loads the store's run of elements a thread, so that no code changes hands.
-    columns = tl.max_contiguous(corner[1] + tl.arange(0, BLOCK_N), RUN)
-    inside = (rows < ends[0])[:, None] & (columns < ends[1])[None, :]
-    if outputs[0] is not None:
+    columns = tl.max_contiguous(corner.column + tl.arange(0, BLOCK_N), RUN)
+    inside = (rows < ends.row)[:, None] & (columns < ends.column)[None, :]
+    if row_codes is not None:
         blocks = values.reshape(BLOCK_M, BLOCK_N // _BLOCK, _BLOCK)
-        codes, scales = _quantize(blocks, 2, outputs[0][0].dtype.element_ty)
-        tl.store(_addresses(outputs[0], rows, columns), codes.reshape(BLOCK_M, BLOCK_N), inside)
-        groups = corner[1] // _BLOCK + tl.arange(0, BLOCK_N // _BLOCK)
+        codes, scales = _quantize(blocks, 2, row_codes.pointer.dtype.element_ty)
+        tl.store(_addresses(row_codes, rows, columns), codes.reshape(BLOCK_M, BLOCK_N), inside)
+        groups = corner.column // _BLOCK + tl.arange(0, BLOCK_N // _BLOCK)
         if SWIZZLED:
-            places = _swizzled(rows[:, None], groups[None, :], outputs[1][1])
-            target = outputs[1][0] + places * outputs[1][2]
+            places = _swizzled(rows[:, None], groups[None, :], row_scales.row_stride)
+            target = row_scales.pointer + places * row_scales.column_stride
         else:
-            target = _addresses(outputs[1], rows, groups)
-        wanted = (rows < scaled_ends[0])[:, None] & (groups * _BLOCK < scaled_ends[1])[None, :]
+            target = _addresses(row_scales, rows, groups)
+        wanted = (rows < scaled_ends.row)[:, None] & (groups * _BLOCK < scaled_ends.column)[None, :]
         tl.store(target, scales, wanted)
-    if outputs[2] is not None:
+    if column_codes is not None:
         blocks = values.reshape(BLOCK_M // _BLOCK, _BLOCK, BLOCK_N)
-        codes, scales = _quantize(blocks, 1, outputs[2][0].dtype.element_ty)
-        tl.store(_addresses(outputs[2], rows, columns), codes.reshape(BLOCK_M, BLOCK_N), inside)
-        groups = corner[0] // _BLOCK + tl.arange(0, BLOCK_M // _BLOCK)
+        codes, scales = _quantize(blocks, 1, column_codes.pointer.dtype.element_ty)
+        tl.store(_addresses(column_codes, rows, columns), codes.reshape(BLOCK_M, BLOCK_N), inside)
+        groups = corner.row // _BLOCK + tl.arange(0, BLOCK_M // _BLOCK)
         if SWIZZLED:
-            places = _swizzled(columns[None, :], groups[:, None], outputs[3][1])
-            target = outputs[3][0] + places * outputs[3][2]
+            places = _swizzled(columns[None, :], groups[:, None], column_scales.row_stride)
+            target = column_scales.pointer + places * column_scales.column_stride
         else:
-            target = _addresses(outputs[3], groups, columns)
-        wanted = (groups * _BLOCK < scaled_ends[0])[:, None] & (columns < scaled_ends[1])[None, :]
+            target = _addresses(column_scales, groups, columns)
+        wanted = (groups * _BLOCK < scaled_ends.row)[:, None] & (columns < scaled_ends.column)[
+            None, :
+        ]
         tl.store(target, scales, wanted)
 
 
 @triton.jit
 def _run_tile(
-    x: tl.tuple,
-    grad: tl.tuple,
-    outputs: tl.tuple,
+    x: Strided,
+    grad: Strided,
+    outputs: Outputs,
     tile: tl.tensor,
-    tiles_n: tl.tuple,
+    tiles_n: Divisor,
     M: tl.tensor,
     H: tl.tensor,
     BLOCK_M: tl.constexpr,
@@ -135,10 +165,10 @@ def _run_tile(
     WIDE: tl.constexpr,
 ) -> None:
     INDEX: tl.constexpr = tl.int64 if WIDE else tl.int32
-    TYPE: tl.constexpr = x[0].dtype.element_ty
+    TYPE: tl.constexpr = x.pointer.dtype.element_ty
     # tile // tiles_n. A real division would delay every program's first load.
-    down = ((tl.cast(tile, tl.int64) * tiles_n[1]) >> tiles_n[2]).to(INDEX)
-    row, column = down * BLOCK_M, (tile - down * tiles_n[0]) * BLOCK_N
+    down = ((tl.cast(tile, tl.int64) * tiles_n.reciprocal) >> tiles_n.shift).to(INDEX)
+    row, column = down * BLOCK_M, (tile - down * tiles_n.value) * BLOCK_N
     rows, columns = row + tl.arange(0, BLOCK_M), column + tl.arange(0, BLOCK_N)
     if STRADDLES:  # the tile lies in [da, db], and each element finds its own source
         is_da = columns < H
@@ -156,25 +186,29 @@ def _run_tile(
         dy = tl.load(_addresses(grad, rows, columns), inside, 0.0).to(tl.float32)
         da, values = _gradients(a, b, dy, CLAMPED)
         width = 2 * H
-    scaled_ends = (M, width)
+    scaled_ends = Corner(M, width)
     if SWIZZLED:
-        scaled_ends = (tl.cdiv(M, 128) * 128, tl.cdiv(width, 128) * 128)
+        scaled_ends = Corner(tl.cdiv(M, 128) * 128, tl.cdiv(width, 128) * 128)
     if STRADDLES:
         values = tl.where(is_da[None, :], da, values)
     elif grad is not None:
-        _store_tile(da.to(TYPE), outputs, (row, column), (M, H), (scaled_ends[0], H), RUN, SWIZZLED)
+        corner = Corner(row, column)
+        _store_tile(
+            da.to(TYPE), outputs, corner, Corner(M, H), Corner(scaled_ends.row, H), RUN, SWIZZLED
+        )
         column += H
-    _store_tile(values.to(TYPE), outputs, (row, column), (M, width), scaled_ends, RUN, SWIZZLED)
+    corner = Corner(row, column)
+    _store_tile(values.to(TYPE), outputs, corner, Corner(M, width), scaled_ends, RUN, SWIZZLED)
 
 
 @triton.jit(do_not_specialize=["M", "tiles", "tiles_n", "reciprocal", "shift"])
 def mx_swiglu_kernel(
-    x: tl.tuple,
-    grad: tl.tuple,
-    row_codes: tl.tuple,
-    row_scales: tl.tuple,
-    column_codes: tl.tuple,
-    column_scales: tl.tuple,
+    x: Strided,
+    grad: Strided,
+    row_codes: Strided,
+    row_scales: Strided,
+    column_codes: Strided,
+    column_scales: Strided,
     M: tl.tensor,
     H: tl.tensor,
     tiles: tl.tensor,
@@ -194,8 +228,8 @@ def mx_swiglu_kernel(
 ) -> None:
     if DEPENDENT_LAUNCH:
         await_previous_kernel()
-    outputs = (row_codes, row_scales, column_codes, column_scales)
-    across = (tiles_n, reciprocal, shift)
+    outputs = Outputs(row_codes, row_scales, column_codes, column_scales)
+    across = Divisor(tiles_n, reciprocal, shift)
     if PERSISTENT:
         for tile in tl.range(tl.program_id(0), tiles, tl.num_programs(0), num_stages=STAGES):
             _run_tile(

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from crossgemm.kernels.access import Strided, strided
 from crossgemm.kernels.launch import View
 from crossgemm.kernels.mx_swiglu import mx_swiglu_kernel
 from crossgemm.kernels.triton_launch import TritonLauncher
@@ -44,9 +45,9 @@ class MxSwigluLauncher(TritonLauncher):
         tiles = -(-rows // config.block_m) * tiles_n
 
         outputs = (
-            _matrix(views.row_codes),
+            strided(views.row_codes),
             _scales(views.row_scales, columns // MX_BLOCK),
-            _matrix(views.column_codes),
+            strided(views.column_codes),
             _scales(views.column_scales, rows // MX_BLOCK),
         )
         persistent = config.schedule == "persistent"
@@ -64,8 +65,8 @@ class MxSwigluLauncher(TritonLauncher):
             "num_stages": config.num_stages,
         }
         arguments = (
-            _matrix(x),
-            _matrix(grad),
+            strided(x),
+            strided(grad),
             *outputs,
             m,
             h,
@@ -88,12 +89,8 @@ def _padded(size: int) -> int:
     return size + -size % SWIZZLE_SIDE
 
 
-def _matrix(view: View | None) -> tuple[Any, ...] | None:
-    return None if view is None else (view, *view.strides)
-
-
-def _scales(view: View | None, padded_groups: int) -> tuple[Any, ...] | None:
+def _scales(view: View | None, padded_groups: int) -> Strided | None:
     """Swizzled ones have one dimension, and a line's groups stand in for the other stride."""
     if view is None:
         return None
-    return replace(view, dtype=torch.uint8), *(padded_groups, *view.strides)[-2:]
+    return Strided(replace(view, dtype=torch.uint8), *(padded_groups, *view.strides)[-2:])

@@ -1,7 +1,33 @@
 """Which output tile a program computes."""
 
+from typing import NamedTuple
+
 import triton
 import triton.language as tl
+
+
+class Grid(NamedTuple):
+    m: tl.tensor
+    n: tl.tensor
+    tiles_m: tl.tensor
+    tiles_n: tl.tensor
+    k_steps: tl.tensor
+
+
+class Tile(NamedTuple):
+    """A tile's place in the output."""
+
+    batch: tl.tensor  # or its expert
+    row: tl.tensor
+    column: tl.tensor
+    row_end: tl.tensor  # M, or where its expert's rows end
+
+
+class Routing(NamedTuple):
+    """Running totals over the experts. A band is one row of tiles."""
+
+    row_ends: tl.tensor
+    band_ends: tl.tensor
 
 
 @triton.jit
@@ -16,13 +42,14 @@ def spread_over_chiplets(program: tl.tensor, CHIPLETS: tl.constexpr) -> tl.tenso
 
 
 @triton.jit
-def _walk_bands(
+def _grouped_order(
     tile: tl.tensor, across: tl.tensor, along: tl.tensor, GROUP: tl.constexpr
 ) -> tuple[tl.tensor, tl.tensor]:
-    band_start = tile // along // GROUP * GROUP
-    band_width = tl.minimum(across - band_start, GROUP)
-    within = tile - band_start * along
-    return band_start + within % band_width, within // band_width
+    """Numbers the tiles GROUP abreast, so that those which run together share operands in L2."""
+    group_start = tile // along // GROUP * GROUP
+    group_width = tl.minimum(across - group_start, GROUP)
+    within = tile - group_start * along
+    return group_start + within % group_width, within // group_width
 
 
 @triton.jit
@@ -47,29 +74,25 @@ def _tighter(
 
 @triton.jit
 def read_routing(
-    offsets_ptr: tl.tensor, experts: tl.tensor, count: tl.tensor, M: tl.tensor, WALK: tl.constexpr
-) -> tl.tuple:
-    """Where the rows of each of `experts` end, and its bands of tiles. Any offsets are safe."""
+    offsets_ptr: tl.tensor, experts: tl.tensor, count: tl.tensor, M: tl.tensor, ORDER: tl.constexpr
+) -> Routing:
+    """`experts` counts from 0 to at least `count`. Offsets that fall or pass M are clamped."""
     earlier = tl.load(offsets_ptr + experts - 1, (experts > 0) & (experts <= count), other=0)
     starts = tl.minimum(tl.associative_scan(earlier, 0, _larger), M)
     ends = tl.minimum(tl.maximum(tl.load(offsets_ptr + experts, experts < count, 0), starts), M)
-    return ends, tl.cumsum(tl.cdiv(ends - starts, WALK.block_m), 0)
+    return Routing(ends, tl.cumsum(tl.cdiv(ends - starts, ORDER.block_m), 0))
 
 
 @triton.jit
-def locate_tile(
-    tile: tl.tensor, grid: tl.tuple, routing: tl.tuple, WALK: tl.constexpr
-) -> tuple[tl.tensor, tl.tensor, tl.tensor, tl.tensor]:
-    """A tile's batch or expert, its first row and column, and where its rows end.
-
-    `grid` begins with M, N and the tiles along each. Rows that no expert has make one expert more.
-    """
-    end, N, tiles_m, tiles_n = grid[:4]
+def locate_tile(tile: tl.tensor, grid: Grid, routing: Routing, ORDER: tl.constexpr) -> Tile:
+    """The place of the tile with this number. Rows that no expert has make one expert more."""
+    end, N, tiles_m, tiles_n, _ = grid
     batch, start = 0, 0
-    if WALK.batched:
+    if ORDER.batched:
         batch = tile // (tiles_m * tiles_n)
         tile = tile % (tiles_m * tiles_n)
-    if WALK.experts > 0:
+    if ORDER.experts > 0:
+        # The experts before this tile say which is its own, and where that one's rows lie.
         ends, band_ends = routing
         earlier = band_ends <= tile // tiles_n
         bounds = (
@@ -80,19 +103,19 @@ def locate_tile(
         )
         batch, first_band, start, end = tl.reduce(bounds, 0, _tighter)
         tile -= first_band * tiles_n
-        tiles_m = tl.maximum(tl.cdiv(end - start, WALK.block_m), 1)
-    if WALK.row_bands:
-        tile_m, tile_n = _walk_bands(tile, tiles_m, tiles_n, WALK.group)
+        tiles_m = tl.maximum(tl.cdiv(end - start, ORDER.block_m), 1)
+    if ORDER.groups_rows:
+        tile_m, tile_n = _grouped_order(tile, tiles_m, tiles_n, ORDER.group)
     else:
-        tile_n, tile_m = _walk_bands(tile, tiles_n, tiles_m, WALK.group)
-    row, column = start + tile_m * WALK.block_m, tile_n * WALK.block_n
-    if WALK.rows_inside:
-        row = tl.minimum(row, end - WALK.block_m)
-    if WALK.column_grain > 0:
+        tile_n, tile_m = _grouped_order(tile, tiles_n, tiles_m, ORDER.group)
+    row, column = start + tile_m * ORDER.block_m, tile_n * ORDER.block_n
+    if ORDER.rows_inside:
+        row = tl.minimum(row, end - ORDER.block_m)
+    if ORDER.column_grain > 0:
         column = tl.minimum(
-            column, tl.cdiv(N - WALK.block_n, WALK.column_grain) * WALK.column_grain
+            column, tl.cdiv(N - ORDER.block_n, ORDER.column_grain) * ORDER.column_grain
         )
-    return batch, row, column, end
+    return Tile(batch, row, column, end)
 
 
 @triton.jit

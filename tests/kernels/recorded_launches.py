@@ -144,7 +144,7 @@ def main():
     )
     compare(crossgemm.matmul, plain, tokens_first, "tokens_first_kernel")
     weights_first = KernelConfig(8, 64, 128, *tma, weight_as_a=True, kernel="sm90_swap_ab")
-    compare(crossgemm.dequant_matmul, packed, weights_first, "weights_first_kernel")
+    compare(crossgemm.dequant_matmul, packed, weights_first, "swap_ab_kernel")
 
 
 if __name__ == "__main__":

@@ -7,9 +7,10 @@ import torch
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 
-from crossgemm.kernels.form import walk_for, weights_ahead
+from crossgemm.kernels.dependent_launch import prefetch_for
 from crossgemm.kernels.launch import Tensors, View
-from crossgemm.kernels.sm90.ring import Tiling
+from crossgemm.kernels.params import tile_order_for
+from crossgemm.kernels.sm90.pipeline import LineScales, Tiling
 from crossgemm.kernels.triton_launch import TritonLauncher, constant
 from crossgemm.specs import KernelConfig, Problem
 
@@ -38,10 +39,10 @@ class GluonLauncher(TritonLauncher):
         tiles_m, tiles_n = problem.most_bands(config.block_m), -(-problem.n // config.block_n)
         tiling = Tiling(
             *(config.block_m, config.block_n, config.block_k, config.num_stages),
-            *(walk_for(problem, config), config.dependent_launch, config.prefetch_bytes),
+            *(tile_order_for(problem, config), config.dependent_launch, config.prefetch_bytes),
         )
         grid = (problem.m, problem.n, tiles_m, tiles_n, -(-problem.k // config.block_k))
-        arguments += (weights_ahead(views, problem, config), *grid)
+        arguments += (prefetch_for(views.b, problem, config), *grid)
         options |= {"TILING": constant(tiling), "num_warps": 4}  # those of the first partition
         tiles = tiles_m * tiles_n
         programs = min(tiles, cores) if config.schedule == "persistent" else tiles
@@ -54,7 +55,7 @@ def descriptor(matrix: View, rows: int, columns: int) -> Any:
 
 
 def by_line(scale: View | None, transposed: bool) -> tuple[Any, ...]:
-    """The pointer, the lines, the strides between lines, groups and experts, and the groups."""
+    """LineScales, or an empty tuple. The weights' scales come `transposed`, as [groups, N]."""
     if scale is None:
         return ()
     if scale.ndim < 2:  # one element
@@ -66,4 +67,4 @@ def by_line(scale: View | None, transposed: bool) -> tuple[Any, ...]:
         groups, line_stride = groups // 4, line_stride // 4
         matrix = replace(matrix, dtype=torch.int32, shape=(lines, groups), strides=(line_stride, 1))
     expert_stride = matrix.strides[0] if matrix.ndim == 3 else 0
-    return matrix, lines, line_stride, group_stride, expert_stride, groups
+    return LineScales(matrix, lines, line_stride, group_stride, expert_stride, groups)

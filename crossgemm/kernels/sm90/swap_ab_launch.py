@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 from crossgemm.kernels.dequant import deferred_bits
 from crossgemm.kernels.launch import Tensors
 from crossgemm.kernels.sm90.gluon_launch import GluonLauncher, by_line, descriptor
-from crossgemm.kernels.sm90.weights_first import FEW_TOKENS, LOADER_REGISTERS, weights_first_kernel
-from crossgemm.kernels.sm90.weights_steps import FEATURES
+from crossgemm.kernels.sm90.swap_ab import FEW_TOKENS, LOADER_REGISTERS, swap_ab_kernel
+from crossgemm.kernels.sm90.swap_ab_steps import FEATURES
 from crossgemm.kernels.triton_launch import constant
 from crossgemm.specs import KernelConfig, Problem
 
@@ -15,10 +15,12 @@ REGISTERS_PER_LANE = 512  # shared by the warpgroups of a core
 
 
 class Packing(NamedTuple):
+    """What the kernel knows of the format at compile time."""
+
     packed_type: str  # empty for FP8 operands
     deferred_bits: int
     group_size: int
-    groups: int  # that a step touches
+    groups: int  # how many groups along K one step touches
     splits: int  # warpgroups that take turns along K
     stage_bytes: int
 
@@ -28,7 +30,7 @@ class SwapAbLauncher(GluonLauncher):
 
     def __init__(self, views: Tensors, problem: Problem, config: KernelConfig, cores: int) -> None:
         super().__init__(views, problem, config, cores)
-        a, b, out = views[:3]
+        a, b, out, *_ = views
         consumers, bands = config.num_warps // 4, config.block_n // FEATURES.value
         splits = consumers // max(1, bands)
         may_take_turns = bands == 1 and config.schedule == "tiled" and consumers in (2, 4)
@@ -71,7 +73,7 @@ class SwapAbLauncher(GluonLauncher):
             () if problem.is_packed else by_line(views.scale_a, transposed=False),
         )
         options = {"PACKING": constant(packing), "REGISTERS": registers, "maxnreg": average}
-        self.declare_gemm(weights_first_kernel, arguments, options, views, problem, config, cores)
+        self.declare_gemm(swap_ab_kernel, arguments, options, views, problem, config, cores)
 
 
 def _register_shares(problem: Problem, config: KernelConfig, consumers: int) -> tuple[int, int]:

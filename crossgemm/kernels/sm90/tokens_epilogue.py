@@ -12,7 +12,7 @@ from crossgemm.kernels.epilogue import (
     quantize_rows,
     swiglu,
 )
-from crossgemm.kernels.sm90.ring import LANES, load_scales, store_box, thread_numbers
+from crossgemm.kernels.sm90.pipeline import LANES, load_scales, store_box, thread_numbers
 from crossgemm.kernels.sm90.tokens_steps import PART_M
 
 

@@ -10,17 +10,17 @@ from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.ampere import async_copy
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 
-from crossgemm.kernels.sm90.ring import (
+from crossgemm.kernels.sm90.pipeline import (
     LANES,
     await_threads,
     load_box,
     load_elements,
-    open_ring,
+    open_pipeline,
     scale_pointers,
     stage_of,
     stages_for,
     thread_numbers,
-    wait_released,
+    wait_empty,
 )
 from crossgemm.kernels.sm90.tokens_epilogue import fetch_scales, scaled, store_rows
 from crossgemm.kernels.sm90.tokens_steps import (
@@ -58,10 +58,10 @@ def _produce(sources: gl.tuple, work: gl.tuple, TILING: gl.constexpr) -> None:
     BY_BOX: gl.constexpr = TILING.block_n + (BLOCK_M if len(gathered) == 0 else 0)
     EACH: gl.constexpr = 128 // stages[0].dtype.primitive_bitwidth
     PIECES: gl.constexpr = gl.BlockedLayout([1, EACH], [4, 8], [gl.num_warps(), 1], [1, 0])
-    routing, tiles = _survey(grid, experts, TILING.walk)
+    routing, tiles = _survey(grid, experts, TILING.order)
     turn = 0
     for tile in range(gl.program_id(0), tiles, gl.num_programs(0)):
-        expert, row, column, end = locate_tile(tile, grid, routing, TILING.walk)
+        expert, row, column, end = locate_tile(tile, grid, routing, TILING.order)
         line = column + expert * grid[1] if len(experts) > 0 else column
         rows = row + thread_numbers(BLOCK_M)
         if len(gathered) > 0:
@@ -72,7 +72,7 @@ def _produce(sources: gl.tuple, work: gl.tuple, TILING: gl.constexpr) -> None:
         for step in range(_steps_of(expert, grid, experts)):
             stage, k = stage_of(turn, TILING.stages), step * TILING.block_k
             loaded = ring[0].index(stage)
-            wait_released(ring, turn, TILING.stages)
+            wait_empty(ring, turn, TILING.stages)
             if len(gathered) > 0:
                 ks = k + gl.arange(0, TILING.block_k, gl.SliceLayout(0, PIECES))[None, :]
                 inside = (lines < source_rows) & (ks < K)
@@ -111,13 +111,13 @@ def _consume(
     fetches them from memory anew.
     """
     scales, stages, ring, grid, experts = work
-    routing, tiles = _survey(grid, experts, TILING.walk)
+    routing, tiles = _survey(grid, experts, TILING.order)
     gain = gl.load(scales[0][0]) * gl.load(scales[1][0]) if FINISH.scaling == "tensor" else ()
     if TOP > 0:
         baton("arrive", True, SHARE)
     turn = 0
     for tile in range(gl.program_id(0), tiles, gl.num_programs(0)):
-        expert, row, column, end = locate_tile(tile, grid, routing, TILING.walk)
+        expert, row, column, end = locate_tile(tile, grid, routing, TILING.order)
         top, steps = row + TOP, _steps_of(expert, grid, experts)
         if FINISH.scaling == "row":
             gains = fetch_scales(scales, zeroed_parts(stages, SHARE), top, column, SHARE)
@@ -177,7 +177,7 @@ def tokens_first_kernel(
             gl.allocate_shared_memory(gl.float32, [STAGES, LANES], PLAIN),
         )
     grid, target = (M, N, tiles_m, tiles_n, k_steps), (c, c_extent, out_scales)
-    work = (scales, stages, open_ring(ahead, grid, TILING, CONSUMERS), grid, experts)
+    work = (scales, stages, open_pipeline(ahead, grid, TILING, CONSUMERS), grid, experts)
     gl.warp_specialize(
         [
             (_consume, (target, upper, work, TILING, SHARE, FINISH, 0)),

@@ -3,8 +3,9 @@
 from dataclasses import replace
 from typing import NamedTuple, get_args
 
-from crossgemm.kernels.form import finish_for, strided
+from crossgemm.kernels.access import strided
 from crossgemm.kernels.launch import Tensors
+from crossgemm.kernels.params import epilogue_for
 from crossgemm.kernels.sm90.gluon_launch import GluonLauncher, by_line, descriptor
 from crossgemm.kernels.sm90.tokens_first import tokens_first_kernel
 from crossgemm.kernels.sm90.tokens_steps import CONSUMERS, PART_M
@@ -44,7 +45,7 @@ class TokensLauncher(GluonLauncher):
         ):
             raise ValueError(f"the kernel cannot run {config.label}")
         stored_n = config.block_n // 2 if problem.interleave else config.block_n
-        finish = finish_for(views, problem, config, LINE_BYTES // out.itemsize)
+        finish = epilogue_for(problem, config, LINE_BYTES // out.itemsize)
         staged_n = min(
             stored_n, STAGING_BYTES // config.store_slices // PART_M.value // out.itemsize
         )

@@ -7,7 +7,7 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia import hopper
 
-from crossgemm.kernels.sm90.ring import LANES, release, stage_of, wait_loaded
+from crossgemm.kernels.sm90.pipeline import LANES, release, stage_of, wait_full
 
 PART_M = gl.constexpr(64)
 CONSUMERS = gl.constexpr(2)
@@ -60,7 +60,7 @@ def multiply_through(
     STAGES: gl.constexpr = stages[0].shape[0]
     totals = zeroed_parts(stages, SHARE)
     for step in range(steps):
-        wait_loaded(ring, turn + step, STAGES)
+        wait_full(ring, turn + step, STAGES)
         pending = ()
         for part in gl.static_range(SHARE.parts):
             a, b = _operands(stages, stage_of(turn + step, STAGES), part, SHARE, TOP)
@@ -134,7 +134,7 @@ def _promoting_step(
         if len(stages) > 2:
             scales = _block_scales(stages, stage, partial, TOP + part * SHARE.down, part)
         if part == SHARE.parts - 1:
-            wait_loaded(ring, turn + 1, STAGES, step + 1 < steps)
+            wait_full(ring, turn + 1, STAGES, step + 1 < steps)
         partial = hopper.warpgroup_mma_wait(0, deps=(pending,))
         promoted += (_promote(partial, scales if len(stages) > 2 else None, totals[part]),)
         used = used + (partial,) if part < len(partials) else (partial,)
@@ -155,7 +155,7 @@ def multiply_promoting(
     totals = zeroed_parts(stages, SHARE)
     # Parts of one width take turns with one set of registers.
     partials = totals[:1] if totals[0].shape[1] == totals[SHARE.parts - 1].shape[1] else totals
-    wait_loaded(ring, turn, STAGES, steps > 0)
+    wait_full(ring, turn, STAGES, steps > 0)
     for step in range(steps):
         totals, partials = _promoting_step(
             totals, partials, stages, ring, turn + step, step, steps, SHARE, TOP

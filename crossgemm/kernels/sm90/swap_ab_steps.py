@@ -1,20 +1,33 @@
 """One warpgroup's K step on 64 output features: for packed weights, and for FP8."""
 
+from typing import NamedTuple
+
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia import hopper
 
 from crossgemm.kernels.dequant import as_floats, spread, unpack_weights
 from crossgemm.kernels.epilogue import column_slices
-from crossgemm.kernels.sm90.ring import (
+from crossgemm.kernels.sm90.pipeline import (
+    LineScales,
+    Pipeline,
     load_scales,
     release,
     scale_pointers,
     stage_of,
-    wait_loaded,
+    wait_full,
 )
 
-FEATURES = gl.constexpr(64)
+FEATURES = gl.constexpr(64)  # the M of one wgmma, and so a warpgroup's band of the tile
+
+
+class Operands(NamedTuple):
+    """Their TMA descriptors, or their stages in shared memory. The last two may be None."""
+
+    tokens: gl.tensor
+    weights: gl.tensor
+    group_scales: gl.tensor
+    zeros: gl.tensor
 
 
 @gluon.constexpr_function
@@ -81,37 +94,42 @@ def _rescale(pairs: gl.tensor, gain: gl.tensor, offset: gl.tensor, scale: gl.ten
 @gluon.jit
 def unpacking_step(
     acc: gl.tensor,
-    block_scales: gl.tuple,
-    stages: gl.tuple,
-    ring: gl.tuple,
-    turn: gl.tensor,
+    block_scales: LineScales,
+    stages: Operands,
+    pipeline: Pipeline,
+    count: gl.tensor,
     feature: gl.tensor,
     step: gl.tensor,
     TILING: gl.constexpr,
     PACKING: gl.constexpr,
     BAND: gl.constexpr,
 ) -> gl.tensor:
+    """Unpacks the weights in registers, which is where wgmma may take its A operand from."""
     GROUPS: gl.constexpr = _fragment_layout(PACKING.groups, False)
-    stage = stage_of(turn, TILING.stages)
+    stage = stage_of(count, TILING.stages)
     slot = stage * (TILING.block_n // FEATURES) + BAND
     scale: gl.constexpr = None
     zero: gl.constexpr = None
     if PACKING.packed_type == "float8_e4m3fn":
         groups = gl.arange(0, PACKING.groups, gl.SliceLayout(0, GROUPS))
         groups += step * TILING.block_k // 128
-        found = load_scales(block_scales, feature // 128, gl.minimum(groups, block_scales[5] - 1))
+        found = load_scales(
+            block_scales, feature // 128, gl.minimum(groups, block_scales.groups - 1)
+        )
         scale = found[None, :].broadcast_to(FEATURES, PACKING.groups)
-    wait_loaded(ring, turn, TILING.stages)
-    words = stages[1].index(slot).load(_fragment_layout(stages[1].shape[2], True))
-    if len(stages) > 2:
-        scale = _group_tile(stages[2].index(slot))
-    if len(stages) > 3:
-        zero = _group_tile(stages[3].index(slot))
-    weights = unpack_weights(words, scale, zero, PACKING, _rescale, stages[0].dtype)
+    wait_full(pipeline, count, TILING.stages)
+    words = stages.weights.index(slot).load(_fragment_layout(stages.weights.shape[2], True))
+    if stages.group_scales is not None:
+        scale = _group_tile(stages.group_scales.index(slot))
+    if stages.zeros is not None:
+        zero = _group_tile(stages.zeros.index(slot))
+    weights = unpack_weights(words, scale, zero, PACKING, _rescale, stages.tokens.dtype)
     operand = gl.convert_layout(weights, gl.DotOperandLayout(0, acc.type.layout, 2))
-    acc = hopper.warpgroup_mma(operand, stages[0].index(stage).permute((1, 0)), acc, is_async=True)
+    acc = hopper.warpgroup_mma(
+        operand, stages.tokens.index(stage).permute((1, 0)), acc, is_async=True
+    )
     acc, _ = hopper.warpgroup_mma_wait(0, deps=(acc, operand))
-    release(ring, turn, TILING.stages)
+    release(pipeline, count, TILING.stages)
     return acc
 
 
@@ -126,14 +144,16 @@ def _token_layout(tokens: int, groups: int) -> gl.DistributedLinearLayout:
 
 @gluon.jit
 def _step_scales(
-    scales: gl.tuple,
+    scales: LineScales,
     first_line: gl.tensor,
     step: gl.tensor,
     TOKENS: gl.constexpr,
     PACKING: gl.constexpr,
 ) -> gl.tensor:
     """[lines, groups] of TOKENS tokens or else of the features. An int32 holds four groups."""
-    COUNT: gl.constexpr = PACKING.groups // (4 if scales[0].dtype.element_ty == gl.int32 else 1)
+    COUNT: gl.constexpr = PACKING.groups // (
+        4 if scales.pointer.dtype.element_ty == gl.int32 else 1
+    )
     LAYOUT: gl.constexpr = (
         _token_layout(TOKENS, COUNT) if TOKENS > 0 else _fragment_layout(COUNT, False)
     )
@@ -141,7 +161,7 @@ def _step_scales(
     if TOKENS == 0 and PACKING.group_size == 128:
         lines = gl.zeros_like(lines) + first_line // 128
     groups = step * COUNT + gl.arange(0, COUNT, gl.SliceLayout(0, LAYOUT))[None, :]
-    return gl.load(scale_pointers(scales, lines[:, None], groups), groups < scales[5], other=0)
+    return gl.load(scale_pointers(scales, lines[:, None], groups), groups < scales.groups, other=0)
 
 
 @gluon.jit
@@ -160,31 +180,34 @@ def _group_of(scales: gl.tensor, GROUP: gl.constexpr, LAYOUT: gl.constexpr) -> g
 @gluon.jit
 def promoting_step(
     acc: gl.tensor,
-    scales: gl.tuple,
-    stages: gl.tuple,
-    ring: gl.tuple,
-    turn: gl.tensor,
-    place: gl.tuple,
+    weight_scales: LineScales,
+    token_scales: LineScales,
+    stages: Operands,
+    pipeline: Pipeline,
+    count: gl.tensor,
+    feature: gl.tensor,
+    token: gl.tensor,
+    step: gl.tensor,
     TILING: gl.constexpr,
     PACKING: gl.constexpr,
 ) -> gl.tensor:
-    """`scales` are the weights' and the tokens'. `place` is the feature, token and step."""
+    """Each group along K gets an FP8 wgmma of its own, whose sum is scaled and added in fp32."""
     DEPTH: gl.constexpr = PACKING.group_size if PACKING.group_size > 0 else 128
     SUMS: gl.constexpr = acc.type.layout
     if PACKING.group_size > 0:
-        of_weights = _step_scales(scales[0], place[0], place[2], 0, PACKING)
-        of_tokens = _step_scales(scales[1], place[1], place[2], TILING.block_m, PACKING)
-    stage = stage_of(turn, TILING.stages)
-    wait_loaded(ring, turn, TILING.stages)
+        of_weights = _step_scales(weight_scales, feature, step, 0, PACKING)
+        of_tokens = _step_scales(token_scales, token, step, TILING.block_m, PACKING)
+    stage = stage_of(count, TILING.stages)
+    wait_full(pipeline, count, TILING.stages)
     partials = ()
     for k in gl.static_range(0, TILING.block_k, DEPTH):
-        weights = stages[1].index(stage).slice(k, DEPTH, dim=1)
-        tokens = stages[0].index(stage).slice(k, DEPTH, dim=1).permute((1, 0))
+        weights = stages.weights.index(stage).slice(k, DEPTH, dim=1)
+        tokens = stages.tokens.index(stage).slice(k, DEPTH, dim=1).permute((1, 0))
         partials += (
             hopper.warpgroup_mma(weights, tokens, gl.zeros_like(acc), use_acc=False, is_async=True),
         )
     partials = hopper.warpgroup_mma_wait(0, deps=partials)
-    release(ring, turn, TILING.stages)
+    release(pipeline, count, TILING.stages)
     for group in gl.static_range(len(partials)):
         partial = partials[group]
         if PACKING.group_size > 0:
