@@ -37,7 +37,7 @@ def expected_slots(owners, tile):
 def test_slots_list_each_experts_rows_in_whole_tiles(backend, seed, tile):
     gemm, tokens, owners = routed(seed, backend.torch_device)
     tokens, no_row = alignment.in_router_order(gemm, tokens), len(tokens.values) * gemm.top_k
-    numbers, slots = tokens.index.tolist(), expected_slots(owners, tile)
+    numbers, slots = tokens.sources.tolist(), expected_slots(owners, tile)
     assert sorted(numbers) == list(range(gemm.m))
 
     found = alignment.list_slots(gemm, tile, tokens, each_slot=bool(seed % 2))
@@ -57,8 +57,8 @@ def test_rows_and_scales_are_copied_to_their_slots(backend, seed, monkeypatch):
 
     padded = alignment.copy_to_slots(gemm, 8, tokens)
     codes = (one.values.view(torch.uint8) for one in (padded, tokens))
-    assert torch.equal(next(codes)[places], next(codes)[tokens.index])
-    assert torch.equal(padded.scales[places], tokens.scales[tokens.index])
+    assert torch.equal(next(codes)[places], next(codes)[tokens.sources])
+    assert torch.equal(padded.scales[places], tokens.scales[tokens.sources])
     for expert, end in enumerate(padded.ends.tolist()):
         start = len(expected_slots([owner for owner in owners if owner < expert], 8))
         assert end == start + owners.count(expert)

@@ -37,24 +37,24 @@ def padded_places(gemm: Gemm, tile: int, tokens: Tokens) -> torch.Tensor:
 
 def router_order(gemm: Gemm, tokens: Tokens) -> torch.Tensor:
     """Each gathered row's number as a router lists them: top_k for one token, then the next."""
-    assert tokens.index is not None
-    ordered, rows = tokens.index.sort(stable=True)
+    assert tokens.sources is not None
+    ordered, rows = tokens.sources.sort(stable=True)
     choices = torch.arange(len(rows), device=rows.device) - torch.searchsorted(ordered, ordered)
     return torch.empty_like(ordered).scatter_(0, rows, (ordered * gemm.top_k + choices).int())
 
 
 def in_router_order(gemm: Gemm, tokens: Tokens) -> Tokens:
     """For the kernels that read token `number // top_k` and write row `number`."""
-    return tokens._replace(index=router_order(gemm, tokens)) if gemm.top_k else tokens
+    return tokens._replace(sources=router_order(gemm, tokens)) if gemm.top_k else tokens
 
 
 def list_slots(gemm: Gemm, tile: int, tokens: Tokens, *, each_slot: bool = False) -> Slots:
-    """What lies in each slot. Rows are named by `tokens.index`, if there is one."""
+    """What lies in each slot. Rows are named by `tokens.sources`, if there is one."""
     ends, count, every = _ends(tokens), slot_count(gemm, tile), 1 if each_slot else tile
     slots = Slots(ends.new_empty(count), ends.new_empty(count // every), ends.new_empty(1))
     _list_slots[(count // SLOTS_A_PROGRAM,)](
         ends,
-        tokens.index,
+        tokens.sources,
         *slots,
         len(tokens.values) * max(1, gemm.top_k),
         gemm.experts,
@@ -82,7 +82,7 @@ def copy_to_slots(gemm: Gemm, tile: int, tokens: Tokens) -> Tokens:
         a.view(torch.int32),
         scales,
         ends,
-        tokens.index,
+        tokens.sources,
         padded.values.view(torch.int32),
         padded.scales,
         padded.ends,

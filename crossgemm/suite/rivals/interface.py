@@ -46,7 +46,7 @@ class Tokens(NamedTuple):
     values: torch.Tensor
     scales: torch.Tensor | None = None
     ends: torch.Tensor | None = None  # of each expert's rows
-    index: torch.Tensor | None = None  # each row's token, if they are gathered
+    sources: torch.Tensor | None = None  # each row's token, if they are gathered
 
 
 class Weight(NamedTuple):

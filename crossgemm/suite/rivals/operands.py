@@ -49,14 +49,16 @@ def gemm_of(workload: Workload, case: Case) -> Gemm | None:
 
 def split_operands(workload: Workload, operands: Operands) -> tuple[Tokens, Weight]:
     if isinstance(workload, FfnWorkload):
-        a, b, ends, index, scale_a, scale_b = workload.parts(operands)
+        a, b, ends, sources, scale_a, scale_b = workload.parts(operands)
+        tokens = Tokens(a, scale_a, ends, sources)
     else:
-        (a, b, scale_a, scale_b), ends, index = (*operands, None, None)[:4], None, None
-    tokens = Tokens(a, scale_a, ends, index)
+        a, b, *scales = operands
+        scale_a, scale_b = scales or (None, None)
+        tokens = Tokens(a, scale_a)
     if isinstance(b, torch.Tensor):
-        return tokens, Weight(
-            b.mT, scale_b.mT if scale_b is not None and scale_b.dim() else scale_b
-        )
+        if scale_b is not None and scale_b.dim():
+            scale_b = scale_b.mT
+        return tokens, Weight(b.mT, scale_b)
     if isinstance(b, GatedWeight):
         b, scale_b = concatenated(b)
     return tokens, Weight(*b.unpack()) if isinstance(b, PackedWeight) else Weight(b, scale_b)

@@ -117,8 +117,8 @@ def _multiply(gemm: Gemm, tokens: Tokens, weight: Any) -> torch.Tensor:
     if gemm.gated:
         function = ogs.FnSpecs("silu_gated", silu_gated, ())
         options["fused_activation"] = ogs.FusedActivation(function, (), 2)
-    if tokens.index is not None:
-        options["gather_indx"] = GatherIndx(tokens.index, tokens.index)
+    if tokens.sources is not None:
+        options["gather_indx"] = GatherIndx(tokens.sources, tokens.sources)
     opt_flags.reset_opt_flags_constraints()
     if gemm.experts:
         tiles = compute_expt_data(tokens.ends, gemm.experts, gemm.m)
