@@ -199,6 +199,11 @@ class KernelConfig:
     second_n: int = 0  # of block_n, the columns that have an accumulator of their own
     prefetch_bytes: int = 0  # of each weight row, fetched to cache while a dependent launch waits
     tokens_by_pointers: bool = False  # whatever the addressing of the rest
+    cluster_m: int = 1  # neighbouring tiles along M, whose blocks load their weights once for all
+    cluster_n: int = 1  # the same along N, for their tokens
+    blocks_per_sm: int = 1  # that share an SM's registers and shared memory
+    mma_parts: int = 1  # matrix instructions that cover a tile's width, where sums are promoted
+    ping_pong: bool = False  # warpgroups take turns at the matrix unit
 
     @property
     def provider(self) -> str:

@@ -8,6 +8,7 @@ from crossgemm.kernels.launch import Launcher
 KERNELS = {
     "gemm": ("gemm_launch", "GemmLauncher"),
     "mx_swiglu": ("mx_swiglu_launch", "MxSwigluLauncher"),
+    "sm90_wgmma": ("sm90.wgmma_launch", "WgmmaLauncher"),
     "sm90_tokens": ("sm90.tokens_launch", "TokensLauncher"),
     "sm90_swap_ab": ("sm90.swap_ab_launch", "SwapAbLauncher"),
 }

@@ -27,6 +27,10 @@ CONFIG_LIMITS = {
     "group": 4096,
     "store_slices": 16,
     "chiplets": 64,
+    "cluster_m": 16,
+    "cluster_n": 16,
+    "blocks_per_sm": 32,
+    "mma_parts": 4,
 }
 LONGEST_TEXT = 500
 _WORD = re.compile(r"\w{1,40}", re.ASCII)

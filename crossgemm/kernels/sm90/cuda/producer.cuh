@@ -1,0 +1,144 @@
+// Fills the stages. One thread drives TMA. Gathered tokens and block scales, which TMA cannot
+// fetch, are copied by all the producer's threads.
+
+// Blocks that need the same box take turns to load it for all.
+template <int BLOCKS>
+DEVICE void load_box(u32 to, const TensorMap& map, int3 at, u32 full, u64 policy, int turn, u16 ranks) {
+  if (BLOCKS == 1) tma_load(to, map, at, full, policy);
+  else if (u32(turn) % BLOCKS == 0) tma_multicast(to, map, at, full, policy, ranks);
+}
+
+DEVICE int3 weight_box(const Tile& tile, int step, int slab) {
+  return {step * WEIGHT_ROW + slab * WEIGHT_SPAN, tile.feature, tile.expert};
+}
+
+DEVICE void load_boxes(
+    const Arguments& args, const Place& place, const Tile& tile, Stage stage, int step) {
+  constexpr int ALWAYS = WEIGHT_SLABS * WEIGHT_SLAB + (HAS_GROUPS ? GROUP_BOX * (1 + ZERO_POINTS) : 0);
+  const u32 full = stage.full();
+  const u64 normal = cache_policy(false), weight_policy = cache_policy(args.weights_read_once);
+  mbarrier_expect(full, ALWAYS + (GATHERED ? 0 : SLABS * 128 * args.token_box_rows));
+
+  constexpr int EVERY_ROW = ((1 << SHARERS) - 1) / ((1 << CLUSTER_N) - 1);
+  const u16 same_features = EVERY_ROW << (place.split * SHARERS + place.n);
+  const u16 same_tokens = ((1 << CLUSTER_N) - 1) << (place.rank - place.n);
+  UNROLL for (int slab = 0; slab < WEIGHT_SLABS; ++slab)
+    load_box<CLUSTER_M>(address_of(stage.weights() + slab * WEIGHT_SLAB), args.weights,
+                        weight_box(tile, step, slab), full, weight_policy, step + place.m, same_features);
+  UNROLL for (int slab = 0; slab < (GATHERED ? 0 : SLABS); ++slab)
+    load_box<CLUSTER_N>(address_of(stage.tokens() + slab * TOKEN_SLAB), args.tokens,
+                        {(step * SLABS + slab) * 128, tile.token, 0}, full, normal, step + place.n,
+                        same_tokens);
+  if constexpr (HAS_GROUPS) {
+    const int3 at = {tile.feature, int(u32(step) * BLOCK_K / GROUP_SIZE), tile.expert};
+    tma_load(address_of(stage.scales()), args.group_scales, at, full, normal);
+    if (ZERO_POINTS)
+      tma_load(address_of(stage.scales() + SCALE_BYTES / 2), args.zero_points, at, full, normal);
+  }
+}
+
+// The row of A that a token of the tile reads, or -1 if it has none.
+DEVICE int source_row(const Arguments& args, const Tile& tile, int token) {
+  const int row = tile.token + token;
+  if (token >= BLOCK_M || row >= tile.end) return -1;
+  if (!GATHERED) return row;
+  const Index found = args.index[row];
+  return found >= 0 && found < args.source_rows ? found : -1;
+}
+
+// Eight threads copy each row of a slab.
+struct Gather {
+  static constexpr int ROWS_AT_ONCE = PRODUCER_THREADS / 8, PASSES = ceil_div(BLOCK_M, ROWS_AT_ONCE);
+  int rows[PASSES];
+
+  DEVICE Gather(const Arguments& args, const Tile& tile, int thread) {
+    UNROLL for (int pass = 0; pass < (GATHERED ? PASSES : 0); ++pass)
+      rows[pass] = source_row(args, tile, pass * ROWS_AT_ONCE + thread / 8);
+  }
+
+  DEVICE void copy(const Arguments& args, Stage stage, int step, int thread) {
+    const u32 to = address_of(stage.tokens() + swizzled<128>(thread / 8, thread % 8 * 16));
+    UNROLL for (int slab = 0; slab < SLABS; ++slab) {
+      const int byte = (step * SLABS + slab) * 128 + thread % 8 * 16;
+      const int bytes = clamp(args.k * (TOKEN_BITS / 8) - byte, 0, 16);
+      const char* from = args.token_rows + (bytes ? byte : 0);
+      UNROLL for (int pass = 0; pass < PASSES; ++pass) {
+        pin(rows[pass]);  // else each becomes a 64-bit address that outlives the step, and spills
+        if (pass * ROWS_AT_ONCE + thread / 8 < BLOCK_M)
+          copy_piece(to + slab * TOKEN_SLAB + pass * ROWS_AT_ONCE * 128,
+                     from + max(rows[pass], 0) * args.token_pitch, rows[pass] < 0 ? 0 : bytes);
+      }
+    }
+  }
+};
+
+struct BlockScales {
+  static constexpr int PASSES = ceil_div(TOKEN_SCALES, PRODUCER_THREADS);
+  int rows[PASSES + 1];
+  const float* of_features;
+
+  DEVICE BlockScales(const Arguments& args, const Tile& tile, int thread) {
+    UNROLL for (int pass = 0; pass < PASSES; ++pass)
+      rows[pass] = source_row(args, tile, pass * PRODUCER_THREADS + thread);
+    const Strided& scales = args.weight_scales;
+    const int block = min(tile.feature + thread * FEATURE_RUN, args.n - 1) / 128;
+    of_features = scales.at + tile.expert * scales.expert_stride + block * scales.line_stride;
+  }
+
+  DEVICE void copy(const Arguments& args, Stage stage, int step, int thread) const {
+    const Strided& tokens = args.token_scales;
+    UNROLL for (int i = 0; i < GROUPS; ++i) {
+      const int wanted = u32(step) * BLOCK_K / 128 + i, group = min(wanted, (args.k - 1) / 128);
+      const int bytes = group == wanted ? 4 : 0;
+      const u32 to = address_of(stage.scales() + 4 * (i * GROUP_WORDS + thread));
+      UNROLL for (int pass = 0; pass < PASSES; ++pass)
+        if (pass * PRODUCER_THREADS + thread < TOKEN_SCALES)
+          copy_word(to + 4 * pass * PRODUCER_THREADS,
+                    tokens.at + max(rows[pass], 0) * tokens.line_stride + group * tokens.group_stride,
+                    rows[pass] < 0 ? 0 : bytes);
+      if (thread < FEATURE_SCALES)
+        copy_word(to + 4 * TOKEN_SCALES, of_features + group * args.weight_scales.group_stride, bytes);
+    }
+  }
+};
+
+// The previous kernel may yet write the weights, so they cannot be read. But every write passes
+// through the L2 cache, so they can be brought that far, which keeps memory busy between launches.
+DEVICE void prefetch_weights(const Arguments& args, const Place& place, const Tile& tile) {
+  const int last = place.first_step + min(place.steps, args.prefetch_steps);
+#pragma unroll 1
+  for (int step = place.first_step; step < last; ++step)
+    UNROLL for (int slab = 0; slab < WEIGHT_SLABS; ++slab)
+      tma_prefetch(args.weights, weight_box(tile, step, slab));
+}
+
+DEVICE void produce(const Arguments& args, const Place& place, bool is_first_warp) {
+  const int thread = threadIdx.x % 128, tiles = count_tiles(args);
+  int number = blockIdx.x / CLUSTER;
+  Tile tile = locate(args, place, number);
+  if (!EXPERT_SLOTS && is_first_warp && elect_one()) prefetch_weights(args, place, tile);
+  if (SHARERS > 1) cluster_wait();
+  await_previous_kernel();
+  Stage stage;
+  while (number < tiles) {
+    Gather gather(args, tile, thread);
+    const BlockScales scales(args, tile, thread);
+#pragma unroll 1
+    for (int step = place.first_step; step < place.first_step + place.steps; ++step) {
+      mbarrier_wait(stage.empty(), stage.phase ^ 1);
+      if (is_first_warp && elect_one()) load_boxes(args, place, tile, stage, step);
+      if (GATHERED) gather.copy(args, stage, step, thread);
+      if (HAS_BLOCKS) scales.copy(args, stage, step, thread);
+      if (HAS_COPIES) arrive_after_copies(stage.full());
+      stage.advance();
+    }
+    number += gridDim.x / CLUSTER;
+    if (number < tiles) tile = locate(args, place, number);
+  }
+  if (HAS_COPIES) await_copies();
+  // A block must outlive its neighbours' arrivals on its barriers.
+#pragma unroll 1
+  for (int left = SHARERS > 1 ? STAGES : 0; left > 0; --left, stage.advance())
+    mbarrier_wait(stage.empty(), stage.phase ^ 1);
+  if (SHARERS == 1 && CLUSTER > 1) cluster_wait();
+}
