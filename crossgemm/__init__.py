@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from crossgemm.ops.packed import PackedWeight, pack_weight
     from crossgemm.ops.quantize import quantize, quantize_weight
     from crossgemm.results.frame import load_runs
-    from crossgemm.suite.measure.plugins import provider
+    from crossgemm.suite.plugins.providers import provider
     from crossgemm.suite.run.api import run
 
 __version__ = "0.1.0"
@@ -57,7 +57,7 @@ _HOMES = {
     "matmul": "ops.gemm",
     "pack_swiglu": "ops.gated",
     "pack_weight": "ops.packed",
-    "provider": "suite.measure.plugins",
+    "provider": "suite.plugins.providers",
     "quantize": "ops.quantize",
     "quantize_weight": "ops.quantize",
     "run": "suite.run.api",

@@ -6,8 +6,14 @@ from typing import Any
 import pytest
 
 
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption(
+        "--gemm-require-gpu", action="store_true", help="Fail gemm_benchmark if there is no GPU."
+    )
+
+
 @pytest.fixture
-def gemm_benchmark(benchmark: Any) -> Callable[..., None]:
+def gemm_benchmark(benchmark: Any, pytestconfig: pytest.Config) -> Callable[..., None]:
     """Verify a GEMM kernel and record its device time with pytest-benchmark."""
 
     def run(
@@ -27,7 +33,14 @@ def gemm_benchmark(benchmark: Any) -> Callable[..., None]:
         benchmark._mode = "gemm_benchmark(...)"  # the fixture counts as used, even with no time
         try:
             measurement = measure_here(
-                kernel, workload, shape, variant, prepare, timed=benchmark.enabled, experts=experts
+                kernel,
+                workload,
+                shape,
+                variant,
+                prepare,
+                timed=benchmark.enabled,
+                experts=experts,
+                require_gpu=pytestconfig.getoption("gemm_require_gpu"),
             )
         except Unsupported as reason:
             pytest.skip(str(reason))

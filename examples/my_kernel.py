@@ -28,14 +28,15 @@ def square_tiles(a_ptr, w_ptr, c_ptr, M, N, K, BLOCK: tl.constexpr):
 
 def pack(a, b):
     """Untimed, as a server lays out its weights once."""
-    if a.dim() != 2 or not a.is_contiguous():
-        raise crossgemm.Unsupported("needs one row-major A")
-    if max(a.numel(), b.numel(), len(a) * b.shape[1]) >= 2**31:
-        raise crossgemm.Unsupported("its offsets have 32 bits")
     return a, b.T.contiguous()
 
 
-@crossgemm.provider("mine", workloads=["matmul-fp16", "matmul-bf16"], prepare=pack)
+@crossgemm.provider(
+    "mine",
+    workloads=["matmul-fp16", "matmul-bf16"],
+    needs=["2d", "contiguous", "int32-offsets"],
+    prepare=pack,
+)
 def mine(a, weight):
     (m, k), n = a.shape, len(weight)
     out = a.new_empty(m, n)

@@ -11,6 +11,7 @@ from crossgemm.specs import Case, Device
 # "missing": tune where no record matches. "all": tune again. "never": use records, else defaults.
 # "defaults": ignore records.
 Tuning = Literal["missing", "all", "never", "defaults"]
+NO_GPU = "a GPU is required, and none is in use; crossgemm doctor says why"
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from crossgemm.results.sweep import merge_sweeps
 from crossgemm.specs import Case
 from crossgemm.suite.fleet.gpu_worker import choose_gpus
 from crossgemm.suite.measure.forecast import CASE_S, COMPILE_CORE_S, TUNED_CASE_S, forecast
-from crossgemm.suite.measure.plugins import load_providers
+from crossgemm.suite.plugins.providers import load_providers
 from crossgemm.suite.processes.supervisor import Supervisor
 from crossgemm.suite.run.files import open_run
 from crossgemm.suite.run.loop import run_suite

@@ -8,9 +8,12 @@ import triton
 
 import crossgemm
 from crossgemm.backends.startup import start_triton
-from crossgemm.suite.measure import plugins
+from crossgemm.specs import Case
+from crossgemm.suite.measure.case import measure_case
 from crossgemm.suite.measure.in_process import measure_here
-from tests.commands import environment, write_plugin
+from crossgemm.suite.plugins import providers as plugins
+from crossgemm.suite.settings import Settings
+from tests.commands import ROOT, environment, write_plugin
 
 GOOD = (
     '@crossgemm.provider("mine", workloads=["int8"])\ndef mine(a, b): return torch._int_mm(a, b)\n'
@@ -33,6 +36,7 @@ def empty_registry(monkeypatch):
         (GOOD.replace('"mine"', '"vendor"'), "'vendor' is reserved"),
         (GOOD.replace('"mine"', '"a,b"'), "without commas"),
         (GOOD.replace('["int8"]', '"int8"'), "needs a list of workloads"),
+        (GOOD.replace("])", '], needs=["square"])'), "needs is a list of 2d, "),
         (GOOD * 2, "defined twice for int8"),
     ],
 )
@@ -66,6 +70,26 @@ def test_a_function_that_takes_the_variants_keyword_gets_it(variant, fast):
     assert seen == {fast}
 
 
+@pytest.mark.triton
+@pytest.mark.parametrize("flawed", [False, True])
+def test_each_config_of_an_autotuned_kernel_is_checked(tmp_path, backend, flawed):
+    source = (ROOT / "examples/autotuned_kernel.py").read_text()
+    path = tmp_path / "plugin.py"
+    path.write_text(source.replace("columns, acc,", f"columns, acc + ({flawed} and ROWS == 64),"))
+    provider = plugins.load_providers([path])["autotuned"]
+    case = Case("matmul-fp16", 70, 24, 80)
+    (row,) = measure_case(case, [provider], backend, Settings(timed=False)).rows
+    expected = ("incorrect", "autotuned, config 2 of 2") if flawed else ("ok", "autotuned")
+    assert (row.status, row.implementation) == expected, row.reason
+
+
+def test_a_required_gpu_that_is_absent_is_a_failure(backend):
+    if not backend.interpreted:
+        pytest.skip("a GPU is in use")
+    with pytest.raises(crossgemm.InputError, match="a GPU is required"):
+        measure_here("triton", "int8", (16, 16, 16), require_gpu=True)
+
+
 def test_inductor():
     row = measure_here("inductor", "matmul-bf16", (32, 32, 32), timed=False).rows[0]
     assert (row.status, row.reason) == ("ok", "")
@@ -87,9 +111,8 @@ def test_the_public_names_all_resolve():
 FIXTURE_TESTS = """
 import os
 from dataclasses import replace
-import pytest, torch
-from crossgemm.backends.startup import start_triton
-start_triton()
+import pytest, torch, triton
+import triton.language as tl
 from crossgemm.suite.measure import in_process
 
 def test_right(gemm_benchmark, monkeypatch):
@@ -104,8 +127,22 @@ def test_right(gemm_benchmark, monkeypatch):
     monkeypatch.setattr(in_process, "measure_here", with_known_times)
     gemm_benchmark(torch.matmul, workload="matmul-fp16", shape=(16, 16, 16))
 
-def test_wrong(gemm_benchmark):
-    gemm_benchmark(lambda a, b: a @ b + 1, workload="matmul-fp16", shape=(16, 16, 16))
+@triton.jit
+def product(a, b, c, scale):
+    i = tl.arange(0, 16)[:, None] * 16 + tl.arange(0, 16)[None, :]
+    sums = tl.dot(tl.load(a + i), tl.load(b + i).T, tl.zeros((16, 16), tl.float32))
+    tl.store(c + i, sums * scale)
+
+@pytest.mark.parametrize("scale", [1.0, 0.0])
+def test_triton(gemm_benchmark, scale):
+    def kernel(a, b):
+        product[(1,)](a, b, out := torch.empty_like(a), scale)
+        return out
+
+    gemm_benchmark(kernel, workload="matmul-fp16", shape=(16, 16, 16))
+
+def test_ours(gemm_benchmark):
+    gemm_benchmark("crossgemm", workload="matmul-bf16", shape=(16, 16, 16))
 """
 
 
@@ -132,9 +169,10 @@ def test_the_fixture_hands_our_times_to_pytest_benchmark(tmp_path):
         )
 
     first = pytest_with("10", "--benchmark-json=out.json", "--benchmark-save=old")
-    assert "1 failed, 1 passed" in first.stdout
+    assert "1 failed, 3 passed" in first.stdout
+    assert "test_triton[0.0]" in first.stdout.split("short test summary")[1]
     assert "incorrect: on same-sign data" in first.stdout
-    (saved,) = json.loads((tmp_path / "out.json").read_text())["benchmarks"]
+    saved = json.loads((tmp_path / "out.json").read_text())["benchmarks"][0]
     assert saved["stats"]["median"] == pytest.approx(10e-6)
     assert saved["extra_info"]["speedup_vs_vendor"] == pytest.approx(2)
     slower = pytest_with(

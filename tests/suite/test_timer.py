@@ -11,8 +11,8 @@ from crossgemm.specs import Case, Device
 from crossgemm.suite.gate.bench import copies_needed
 from crossgemm.suite.measure.case import measure_case
 from crossgemm.suite.measure.in_process import measure_here
-from crossgemm.suite.measure.plugins import UserProvider
 from crossgemm.suite.measure.timer import MAX_CALLS, SUSTAINED, balanced_order, calls_per_sample
+from crossgemm.suite.plugins.providers import UserKernel, UserProvider
 from crossgemm.suite.settings import Settings
 from crossgemm.suite.workloads.registry import WORKLOADS
 from tests.suite.simulated import SPACER_US, Simulated
@@ -48,9 +48,9 @@ def test_the_interpreter_is_never_timed(backend):
 
 
 def measure(backend, shape, kernels, **settings):
-    providers = [UserProvider(name) for name in kernels]
-    for provider in providers:
-        provider.functions["matmul-fp16"] = kernels[provider.name], None
+    providers = [
+        UserProvider(name, {"matmul-fp16": UserKernel(one)}) for name, one in kernels.items()
+    ]
     return measure_case(Case("matmul-fp16", *shape), providers, backend, Settings(**settings))
 
 

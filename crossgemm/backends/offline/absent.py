@@ -15,8 +15,8 @@ from crossgemm.backends.base import Backend
 
 
 class _AbsentDriver:
-    def __init__(self, target: GPUTarget) -> None:
-        self._target = target
+    def __init__(self, target: GPUTarget, device: str = "meta") -> None:
+        self._target, self._device = target, device
 
     def get_current_target(self) -> GPUTarget:
         return self._target
@@ -28,7 +28,7 @@ class _AbsentDriver:
         return 0
 
     def get_active_torch_device(self) -> torch.device:
-        return torch.device("meta")
+        return torch.device(self._device)
 
     def get_benchmarker(self) -> None:
         return None
@@ -62,12 +62,9 @@ def compiling_launches(
         return kernel
 
     def skip_timing(tuner: Any, *arguments: Any, **options: Any) -> Any:
-        tuner.nargs = dict(zip(tuner.arg_names, arguments, strict=False))
         kernels = []
-        for config in tuner.prune_configs(options)[: None if every_config else 1]:
-            if config.pre_hook:
-                config.pre_hook(tuner.nargs | options | config.all_kwargs())
-            kernels.append(tuner.fn.run(*arguments, **options, **config.all_kwargs()))
+        for config in autotuned_configs(tuner, arguments, options)[: None if every_config else 1]:
+            kernels.append(run_config(tuner, config, arguments, options))
             compiled[-1] = (*compiled[-1][:2], len(kernels) == 1)
         return kernels[0]
 
@@ -78,6 +75,33 @@ def compiling_launches(
         _MetaAsGpu(),
     ):
         yield compiled
+
+
+def autotuned_configs(tuner: Any, arguments: Any, options: dict[str, Any]) -> list[Any]:
+    """Those that a @triton.autotune would time for this call."""
+    tuner.nargs = dict(zip(tuner.arg_names, arguments, strict=False))
+    return list(tuner.prune_configs(options))
+
+
+def run_config(tuner: Any, config: Any, arguments: Any, options: dict[str, Any]) -> Any:
+    tuner.best_config, named = config, tuner.nargs | options | config.all_kwargs()
+    if config.pre_hook:
+        config.pre_hook(named)
+    return tuner.fn.run(*arguments, **options, **config.all_kwargs())
+
+
+@contextmanager
+def answering_as(backend: Backend) -> Iterator[None]:
+    """Under the interpreter, code that asks about its GPU is told of this chip, on the CPU."""
+    if backend.compile_target is None:
+        yield
+        return
+    driver = _AbsentDriver(GPUTarget(*backend.compile_target), "cpu")
+    with (
+        patch.object(triton.runtime.driver, "_active", driver),
+        patch.multiple(torch.cuda, **_device_queries(backend)),
+    ):
+        yield
 
 
 def _device_queries(backend: Backend) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import gc
 import statistics
 import time
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -26,7 +26,7 @@ from crossgemm.suite.measure.timer import SUSTAINED, TimerKind, race
 from crossgemm.suite.reasons import describe_error, failure_from
 from crossgemm.suite.settings import Failure, Losses, Settings, Suspect
 from crossgemm.suite.tuning import tuner
-from crossgemm.suite.workloads.base import SAME_SIGN, TIMED, Workload, tensors_of
+from crossgemm.suite.workloads.base import SAME_SIGN, TIMED, Implementation, Workload, tensors_of
 
 Winners = dict[Hashable, str]  # the implementation that ranked first, by Provider.work_key
 
@@ -165,11 +165,13 @@ class _CaseRun:
                 self._confirm(entry, lambda contender: contender.record("chained"))
 
     def _qualify(self, entry: _Entry) -> None:
-        provider, passed = entry.provider, []
+        provider = entry.provider
+        passed: list[Contender] = []
         if Suspect(entry.name) in self.losses:
             entry.failures[""] = self.losses[Suspect(entry.name)]
             return
-        implementations, work = [], None
+        implementations: Iterable[Implementation] = ()
+        work = None
         with self._attempt(entry, ""):
             with self.spending(provider.name):
                 found = provider.implementations(self.case, self.backend, self.settings)
@@ -185,7 +187,8 @@ class _CaseRun:
             with self._attempt(entry, implementation.name), self.spending(provider.name):
                 contender = Contender(implementation, bench, self.timer)
                 contender.record("spaced" if self.is_timed else None)  # as tuning always is
-                passed.append(contender)
+                if self.is_timed or not passed:  # each holds its outputs
+                    passed.append(contender)
         if self.is_timed and len(passed) > 1:
             ranked, passed = passed, []
             with self._attempt(entry, ""), self.spending("tuning"):
@@ -268,7 +271,9 @@ class _CaseRun:
         # A real failure says more than a refusal.
         failures = sorted(entry.failures.items(), key=lambda item: item[1].status == "unsupported")
         notes = [f"{which}: {status}: {reason}" for which, (status, reason) in failures]
-        if contender is None or (failures and self.settings.every_config):
+        if contender is None or (
+            failures and (self.settings.every_config or entry.provider.all_must_pass)
+        ):
             which, (status, reason) = failures[0]
             return Row(name, status, reason, implementation=which, notes=notes[1:])
         bench, implementation = contender.bench, contender.implementation

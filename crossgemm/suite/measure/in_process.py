@@ -1,9 +1,12 @@
 """Measures one case in the caller's own process, where a kernel may be any closure."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
+from crossgemm.backends.base import Backend
+from crossgemm.backends.interpreter.late import interpreting
 from crossgemm.backends.registry import live_backend
 from crossgemm.errors import InputError, Uncapturable, Unsupported
 from crossgemm.results.schema import Measurement
@@ -11,10 +14,10 @@ from crossgemm.suite.arguments import check_experts, shape_text
 from crossgemm.suite.cases import expand_cases
 from crossgemm.suite.measure.case import measure_case
 from crossgemm.suite.measure.planning import choose_providers, plan_case
-from crossgemm.suite.measure.plugins import UserProvider
 from crossgemm.suite.measure.providers import BUILT_IN, Provider
+from crossgemm.suite.plugins.providers import UserKernel, UserProvider
 from crossgemm.suite.rivals.provider import rival_providers
-from crossgemm.suite.settings import Settings
+from crossgemm.suite.settings import NO_GPU, Settings
 from crossgemm.suite.shapes.sweeps import parse_sweep
 
 
@@ -27,12 +30,9 @@ def measure_here(
     *,
     timed: bool = True,
     experts: int | None = None,
+    require_gpu: bool = False,
 ) -> Measurement:
     """`kernel`, a function or a built-in provider's name, makes the first row; vendor, the next."""
-    try:
-        backend = live_backend()
-    except ValueError as error:
-        raise Unsupported(str(error)) from error
     if not isinstance(workload, str) or not isinstance(variant, str):
         raise InputError(f"workload and variant must be text, not {workload!r} and {variant!r}")
     if prepare is not None and (isinstance(kernel, str) or not callable(prepare)):
@@ -47,17 +47,36 @@ def measure_here(
         name = kernel
     elif callable(kernel):
         name = "kernel"
-        available[name] = own = UserProvider(name)
-        own.functions[workload] = kernel, prepare
+        available[name] = UserProvider(name, {workload: UserKernel(kernel, prepare)})
     else:
         raise InputError(f"the kernel must be a function or a provider's name, not {kernel!r}")
     settings = Settings((name, "vendor") if timed else (name,), timed=timed)
     providers = choose_providers(available, settings)
     if not providers[0].covers(workload):
         raise Unsupported(f"{name} has no {workload} kernel")
-    if refusal := plan_case(case, providers, backend, settings).refusal:
-        raise Unsupported(refusal)
+    with _any_backend() as backend:
+        if require_gpu and backend.interpreted:
+            raise InputError(NO_GPU)
+        if refusal := plan_case(case, providers, backend, settings).refusal:
+            raise Unsupported(refusal)
+        try:
+            return measure_case(case, providers, backend, settings)
+        except Uncapturable:
+            return measure_case(case, providers, backend, replace(settings, timer="events"))
+
+
+@contextmanager
+def _any_backend() -> Iterator[Backend]:
+    """With no GPU the interpreter, though the caller has imported Triton without it."""
     try:
-        return measure_case(case, providers, backend, settings)
-    except Uncapturable:
-        return measure_case(case, providers, backend, replace(settings, timer="events"))
+        backend = live_backend()
+    except ValueError:
+        backend = None
+    if backend:
+        yield backend
+        return
+    try:
+        with interpreting():
+            yield live_backend()
+    finally:
+        live_backend.cache_clear()

@@ -16,7 +16,7 @@ from crossgemm.results.schema import OURS
 from crossgemm.specs import Case, KernelConfig
 from crossgemm.suite.gate.bench import Bench
 from crossgemm.suite.gate.contender import prepared
-from crossgemm.suite.measure.plugins import load_providers
+from crossgemm.suite.plugins.providers import load_providers
 from crossgemm.suite.settings import Settings
 from crossgemm.suite.workloads.base import TIMED, Call, Implementation
 
@@ -32,12 +32,14 @@ def prepared_call(
     """The arguments are a row's. The call is on the timed data, and waits for the device."""
     backend, available = live_backend(), load_providers([Path(one) for one in plugins])
     if provider not in available:
-        raise InputError(f"there is no provider {provider!r}; name its plugin's file as an argument")
+        raise InputError(
+            f"there is no provider {provider!r}; name its plugin's file as an argument"
+        )
     is_ours = provider in OURS
     # Ours are all the public op, in which any config can be forced.
     maker = available["crossgemm" if is_ours and config else provider]
     settings = Settings((maker.name,), tuning="never", every_config=not is_ours)
-    offered = maker.implementations(case, backend, settings)
+    offered = list(maker.implementations(case, backend, settings))
     chosen = offered[0] if is_ours else _named(offered, implementation)
     if is_ours and config:
         chosen = replace(chosen, setting=partial(forced, KernelConfig.from_dict(config)))

@@ -1,7 +1,7 @@
 """The built-in providers: our ops, their kernels, and what torch can reach."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -28,6 +28,7 @@ from crossgemm.suite.workloads.registry import WORKLOADS
 class Provider(ABC):
     name: str
     description: str
+    all_must_pass = False  # else an implementation that fails is only passed over
 
     def software(self) -> dict[str, str]:
         """The version of a library that it alone uses."""
@@ -67,7 +68,7 @@ class Provider(ABC):
     @abstractmethod
     def implementations(
         self, case: Case, backend: Backend, settings: Settings
-    ) -> list[Implementation]:
+    ) -> Iterable[Implementation]:
         """Its ways to run the case, of which the fastest that passes the gate makes its row."""
 
 

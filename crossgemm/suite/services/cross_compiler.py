@@ -20,9 +20,10 @@ from crossgemm.specs import Case
 from crossgemm.suite.cases import expand_cases
 from crossgemm.suite.compiling.request import CompileRequest, Job
 from crossgemm.suite.gate.bench import least_elements
+from crossgemm.suite.gate.contender import prepared
 from crossgemm.suite.measure.planning import choose_providers
-from crossgemm.suite.measure.plugins import UserProvider, load_providers
 from crossgemm.suite.measure.providers import Provider
+from crossgemm.suite.plugins.providers import UserProvider, load_providers
 from crossgemm.suite.reasons import failure_from, public_words
 from crossgemm.suite.services.inspection import dump_kernel, inspect_kernel
 from crossgemm.suite.services.warm_cache import compile_kernel
@@ -102,12 +103,13 @@ class CrossCompiler:
             return
         provider = self._providers[job.provider]
         operands, _ = provider.workload(job.case).templates(job.case, backend)
-        (plugin,) = provider.implementations(job.case, backend, self._settings)
+        # As if it were to be timed, so that it leaves its autotuners to `compiling_launches`.
+        (plugin,) = provider.implementations(job.case, backend, Settings())
         with compiling_launches(backend, self._request.every_config) as launched:
-            prepared = plugin.prepare(*operands) if plugin.prepare else operands
+            arguments = prepared(plugin, operands)
             launched.clear()  # what prepare launches is never timed
-            arguments = tuple(prepared) if isinstance(prepared, tuple | list) else (prepared,)
-            plugin.bind(arguments, None)()
+            with plugin.setting():
+                plugin.bind(arguments, None)()
         if not launched:
             raise Unsupported("it launches no Triton kernel")
         for kernel, label, default in {found[0].hash: found for found in launched}.values():

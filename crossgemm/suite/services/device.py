@@ -23,9 +23,17 @@ from crossgemm.suite.measure.case import Winners, measure_case, timer_kind
 from crossgemm.suite.measure.ceilings import compile_probes, measure_ceilings
 from crossgemm.suite.measure.forecast import forecast
 from crossgemm.suite.measure.planning import choose_providers, plan_case
-from crossgemm.suite.measure.plugins import load_providers, plugin_digests
 from crossgemm.suite.measure.precompile import compiled_implementations, precompile, process_bytes
-from crossgemm.suite.settings import Environment, Forecast, Losses, PlannedCase, Settings, Suspect
+from crossgemm.suite.plugins.providers import load_providers, plugin_digests
+from crossgemm.suite.settings import (
+    NO_GPU,
+    Environment,
+    Forecast,
+    Losses,
+    PlannedCase,
+    Settings,
+    Suspect,
+)
 from crossgemm.suite.shapes.shape import Shape
 from crossgemm.suite.tuning.replay import case_records, replay, staleness
 from crossgemm.suite.workloads.registry import WORKLOADS
@@ -39,7 +47,7 @@ class DeviceService:
         self._announce, self._settings = announce, settings
         self._backend = live_backend()
         if settings.require_gpu and self._backend.interpreted:
-            raise InputError("a GPU is required, and none is in use; crossgemm doctor says why")
+            raise InputError(NO_GPU)
         if settings.tunableop and "tunableop" not in self._backend.software():
             raise InputError(f"--tunableop needs an AMD GPU, not {self._backend.device.name}")
         self._available = load_providers(settings.plugins)

@@ -1,0 +1,1 @@
+"""Users' own kernels: how they are loaded, kept apart and identified."""

@@ -1,0 +1,36 @@
+"""Runs a plugin with a given config of its @triton.autotune, in place of the fastest."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from unittest.mock import patch
+
+import triton
+from triton.compiler.errors import CompileTimeAssertionFailure
+from triton.runtime.errors import OutOfResources, PTXASError
+
+from crossgemm.backends.offline.absent import autotuned_configs, run_config
+
+_PASSED_OVER = (OutOfResources, CompileTimeAssertionFailure, PTXASError)  # as the autotuner does
+
+
+class ConfigSweep:
+    def __init__(self) -> None:
+        self.count = 1  # known once the plugin has been called: the most configs of any kernel
+
+    @contextmanager
+    def forcing(self, index: int) -> Iterator[None]:
+        def run(tuner: Any, *arguments: Any, **options: Any) -> Any:
+            configs = autotuned_configs(tuner, arguments, options)
+            self.count = max(self.count, len(configs))
+            first = index % len(configs)
+            *others, last = configs[first:] + configs[:first]
+            for config in others:
+                try:
+                    return run_config(tuner, config, arguments, options)
+                except _PASSED_OVER:
+                    continue
+            return run_config(tuner, last, arguments, options)
+
+        with patch.object(triton.runtime.Autotuner, "run", run):
+            yield

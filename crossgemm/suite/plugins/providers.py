@@ -1,0 +1,235 @@
+"""Users' own kernels as providers."""
+
+import importlib.util
+import inspect
+import os
+import re
+import sys
+import traceback
+import uuid
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from importlib import metadata
+from pathlib import Path
+from typing import Any, TypeVar
+
+import triton
+from torch._library.custom_ops import OPDEFS
+
+from crossgemm.backends.base import Backend
+from crossgemm.backends.chips import find_chip
+from crossgemm.backends.offline.absent import answering_as
+from crossgemm.backends.registry import backend_for
+from crossgemm.backends.startup import BACKEND_VARIABLE
+from crossgemm.errors import InputError, Unsupported
+from crossgemm.specs import Case
+from crossgemm.suite.measure.providers import BUILT_IN, Provider
+from crossgemm.suite.plugins.autotune import ConfigSweep
+from crossgemm.suite.plugins.digest import source_digest
+from crossgemm.suite.plugins.needs import NEEDS, require
+from crossgemm.suite.plugins.scope import Scope
+from crossgemm.suite.rivals.provider import rival_providers
+from crossgemm.suite.settings import Settings
+from crossgemm.suite.workloads.base import Implementation
+from crossgemm.suite.workloads.gemm import calling
+from crossgemm.suite.workloads.registry import find_workloads
+
+ENTRY_POINT_GROUP = "crossgemm.providers"
+RESERVED_NAMES = tuple(built_in.name for built_in in BUILT_IN)
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@dataclass(eq=False)
+class UserKernel:
+    function: Callable[..., Any]
+    prepare: Callable[..., Any] | None = None
+    needs: tuple[str, ...] = ()
+    scope: Scope = field(default_factory=Scope)
+    digest: str = ""  # of its plugin's files
+
+
+class UserProvider(Provider):
+    """One name may have a different function for each workload."""
+
+    all_must_pass = True  # an autotuner may choose any of its configs
+
+    def __init__(self, name: str, kernels: dict[str, UserKernel]) -> None:
+        self.name, self.kernels = name, kernels
+
+    @property
+    def description(self) -> str:  # type: ignore[override]
+        return f"a plugin for {', '.join(self.kernels)}"
+
+    def covers(self, workload: str) -> bool:
+        return workload in self.kernels
+
+    def implementations(
+        self, case: Case, backend: Backend, settings: Settings
+    ) -> Iterator[Implementation]:
+        """Where nothing is timed, one for each config of the autotuners that the first meets."""
+        kernel, workload = self.kernels[case.workload], self.workload(case)
+        require(kernel.needs, case, workload.templates(case, backend))
+        offered = workload.keywords(case)
+        keywords = {name: value for name, value in offered.items() if _takes(kernel.function, name)}
+        if lacking := [name for name in workload.needed_keywords(case) if name not in keywords]:
+            raise Unsupported(f"this variant needs a function that takes {', '.join(lacking)}")
+        name = getattr(kernel.function, "__name__", type(kernel.function).__name__)
+        bind, sweep = calling(partial(kernel.function, **keywords)), ConfigSweep()
+
+        @contextmanager
+        def setting(index: int) -> Iterator[None]:
+            with running(kernel.scope), ExitStack() as stack:
+                if backend.interpreted or not settings.timed:
+                    stack.enter_context(sweep.forcing(index))
+                yield
+
+        def each_config() -> Iterator[Implementation]:
+            index = 0
+            while index < sweep.count:
+                yield Implementation(
+                    f"{name}, config {index + 1} of {sweep.count}" if index else name,
+                    bind,
+                    prepare=kernel.prepare and setting(index)(kernel.prepare),
+                    setting=partial(setting, index),
+                )
+                index += 1
+
+        return each_config()
+
+
+_registered: dict[str, UserProvider] = {}
+
+
+def provider(
+    name: str,
+    *,
+    workloads: Sequence[str],
+    prepare: Callable[..., Any] | None = None,
+    needs: Sequence[str] = (),
+) -> Callable[[Function], Function]:
+    """Enter the decorated function in the suite, with the gate and timer that every provider gets.
+
+    It takes the arguments of the workload's public op and returns the result. `prepare`, if given,
+    takes those arguments instead, untimed, and returns a tuple of the function's own. Either may
+    raise crossgemm.Unsupported to decline a case. So does a case that lacks one of `needs`: "2d",
+    "contiguous", "aligned", "nonempty" or "int32-offsets".
+    """
+    if not isinstance(name, str) or not re.fullmatch(r"[^,\s]([^,]*[^,\s])?", name):
+        raise InputError(f"a provider's name must be text without commas, not {name!r}")
+    if name in RESERVED_NAMES:
+        raise InputError(f"the provider name {name!r} is reserved")
+    names = tuple(workloads) if isinstance(workloads, Iterable) else ()
+    if isinstance(workloads, str) or not names or not all(isinstance(one, str) for one in names):
+        raise InputError(f'provider {name!r} needs a list of workloads, such as ["matmul-fp16"]')
+    covered = [workload.name for workload in find_workloads(names)]
+    if prepare is not None and not callable(prepare):
+        raise InputError(f"provider {name!r} needs a function as prepare, not {prepare!r}")
+    if not isinstance(needs, list | tuple | set) or not all(str(one) in NEEDS for one in needs):
+        raise InputError(f"provider {name!r}: needs is a list of {', '.join(NEEDS)}, not {needs!r}")
+
+    def register(function: Function) -> Function:
+        if not callable(function):
+            raise InputError(f"provider {name!r} must decorate a function, not {function!r}")
+        entry = _registered.setdefault(name, UserProvider(name, {}))
+        for workload in covered:
+            if workload in entry.kernels:
+                raise InputError(f"provider {name!r} is defined twice for {workload}")
+            entry.kernels[workload] = UserKernel(function, prepare, tuple(needs))
+        return function
+
+    return register
+
+
+def load_providers(plugins: Sequence[Path]) -> dict[str, Provider]:
+    """The built-in providers, those of installed packages, and those in the given files."""
+    for entry_point in metadata.entry_points(group=ENTRY_POINT_GROUP):
+        try:
+            _load_installed(entry_point)
+        except Exception as error:  # one broken package must not stop every run
+            warnings.warn(f"skipping the plugin {entry_point.name}: {error!r}", stacklevel=2)
+    for path in plugins:
+        _load_file(path)
+    # A plugin may take a rival's name, and then its place.
+    return {one.name: one for one in (*BUILT_IN, *rival_providers(), *_registered.values())}
+
+
+def plugin_digests(providers: Iterable[Provider]) -> dict[str, str]:
+    return {
+        one.name: "+".join(sorted({kernel.digest for kernel in one.kernels.values()}))
+        for one in providers
+        if isinstance(one, UserProvider)
+    }
+
+
+@contextmanager
+def running(scope: Scope) -> Iterator[None]:
+    """Everything of a plugin's happens inside this: its import, `prepare` and its calls."""
+    with ExitStack() as stack:
+        if triton.knobs.runtime.interpret:
+            chip = find_chip(os.environ.get(BACKEND_VARIABLE) or "cuda")
+            stack.enter_context(answering_as(backend_for(chip)))
+        stack.enter_context(scope.entered())
+        yield
+
+
+def _load_installed(entry_point: metadata.EntryPoint) -> None:
+    scope, package = Scope(), entry_point.module.partition(".")[0]
+    with running(scope):
+        entry_point.load()
+    file = Path(sys.modules[entry_point.module].__file__ or "")
+    root = file.parents[entry_point.module.count(".") + (file.stem == "__init__")]
+    _adopt(scope, source_digest([file], [root], package))
+
+
+def _load_file(path: Path) -> None:
+    if not path.is_file():
+        raise InputError(f"the plugin {path} is not a file")
+    spec = importlib.util.spec_from_file_location(f"crossgemm_plugin_{uuid.uuid4().hex}", path)
+    if spec is None or spec.loader is None:
+        raise InputError(f"the plugin {path} is not a Python file")
+    sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
+    scope, custom_ops = Scope(path.resolve().parent), dict(OPDEFS)
+    try:
+        with running(scope):
+            spec.loader.exec_module(module)
+    except (Exception, SystemExit) as error:
+        raise InputError(f"cannot load the plugin {_load_error(path, scope, error)}") from error
+    for name, op in custom_ops.items():
+        if OPDEFS.get(name) is not op:  # torch would run the later one for both
+            raise InputError(f"{path} defines the custom op {name} again; give it another name")
+    files = [Path(file) for one in scope.modules.values() if (file := vars(one).get("__file__"))]
+    if not _adopt(scope, source_digest([path, *files], scope.folders)):
+        raise InputError(f"{path} defines no provider; decorate one with @crossgemm.provider")
+
+
+def _adopt(scope: Scope, digest: str) -> bool:
+    """Ties the kernels that were just registered to their plugin. False if there are none."""
+    new = [k for one in _registered.values() for k in one.kernels.values() if not k.digest]
+    for kernel in new:
+        kernel.scope, kernel.digest = scope, digest
+    return bool(new)
+
+
+def _load_error(path: Path, scope: Scope, error: BaseException) -> str:
+    """For the terminal, with the last line that ran in the plugin or a neighbour."""
+    where = str(path)
+    for frame in traceback.extract_tb(error.__traceback__):
+        file = Path(frame.filename).resolve()
+        if file == path.resolve():
+            where = f"{path}, line {frame.lineno}"
+        elif file.parent in scope.folders and file.is_file():
+            where = f"{path}, in {file}, line {frame.lineno}"
+    kind = "" if isinstance(error, InputError | Unsupported) else f"{type(error).__name__}: "
+    return f"{where}: {kind}{error}"
+
+
+def _takes(function: Callable[..., Any], keyword: str) -> bool:
+    try:
+        inspect.signature(function).bind_partial(**{keyword: None})
+    except (TypeError, ValueError):
+        return False
+    return True
