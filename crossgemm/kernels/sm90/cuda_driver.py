@@ -76,22 +76,22 @@ class Boxes(NamedTuple):
 
     def encode(self, at: int, address: int) -> Any:
         """Writes the tensor map to host memory, and returns it as the driver takes it."""
-        encoded = checked(
-            *driver.cuTensorMapEncodeTiled(
-                ELEMENTS[self.element_bytes],
-                3,
-                address,
-                [driver.cuuint64_t(size) for size in self.sizes],
-                [driver.cuuint64_t(stride) for stride in self.stride_bytes],
-                [driver.cuuint32_t(size) for size in (*self.box, 1)],
-                [driver.cuuint32_t(1)] * 3,
-                driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-                SWIZZLES[self.swizzle_bytes],
-                driver.CUtensorMapL2promotion(PROMOTION[0]),
-                driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
-            )
+        # cuda.bindings would write it to memory of its own, which is not on the 64 bytes it needs.
+        status = ctypes.CDLL("libcuda.so.1").cuTensorMapEncodeTiled(
+            ctypes.c_void_p(at),
+            int(ELEMENTS[self.element_bytes]),
+            len(self.sizes),
+            ctypes.c_void_p(address),
+            (ctypes.c_uint64 * 3)(*self.sizes),
+            (ctypes.c_uint64 * 2)(*self.stride_bytes),
+            (ctypes.c_uint32 * 3)(*self.box, 1),
+            (ctypes.c_uint32 * 3)(1, 1, 1),
+            int(driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE),
+            int(SWIZZLES[self.swizzle_bytes]),
+            PROMOTION[0],
+            int(driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
         )
-        ctypes.memmove(at, encoded.getPtr(), TENSOR_MAP_BYTES)
+        checked(driver.CUresult(status))
         return driver.CUtensorMap(_ptr=at)
 
 
