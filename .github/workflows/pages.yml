@@ -24,7 +24,7 @@ jobs:
         with:
           python-version: "3.12"
       # Reading runs needs no torch, which would be gigabytes to download.
-      - run: pip install jinja2 pandas plotly scipy tabulate typer
+      - run: pip install jinja2 msgspec pandas plotly scipy tabulate typer
       - run: pip install --no-deps .
       - run: crossgemm dashboard results --out site
       - uses: actions/upload-pages-artifact@v3

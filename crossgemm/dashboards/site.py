@@ -1,17 +1,19 @@
 """Writes the dashboard: one HTML file that needs no server or network."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import cache
+from itertools import chain
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from crossgemm import __version__
-from crossgemm.dashboards.payload import build_payload
+from crossgemm.dashboards.packing import Part, packed_text
+from crossgemm.dashboards.payload import page_parts
 from crossgemm.errors import InputError
 from crossgemm.results.compiled.schema import Compilation
-from crossgemm.results.reports.render import render_json
 from crossgemm.results.schema import Run
 from crossgemm.results.sweep import merge_sweeps
 
@@ -27,7 +29,8 @@ def write_dashboard(
     try:
         page.parent.mkdir(parents=True, exist_ok=True)
         check_destination(page.parent)
-        draft.write_text(_render(runs, compilations), encoding="utf-8")
+        with draft.open("w", encoding="utf-8") as file:
+            file.writelines(_render(runs, compilations))
         draft.replace(page)
     except OSError as error:
         raise InputError(f"cannot write {page}: {error.strerror}") from error
@@ -45,16 +48,18 @@ def check_destination(folder: Path) -> None:
                 raise InputError(f"{page} is not a crossgemm dashboard; choose another --out")
 
 
-def _render(runs: Iterable[Run], compilations: Iterable[Compilation]) -> str:
-    from plotly.offline import get_plotlyjs  # slow to import, and needed nowhere else
-
+def _render(runs: Iterable[Run], compilations: Iterable[Compilation]) -> Iterator[str]:
     loader = PackageLoader(__package__, "assets")
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
-    data = render_json(build_payload(merge_sweeps(runs), compilations), compact=True)
-    return environment.get_template("index.html").render(
+    return environment.get_template("index.html").generate(
         version=__version__,
         source=lambda name: loader.get_source(environment, name)[0],
-        plotly=get_plotlyjs(),
-        # With no "<" in it, no name can close the script element that holds the data.
-        data=data.replace("<", "\\u003c"),
+        parts=chain(page_parts(merge_sweeps(runs), compilations), [_plotly()]),
     )
+
+
+@cache
+def _plotly() -> Part:
+    from plotly.offline import get_plotlyjs  # slow to import, and needed nowhere else
+
+    return packed_text("plotly", get_plotlyjs())

@@ -3,38 +3,51 @@ import shutil
 
 import pytest
 
+from crossgemm.dashboards.site import write_dashboard
+from tests.dashboards.fleet import COMPILATIONS, RUNS
+from tests.dashboards.reader import Reader
+
 OFFLINE = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
+SCREENS = {"desktop": {"width": 1280, "height": 800}, "phone": {"width": 360, "height": 740}}
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def browser():
-    from playwright.sync_api import sync_playwright
-
+    playwright = pytest.importorskip("playwright.sync_api")
     chromium = shutil.which("chromium") or shutil.which("chromium-browser")
     if not chromium:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not on PATH")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
-        yield browser
+    with playwright.sync_playwright() as driver:
+        browser = driver.chromium.launch(executable_path=chromium, args=OFFLINE)
+        yield browser.new_context(viewport=SCREENS["desktop"], offline=True)
         browser.close()
 
 
+@pytest.fixture(scope="package")
+def fleet_tab(browser, tmp_path_factory):
+    """Loading a page and Plotly is most of a test's cost, so most tests share this one."""
+    reader = Reader(browser.new_page())
+    return reader.load(write_dashboard(RUNS, tmp_path_factory.mktemp("site"), COMPILATIONS))
+
+
 @pytest.fixture
-def visit(browser):
-    """Opens a dashboard's file. The test fails on any request, console error or alert."""
-    context = browser.new_context(viewport={"width": 1280, "height": 900}, offline=True)
-    faults = []
+def desktop(fleet_tab):
+    fleet_tab.page.set_viewport_size(SCREENS["desktop"])
+    yield fleet_tab
+    fleet_tab.raise_faults()
 
-    def open_page(path, state=""):
-        page, address = context.new_page(), path.as_uri()
-        own = (address, "blob:")  # a blob is in the page's memory
-        page.on("request", lambda sent: sent.url.startswith(own) or faults.append(sent.url))
-        page.on("console", lambda line: line.type == "error" and faults.append(line.text))
-        page.on("pageerror", faults.append)
-        page.on("dialog", lambda alert: (faults.append(alert.message), alert.dismiss()))
-        page.goto(f"{address}#{state}")
-        return page
 
-    yield open_page
-    context.close()
-    assert not faults
+@pytest.fixture(params=SCREENS)
+def reader(desktop, request):
+    """The fleet's page, once at each width."""
+    desktop.page.set_viewport_size(SCREENS[request.param])
+    return desktop
+
+
+@pytest.fixture
+def publish(browser, tmp_path):
+    """Builds a page of its own for a test, and opens it."""
+    reader = Reader(browser.new_page())
+    yield lambda runs, compilations=(): reader.load(write_dashboard(runs, tmp_path, compilations))
+    reader.page.close()
+    reader.raise_faults()

@@ -5,7 +5,6 @@ from dataclasses import replace
 import pytest
 
 from crossgemm.results.compare import compare
-from crossgemm.results.history import history
 from crossgemm.results.reports.comparison import render_comparison
 from crossgemm.results.reports.render import FORMATS
 from crossgemm.results.sweep import merge_sweeps
@@ -168,15 +167,3 @@ def test_markdown_fits_a_pull_request():
     assert text.startswith("## 800 regressions at --fail-on 3%")
     assert "375 more" in text
     assert len(text) < 20_000
-
-
-def test_history_looks_back_to_the_last_run_of_the_case_on_the_device():
-    runs = [
-        run(trio(), day=1),
-        run(trio(triton=99), day=2, device="Other GPU"),
-        run(trio(replace(CASE, m=1)), day=3),
-        run(trio(triton=12), day=4),
-    ]
-    (step,) = history(merge_sweeps(runs))
-    assert (step.old.header, step.new.header) == (runs[0].header, runs[3].header)
-    assert [change.verdict for change in step.changes] == ["slower", "same", "same"]

@@ -1,12 +1,9 @@
-// The embedded results, and the page's state, which lives in the URL.
+// The embedded results. The index is read at once, and any other part when a view needs it.
 
-const data = JSON.parse(document.getElementById("data").textContent);
-
+const byId = (id) => document.getElementById(id);
 const unique = (values) => [...new Set(values)];
 const keyOf = (...parts) => JSON.stringify(parts);
-const formatOf = ({ workload, variant }) => data.labels[`${workload} ${variant}`];
-/** The options in full, where the label leaves some out. */
-const optionsOf = (row) => !row.format.endsWith(row.variant) && row.variant;
+const sum = (values) => values.reduce((total, value) => total + value, 0);
 
 function groupBy(items, key) {
   const groups = new Map();
@@ -18,74 +15,83 @@ function groupBy(items, key) {
   return groups;
 }
 
-const runs = new Map(data.runs.map((run) => [run.id, run]));
-for (const sameMinute of groupBy(runs.values(), (run) => run.date).values()) {
+function unpack(name) {
+  const binary = atob(byId(`part-${name}`).textContent);
+  const bytes = new Uint8Array(binary.length).map((_, index) => binary.charCodeAt(index));
+  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip")));
+}
+
+async function readPart(name) {
+  const element = byId(`part-${name}`);
+  return element.type === "application/json" ? JSON.parse(element.textContent) : unpack(name).json();
+}
+
+/** Records from a list of values for each key. */
+function records(columns) {
+  const entries = Object.entries(columns);
+  return (entries[0]?.[1] ?? []).map((_, index) => Object.fromEntries(entries.map(([key, values]) => [key, values[index]])));
+}
+
+const data = JSON.parse(byId("part-index").textContent);
+
+const runs = new Map(data.runs.map((run, number) => [run.id, Object.assign(run, { number })]));
+for (const sameMinute of groupBy(runs.values(), (run) => keyOf(run.device, run.date)).values()) {
   // Only their seconds tell such runs apart.
   if (sameMinute.length > 1) for (const run of sameMinute) run.date += /T\d\d:\d\d(:\d\d)/.exec(run.started)?.[1] ?? "";
 }
-for (const run of runs.values()) {
-  run.current = new Set(run.current.map(([workload, variant]) => formatOf({ workload, variant })));
+const defaultRuns = new Map(data.defaults.map((id) => [runs.get(id).device, runs.get(id)]));
+const isMeasured = (device) => Boolean(defaultRuns.get(device).method);
+const devices = [...defaultRuns.keys()].sort((a, b) => isMeasured(b) - isMeasured(a) || a.localeCompare(b));
+const devicesOf = (items) => {
+  const names = new Set(items.map((item) => item.device));
+  return devices.filter((name) => names.has(name));
+};
+const methods = new Map(data.methods.map((method, number) => [method.name, { ...method, number }]));
+
+const rowId = (row, provider = row.provider) => keyOf(row.run, row.format, row.shape, provider);
+const rowsById = new Map();
+
+/** Gives the run its rows, scores and geomeans. */
+async function loadRun(run) {
+  if (run.rows) return;
+  const part = await readPart(`run-${run.number}`);
+  Object.assign(run, part, {
+    rows: records(part.rows),
+    scores: records(part.scores),
+    geomeans: new Map(records(part.geomeans).map((geomean) => [keyOf(geomean.format, geomean.provider, geomean.rival), geomean])),
+  });
+  for (const row of run.rows) rowsById.set((row.id = rowId(row)), row);
 }
 
-const allRows = data.rows.map((values, number) => {
-  const row = data.evidence[number];
-  data.columns.forEach((column, index) => (row[column] = values[index]));
-  row.format = formatOf(row);
-  row.id = keyOf(row.run, row.format, row.shape, row.provider);
-  return row;
-});
-const rowsById = new Map(allRows.map((row) => [row.id, row]));
-for (const step of data.history) {
-  for (const change of step.changes) allRows[change.row].step = { ...change, of: step };
+/** The row that an id names, if the page has it. */
+async function findRow(id) {
+  const run = data.runs.find((each) => id.startsWith(`[${JSON.stringify(each.id)},`));
+  if (run) await loadRun(run);
+  return rowsById.get(id);
 }
 
-const BASELINES = ["vendor", "torch"];
-const KNOWN_PROVIDERS = ["triton", "native", ...BASELINES, "inductor"];
-const present = unique([...allRows, ...data.compiled].map((row) => row.provider));
-const plugins = present.filter((name) => !KNOWN_PROVIDERS.includes(name));
-const providers = [...KNOWN_PROVIDERS.filter((name) => present.includes(name)), ...plugins];
+const BEST = "best";
+const USUAL_BASELINES = [BEST, "vendor", "inductor", "torch", "triton"]; // these have columns
+const baselineName = (baseline) => (baseline === BEST ? "the best rival" : baseline);
 
-/** Every baseline that some of these rows have. */
-const rivalsIn = (rows) => (rows.some((row) => row.k === 0 && row.speedup_vs_inductor != null) ? [...BASELINES, "inductor"] : BASELINES);
+const present = unique([...data.providers, ...data.compiled.map((cell) => cell.provider)]);
+const plugins = present.filter((name) => !data.ours.includes(name) && !data.libraries.includes(name));
+const providers = unique([...data.ours, ...plugins, "vendor", ...data.libraries.filter((name) => name !== "torch"), "torch"])
+  .filter((name) => present.includes(name));
+const providersOf = (items) => {
+  const names = new Set(items.map((item) => item.provider));
+  return providers.filter((name) => names.has(name));
+};
+const isOnTrial = (provider) => !data.libraries.includes(provider);
 
-const rivalOf = (row, rival) => rowsById.get(keyOf(row.run, row.format, row.shape, rival));
+/** `where` is anything with a run and a format, such as a row. */
+const geomeanOf = (where, provider, baseline) => runs.get(where.run).geomeans.get(keyOf(where.format, provider, baseline));
+const rivalOf = (row, baseline) => rowsById.get(rowId(row, baseline === BEST ? row.best : baseline));
 
-/** Without a product there is no library call, and inductor takes the vendor's place. */
-function baselinesOf(rows) {
-  const runsIn = (name) => rows.some((row) => row.provider === name && row.status !== "unsupported");
-  return rows.every((row) => row.k === 0) && runsIn("inductor") && !runsIn("vendor") ? ["inductor", "torch"] : BASELINES;
+/** The speed-up and its interval. Each may be absent. */
+function speedupOf(row, baseline) {
+  if (!USUAL_BASELINES.includes(baseline)) return row.over?.find(([name]) => name === baseline)?.[1] ?? [];
+  return ["", "_low", "_high"].map((bound) => row[`speedup_vs_${baseline}${bound}`]);
 }
 
-const FIRST_VIEW = !allRows.length && data.compiled.length ? "portability" : "overview";
-
-let state = new URLSearchParams();
-
-/** The link to the present state with some changes. An empty value is left out. */
-function linkTo(changes) {
-  const next = new URLSearchParams(state);
-  for (const [name, value] of Object.entries(changes)) {
-    next.delete(name);
-    for (const each of [value].flat()) if (each) next.append(name, each);
-  }
-  next.set("view", next.get("view") ?? FIRST_VIEW); // a bare "#" would scroll to the top
-  return `#${next}`;
-}
-
-function go(changes) {
-  location.hash = linkTo(changes);
-}
-
-/** The URL's value if it is one of `options`, else the fallback. */
-function chosen(name, options, fallback = "") {
-  return options.includes(state.get(name)) ? state.get(name) : fallback;
-}
-
-const isShown = (provider) => !state.getAll("hide").includes(provider);
-
-/** The rows of the chosen run, of every run, or by default of each device's latest. */
-function rowsInScope() {
-  const run = chosen("run", ["all", ...runs.keys()]);
-  if (run === "all" && state.get("view") === "rows") return allRows;
-  if (runs.has(run)) return allRows.filter((row) => row.run === run);
-  return allRows.filter((row) => runs.get(row.run).current.has(row.format));
-}
+const speedupText = (row, baseline) => withInterval(speedupOf(row, baseline), ratio);

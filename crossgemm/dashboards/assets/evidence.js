@@ -18,17 +18,19 @@ function telemetryText(value) {
   return typeof value === "string" || value == null ? value : JSON.stringify(value);
 }
 
-function against(row, name) {
-  const rival = rivalOf(row, name);
-  if (!rival || rival === row) return null;
+function against(row, baseline) {
+  const rival = rivalOf(row, baseline);
+  if (!rival || rival === row || rival.outcome === LEFT_TO_TRITON) return null;
   const time = rival.median_us != null && `${amount(rival.median_us)} µs`;
-  const about = [name !== "triton" && rival.implementation, time, rival.reason, rival.flags].filter(Boolean).join(", ");
-  const verdict = rival.status === "ok" ? speedupText(row, name) : badge(rival.status);
-  return [verdict, h("div", null, evidenceLink(rival, about || "its evidence"))];
+  const name = baseline === BEST ? rival.provider : !data.ours.includes(baseline) && rival.implementation;
+  const about = [name, time, rival.reason, rival.flags].filter(Boolean).join(", ");
+  const verdict = rival.status === "ok" ? speedupText(row, baseline) : badge(rival.status);
+  const weakness = rival.weakness && h("div.caveat", null, `† Weak baseline: ${rival.weakness}.`);
+  return [verdict, h("div", null, evidenceLink(rival, about || "its evidence")), weakness];
 }
 
 function samplesFigure(row) {
-  const rows = [row, ...rivalsIn([row]).map((name) => rivalOf(row, name))];
+  const rows = [row, ...[BEST, "vendor", "torch"].map((name) => rivalOf(row, name))];
   const traces = unique(rows.filter((each) => each?.samples > 0)).map((each) => {
     let round = 0;
     const points = each.samples_us.flatMap((process) => [...process.map((us) => ({ ...each, us, round: ++round })), null]);
@@ -53,38 +55,37 @@ function rowEvidence(row) {
     h("p", null, badge(row.outcome), " ", row.reason),
     row.evidence === "interpreted" && notice(data.not_performance),
     warnings.map((warning) => notice(warning)),
-    row.speedup_vs_vendor != null && caveatsOf(geomeansOf([row])).slice(0, 1).map((caveat) => notice(caveat)),
+    row.weakness && notice(`A weak baseline: ${row.weakness}.`),
     h("div.facts", null,
       facts("Speed, with 95% intervals", [
-        ["Time, µs", withInterval(row.median_us, row.median_low_us, row.median_high_us, amount)],
-        ...rivalsIn([row]).map((name) => [`Over ${name}`, row.status === "ok" && against(row, name)]),
-        ["Over triton", !BASELINES.includes(row.provider) && row.status === "ok" && against(row, "triton")],
+        ["Time, µs", withInterval([row.median_us, row.median_low_us, row.median_high_us], amount)],
+        ...[BEST, ...providers].map((name) => [`Over ${name === BEST ? "best rival" : name}`, row.median_us != null && against(row, name)]),
         ["TFLOP/s", amount(row.tflops)],
         ["GB/s", amount(row.gbps)],
         ["Share of roofline", share(row.roofline_share)],
-        ["Since last run", row.step && [verdictBadge(row.step), " ", row.step.why]],
+        ["Against", row.against && [`${runs.get(row.against).date} `, markBadge(row), " ", row.why]],
       ]),
       facts("What ran", [
-        ["Options", optionsOf(row)],
+        ["Options", !row.format.endsWith(row.variant) && row.variant],
         ["Implementation", row.implementation !== row.config && row.implementation],
         ["Config", row.config],
         ["Config source", row.config_source],
         ["Operands", row.operand_dtype],
-        ["Relative error", scientific(row.error)],
+        ["Kernel error", scientific(row.error)],
         ["Error bound used", share(row.bound_used)],
-        ["Quantization loss", scientific(row.quantization_loss)],
+        ["Format loss", scientific(row.quantization_loss)],
       ]),
       facts("Conditions", [
-        ["Timer", row.timer && `${row.timer}, ${row.cache} cache`],
+        ["Method", row.timer && `${row.launch} launches, ${row.cache} cache, ${row.timer} timer`],
         ["Taken", row.samples > 0 && `${timing}, in ${row.processes} process${row.processes > 1 ? "es" : ""}`],
         ...Object.entries(row.telemetry).map(([name, value]) => [TELEMETRY.get(name) ?? name, telemetryText(value)]),
       ]),
       facts("Run", [
-        ["Device", `${row.device} (${run.device.arch})`],
+        ["Device", `${row.device} (${run.arch})`],
         ["Started", `${run.date} UTC`],
         ...Object.entries(run.software),
       ])),
-    row.samples > 0 && samplesFigure(row),
+    row.samples > 0 && (run.is_whole ? samplesFigure(row) : note("The page keeps the samples of recent runs only. A dashboard of this run alone has them.")),
     h("h3", null, "Reproduce"),
     h("pre", { tabindex: 0 }, row.command || run.command),
   ];
@@ -92,12 +93,16 @@ function rowEvidence(row) {
 
 /** Opens the dialog on a title and its content, or with neither closes it. */
 function showEvidence(title, ...content) {
-  const dialog = document.getElementById("evidence");
+  const dialog = byId("evidence");
   eraseFigures(dialog);
-  if (!title) return dialog.close();
+  if (!title) {
+    dialog.close();
+    return dialog.replaceChildren();
+  }
   const close = h("button", { type: "button", click: () => dialog.close() }, "Close");
-  dialog.replaceChildren(h("div.sheet", null,
-    h("div.masthead", null, h("h2", { id: "evidence-title" }, title), close), content));
+  dialog.replaceChildren(
+    h("div.masthead", null, h("h2", { id: "evidence-title" }, title), close),
+    h("div.sheet", null, content));
   if (!dialog.open) dialog.showModal();
   close.focus();
   drawFigures();

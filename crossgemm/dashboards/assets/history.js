@@ -1,101 +1,124 @@
-// Each case from run to run on one device.
+// One device's nights by workloads, the newest first, and what changed on one of them.
 
-function verdictBadge(step) {
-  const moved = step.verdict === "slower" || step.verdict === "faster";
-  return badge(step.verdict, moved ? `${signedShare(step.change)} ${step.verdict}` : step.verdict);
+const GRID_NIGHTS = 120;
+const QUIET = ["added", "not ok", "not compared"];
+const LEGEND = ["slower", "still slower", "broken", "still broken", "missing", "not compared", "recovered", "faster", "incomplete"];
+
+/** The gravest thing that happened to a workload on a night. An incomplete night is never "same". */
+function cellMark(night, cell) {
+  const mark = cell?.marks[0]?.[0];
+  if (night.shortfall && !data.faults.includes(mark)) return "incomplete";
+  if (!cell) return "";
+  const judged = Object.keys(cell.verdicts).filter((verdict) => !QUIET.includes(verdict));
+  return mark ?? (judged.some((verdict) => verdict !== "inconclusive") ? "same" : judged[0] ?? "added");
 }
 
-/** `compare` pairs cases by their sizes, whatever layer each is named for. */
-const sizesOf = (row) => row.shape.slice(row.name.length).trim();
+const stepsOf = (night) => night.cells.filter((cell) => cell.marks.some(([mark]) => !mark.startsWith("still")));
+const square = (mark, attributes) => h(attributes ? "a.square" : "i.square", { "data-mark": mark, ...attributes }, mark !== "same" && SIGNS.get(mark));
 
-/** The groups that span the most runs come first, since they have the most history to show. */
-function longestFirst(rows, key) {
-  const groups = [...groupBy(rows, key).values()].map((group) => [new Set(group.map((row) => row.run)).size, group]);
-  return groups.sort(([a], [b]) => b - a).flatMap(([, group]) => group);
-}
-
-const changeText = ([name, before, after]) => `${name} ${before} → ${after}`;
-
-function historyFigure(rows, ids) {
-  const x = (row) => ids.indexOf(row.run);
-  const timed = rows.filter((row) => isShown(row.provider));
-  const traces = tracesOf(timed, (provider, group) => {
-    // Times by different timers do not compare, so no line joins them.
-    const broken = group.flatMap((row) => (row.step?.verdict === "not compared" ? [null, row] : [row]));
-    const moved = (row) => ["slower", "faster"].includes(row?.step?.verdict);
-    return series(provider, broken, {
-      x,
-      y: (row) => row.median_us,
-      low: (row) => row.median_low_us,
-      high: (row) => row.median_high_us,
-      hover: (row) => [`${amount(row.median_us)} µs`, row.step && `${row.step.verdict} ${row.step.why}`],
-    }, {
-      mode: "lines+markers+text",
-      text: broken.map((row) => (moved(row) ? `${SIGNS.get(row.step.verdict)} ${signedShare(row.step.change)}` : "")),
-      textposition: "top left",
-      textfont: { color: themed("text") },
-      cliponaxis: false,
-    });
-  });
-  const steps = unique(rows.map((row) => row.step?.of)).filter((step) => step?.environment.length);
-  const between = (step) => ids.indexOf(step.new) - 0.5;
-  const every = Math.ceil(ids.length / (innerWidth < 760 ? 3 : 8));
-  const tickvals = ids.map((_, index) => index).filter((index) => index % every === 0);
-  return figure(`Time on ${rows[0].sizes}`, "Lower is faster. A dotted line marks a change in the environment.", [...traces, ...statusStrip(timed, x)], {
-    xaxis: axis("run, UTC", { tickvals, ticktext: tickvals.map((index) => asText(runs.get(ids[index]).date).replace(" ", "<br>")), range: [-0.5, ids.length - 0.5], showgrid: false, tickangle: 0 }),
-    yaxis: timeAxis("µs", timed.map((row) => row.median_us)),
-    margin: { l: 64, r: 12, t: 28, b: 64 },
-    shapes: steps.map((step) => ({
-      type: "line", yref: "paper", y0: 0, y1: 1, x0: between(step), x1: between(step),
-      line: { color: themed("muted"), width: 1, dash: "dot" },
-    })),
-    annotations: steps.map((step) => ({
-      x: between(step), yref: "paper", y: 1, yanchor: "bottom", showarrow: false,
-      text: asText(step.environment.length > 1 ? plural(step.environment.length, "change") : `${step.environment[0][0]} ${step.environment[0][2]}`),
-      hovertext: step.environment.map((change) => asText(changeText(change))).join("<br>"),
-    })),
-  });
-}
-
-function historyEntry(row) {
-  const value = row.median_us == null ? badge(row.outcome) : amount(row.median_us);
-  const verdict = row.step && row.status === "ok" && row.step.verdict !== "same" && verdictBadge(row.step);
-  const flagged = GRAVE_FLAGS.filter((flag) => row.flags.includes(flag)).map((flag) => badge("flagged", flag));
-  return h("div.causes", null, evidenceLink(row, value), verdict, flagged);
-}
-
-const historyCell = (rows) => (rows.length ? rows.map(historyEntry) : notMeasured());
-
-function historyView(filters) {
-  for (const row of allRows) row.sizes = sizesOf(row);
-  const deviceRows = narrow(filters, longestFirst(allRows, (row) => row.device), "device", "Device", "device");
-  const ofWorkload = narrow(filters, longestFirst(deviceRows, (row) => row.format), "workload", "Workload", "format");
-  const rows = longestFirst(ofWorkload, (row) => row.sizes);
-  const ids = unique(ofWorkload.map((row) => row.run));
-  if (ids.length < 2) {
-    return section("History", h("p.empty", null, "This workload has one run on this device. Pass later ones to crossgemm dashboard to see what changed."));
-  }
-  const isTimed = rows.some((row) => row.median_us != null);
-  const ofShape = isTimed && narrow(filters, rows, "shape", "Shape", "sizes");
-  filters.push(providerFilter(rows));
-  const byRun = groupBy(rows, (row) => row.run);
-  const tally = (id) => [...groupBy(byRun.get(id).filter((row) => row.step), (row) => row.step.verdict)]
-    .map(([verdict, group]) => badge(verdict, `${group.length} ${verdict}`));
-  const changes = (id) => unique(unique(byRun.get(id).map((row) => row.step?.of)).flatMap((step) => step?.environment.map(changeText) ?? []));
-  const lines = [...groupBy(rows.filter((row) => isShown(row.provider)), (row) => keyOf(row.sizes, row.provider)).values()];
-  const followed = lines.filter((line) => line.some((row) => row.step || row.run !== line[0].run));
-  const once = followed.length < lines.length && note(`Left out: ${plural(lines.length - followed.length, "line")} with only one run to show.`);
+function nightsGrid(track, nights, selected, format) {
+  const newest = nights.length - 1 - Math.floor((nights.length - 1 - selected) / GRID_NIGHTS) * GRID_NIGHTS;
+  const columns = nights.slice(Math.max(0, newest + 1 - GRID_NIGHTS), newest + 1).reverse();
+  const dateOf = (night) => runs.get(night.run).date;
+  const current = (night) => night === nights[selected] && "date";
+  const heading = (night) => h("a.night", { role: "columnheader", href: linkTo({ night: night.run, shape: "" }), title: dateOf(night), "aria-current": current(night) },
+    dateOf(night).slice(5, 10), night.environment.length > 0 && " •");
+  const cell = (night, workload) => {
+    const mark = cellMark(night, night.cells.find((each) => each.format === workload));
+    const words = `${workload}, ${dateOf(night)}: ${mark || "not run"}`;
+    const href = linkTo({ night: night.run, workload, shape: "" });
+    return square(mark, { role: "cell", href, title: words, "aria-label": words, "aria-current": current(night), tabindex: -1 });
+  };
+  const name = (workload) => h("a.name", { role: "rowheader", href: linkTo({ workload, shape: "" }), title: workload, "aria-current": workload === format }, workload);
+  const page = (index, words) => nights[index] && link({ night: nights[index].run }, words);
   return [
-    section(rows[0].format, isTimed && [doubts(ofShape), historyFigure(ofShape, ids)]),
-    section("What changed", note("The verdicts of crossgemm compare, against the previous run of each case."), table([
-      { title: "Run", cell: (id) => `${runs.get(id).date} UTC` },
-      { title: "Verdicts", cell: (id) => h("div.causes", null, tally(id)) },
-      { title: "Environment", cell: (id) => (changes(id).length ? changes(id).map((text) => h("div", null, text)) : muted("no change")) },
-    ], ids.slice(1).reverse())),
-    section(isTimed ? "Every case, in µs" : "Every case", once, pagedTable([
-      { title: "M×N×K", cell: (line) => [line[0].sizes, " ", muted(unique(line.map((row) => row.name)).filter(Boolean).join(", "))] },
-      { title: "Provider", cell: ([first]) => providerLabel(first.provider) },
-      ...ids.map((id) => ({ title: runs.get(id).date, cell: (line) => historyCell(line.filter((row) => row.run === id)) })),
-    ], followed)),
+    h("div.scroll", { tabindex: 0 }, h("div.nights", { role: "table", "aria-label": "Nights by workloads" },
+      h("div", { role: "row" }, h("span.name.corner", { role: "columnheader" }, "newest first"), columns.map(heading)),
+      track.formats.map((workload) => h("div", { role: "row" }, name(workload), columns.map((night) => cell(night, workload)))))),
+    h("p.causes.legend", null,
+      ["same", ...LEGEND].map((mark) => h("span", null, square(mark), mark === "same" ? "passed" : mark)), h("span", null, "• the environment changed"),
+      page(newest + GRID_NIGHTS, "Later nights"), page(newest - GRID_NIGHTS, "Earlier nights")),
+  ];
+}
+
+/** The night in a line: what is wrong with it, or else that it passed. */
+function nightVerdict(night) {
+  const marks = groupBy(night.cells.flatMap((cell) => cell.marks), ([mark]) => mark);
+  const counts = data.marks.filter((mark) => marks.has(mark)).map((mark) => [mark, sum(marks.get(mark).map(([, count]) => count))]);
+  const cells = night.cells.map((cell) => cellMark(night, cell));
+  const isSound = !night.shortfall && counts.every(([mark]) => ["recovered", "faster"].includes(mark));
+  const soundness = () => {
+    if (cells.includes("inconclusive")) return badge("inconclusive");
+    return cells.every((mark) => mark === "added") ? badge("added", "nothing earlier to compare with") : badge("ok", "no regression");
+  };
+  return causes(night.shortfall && badge("incomplete", night.shortfall), isSound && soundness(),
+    counts.map(([mark, count]) => badge(mark, `${plural(count, "row")} ${mark}`)));
+}
+
+async function nightSection(night, format) {
+  const run = runs.get(night.run);
+  await loadRun(run);
+  const marked = run.rows.filter((row) => row.mark && (!format || row.format === format));
+  const gravestFirst = sortedRows(sortedRows(marked, (row) => Math.abs(row.change), -1), (row) => data.marks.indexOf(row.mark), 1);
+  const cells = night.cells.filter((cell) => !format || cell.format === format);
+  const others = groupBy(cells.flatMap((cell) => Object.entries(cell.verdicts)), ([verdict]) => verdict);
+  const vanished = unique(cells.flatMap((cell) => cell.vanished));
+  return section([`The night of ${run.date} UTC`, format && ` · ${format}`],
+    h("div.masthead.about", null, aboutRun(run), link({ view: "overview", run: run.id }, "Its overview")),
+    night.environment.length > 0 && notice(`Changed since the night before: ${night.environment.map(changeText).join(", ")}.`),
+    vanished.length > 0 && notice(`No longer run: ${vanished.join(", ")}.`),
+    gravestFirst.length > 0 && h("div.marked", null, pagedTable([
+      { title: "Workload", cell: (row) => link({ workload: row.format, shape: row.shape.slice(row.name.length).trim() }, row.format) },
+      { title: "M×N×K", cell: shapeLink },
+      { title: "Provider", cell: (row) => providerLabel(row.provider) },
+      { title: "Status", cell: markBadge },
+      { title: "µs", numeric: true, cell: (row) => amount(row.median_us) },
+      { title: "Against", cell: (row) => row.against && link({ night: row.against }, runs.get(row.against).date) },
+      { title: "Likely cause", cell: (row) => h("div.summary", null, row.why || row.reason) },
+    ], gravestFirst)),
+    !night.shortfall && others.size > 0 && note(`${marked.length ? "Other rows" : "Rows"}: `,
+      [...others].map(([verdict, counts]) => `${sum(counts.map(([, count]) => count))} ${verdict === "not ok" ? "unsupported" : verdict}`).join(", "), "."));
+}
+
+function stepsSection(nights) {
+  const eventful = nights.filter((night) => night.shortfall || stepsOf(night).length).reverse();
+  const step = (night) => (cell) => {
+    const [mark] = cell.marks.find(([each]) => !each.startsWith("still"));
+    return link({ night: night.run, workload: cell.format, shape: "" }, badge(mark, `${cell.format} ${mark}`));
+  };
+  return eventful.length > 0 && section("Every step", pagedTable([
+    { title: "Run", cell: (night) => link({ night: night.run, workload: "", shape: "" }, runs.get(night.run).date) },
+    { title: "What moved", cell: (night) => h("div.causes.wrapping", null, night.shortfall && badge("incomplete", night.shortfall), stepsOf(night).map(step(night))) },
+    { title: "Environment", cell: (night) => night.environment.map((change) => h("div", null, changeText(change))) },
+  ], eventful));
+}
+
+async function historyView() {
+  const filters = [];
+  const ofDevice = narrow(filters, sortedRows(data.tracks, (track) => track.nights, -1), "device", "Device", "device");
+  const usual = ofDevice.find((track) => track.nights > 1 && track.method === defaultRuns.get(track.device).method) ?? ofDevice[0];
+  const method = chosen("method", ofDevice.map((track) => track.method), usual.method);
+  const track = ofDevice.find((each) => each.method === method);
+  if (ofDevice.length > 1) filters.push(selector("method", "Method", ofDevice.map((each) => methodOption(each.method)), method, ["night", "shape"]));
+  if (track.nights < 2) {
+    return [filterBar(filters), section("History", empty(`${track.device} has one run${method && ` with ${method}`}. Pass later ones to crossgemm dashboard to see what changed.`))];
+  }
+  const nights = await readPart(track.part);
+  const ids = nights.map((night) => night.run);
+  const selected = ids.indexOf(chosen("night", ids) || ids.at(-1));
+  const format = chosen("workload", track.formats);
+  filters.push(
+    selector("night", "Night", ids.map((id) => [id, runs.get(id).date]).reverse(), ids[selected]),
+    selector("workload", "Workload", [["", "All workloads"], ...track.formats], format));
+  return [
+    filterBar(filters),
+    h("section", null,
+      h("div.masthead.about", null, h("h2", null, runs.get(ids[selected]).date, " ", muted(selected === ids.length - 1 ? `the newest of ${ids.length}` : `${selected + 1} of ${ids.length}`)),
+        h("div.night-verdict", null, nightVerdict(nights[selected]))),
+      nightsGrid(track, nights, selected, format),
+      note(`Each row is judged as crossgemm compare judges it, against the last night on which it passed. A step is a change of over ${share(data.fail_on)}.`)),
+    await nightSection(nights[selected], format),
+    format && await trailSection(track, nights, format, selected),
+    stepsSection(nights),
   ];
 }

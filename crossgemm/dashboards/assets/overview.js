@@ -1,31 +1,11 @@
-// The answer first: each device's geomean speed-ups, workload by workload.
+// The answer first: every chip's verdict, and then each device's scoreboard.
 
-const GRAVE_FLAGS = ["above-peak", "shared-gpu", "throttled"];
-const REGIMES = ["decode", "middle", "prefill"];
 // Every bar runs from 1/REACH to REACH, so that one outlier cannot flatten the rest.
-const REACH = 4;
-
-const geomeansOf = (rows) => runs.get(rows[0].run).geomeans.filter((geomean) => formatOf(geomean) === rows[0].format);
-const isListed = (geomean) => isShown(geomean.provider) && !geomean.repeats_native;
-const librariesOf = (geomeans) => unique(geomeans.flatMap((geomean) => geomean.rival_ran)).sort().join(" or ");
-const caveatsOf = (geomeans) => unique(geomeans.map((geomean) => geomean.caveat)).filter(Boolean)
-  .map((caveat) => `Weak baseline: ${caveat}.`);
-
-/** Why a geomean lacks cases, one badge for each cause. */
-function leftOut(geomean) {
-  return Object.entries(geomean.left_out).map(([cause, count]) => {
-    const status = SIGNS.has(cause) ? cause : cause.split(" ").at(-1);
-    return badge(SIGNS.has(status) ? status : "not measured", `${count} ${cause}`);
-  });
-}
-
-/** Why a baseline ran no case of a workload. */
-function noBaseline(rows, rival) {
-  const reasons = unique(rows.filter((row) => row.provider === rival).map((row) => row.reason));
-  return [badge("unsupported", `no ${rival} call`), reasons.length === 1 && muted(reasons[0])];
-}
+const REACH = 2;
+const MOST_OFFERS = 3;
 
 const onScale = (value) => 50 + 50 * Math.max(-1, Math.min(1, Math.log(value) / Math.log(REACH)));
+const bandName = (band) => band.replace("-", "–");
 
 /** From the worst case to the best. An arrow stands for whatever lies off the scale. */
 function rangeBar({ provider, overall, worst, best }) {
@@ -38,127 +18,124 @@ function rangeBar({ provider, overall, worst, best }) {
     overall >= 1 / REACH && overall <= REACH && h("i.mean", { style: `left:${onScale(overall)}%` }));
 }
 
-function geomeanCell(geomean, rival, rows) {
-  const isWeak = geomean?.caveat || (rival === "torch" && baselinesOf(rows).includes("inductor"));
-  const cell = (...content) => h(isWeak ? "div.score.weak" : "div.score", { role: "cell", "data-rival": rival }, ...content);
-  if (!geomean) return cell(h("div.causes", null, notMeasured()));
-  const causes = h("div.causes", null, leftOut(geomean));
-  if (geomean.overall == null) return cell(causes);
-  const extreme = (name) => {
-    const { case: shape, speedup } = geomean[name];
-    const candidates = rows.filter((row) => row.shape === shape && row[`speedup_vs_${rival}`] === speedup);
-    const row = candidates.find((each) => each.provider === geomean.provider) ?? candidates[0];
-    return h("span", null, `${name} `, h("b", null, ratio(speedup)), " ", shapeLink(row));
-  };
-  return cell(
-    h("strong", null, ratio(geomean.overall)),
-    rangeBar(geomean),
-    h("div.regimes", null, REGIMES.map((name) => h("span", { "data-regime": name }, ratio(geomean.by_regime[name]) || muted("–")))),
-    h("div.extremes", null, extreme("worst"), extreme("best")),
-    causes);
+/** Where no rival has the same operands, 16-bit torch is what is left to a user. */
+function shownGeomean(score, baseline) {
+  const [over, torch] = [baseline, "torch"].map((name) => geomeanOf(score, score.provider, name));
+  return baseline === BEST && !over.cases && torch.cases ? torch : over;
 }
 
-/** A line for each provider. The name, and a baseline that ran nothing, span them all. */
-function workloadLines(device, format, rows = []) {
-  const all = rows.length ? geomeansOf(rows) : [];
-  const own = all.filter(isListed);
-  const baselines = baselinesOf(rows);
-  const onTrial = rows.map((row) => row.provider).filter((name) => ![...BASELINES, ...baselines].includes(name) && isShown(name));
-  const names = rows.length ? unique([...onTrial, ...own.map((geomean) => geomean.provider)]) : [null];
-  const vendor = librariesOf(own.filter((geomean) => geomean.rival === "vendor"));
-  const spanning = { "aria-rowspan": names.length, style: `--lines:${names.length}` };
-  const title = h("div.name.spanning", { role: "rowheader", ...spanning },
-    rows.length ? h("a", { href: linkTo({ view: "workload", device, workload: format }) }, format) : h("span", null, format),
-    vendor && muted(`vendor: ${vendor}`),
-    baselines.includes("inductor") && muted("over inductor, in place of vendor; torch is eager, and no rival"));
-  const cell = (provider, rival, isFirst) => {
-    const against = own.filter((geomean) => geomean.rival === rival);
-    if (!against.length || !against.every((geomean) => geomean.rival_runs_nothing)) {
-      return geomeanCell(against.find((geomean) => geomean.provider === provider), rival, rows);
-    }
-    return isFirst && h("div.causes.spanning", { role: "cell", "data-rival": rival, ...spanning }, noBaseline(rows, rival));
-  };
-  return names.length > 0 && h("div.lines", { role: "rowgroup" },
-    names.map((provider, index) => h("div", { role: "row" },
-      index === 0 && title,
-      h("div.entrant", { role: "rowheader" }, provider && providerLabel(provider)),
-      baselines.map((rival) => cell(provider, rival, index === 0)))),
-    caveatsOf(own).map((caveat) => h("div", { role: "row" }, h("p.notice", { role: "cell" }, caveat))));
+function bandCell(geomean, band, isFair) {
+  const speedup = geomean?.by_band[band];
+  const depth = speedup && Math.min(1, Math.abs(Math.log(speedup)) / Math.log(1.5));
+  const tint = speedup && (isFair || speedup < 1) && { "data-standing": standingOf(speedup), style: `--depth:${depth}` };
+  return h("div.band", { role: "cell", "data-band": bandName(band), ...tint },
+    speedup ? [h("b", null, briefRatio(speedup)), h("span", null, geomean.rival_by_band[band])] : muted("–"));
 }
 
-function scoreboard(device, formats, byFormat) {
-  const ticks = [0.25, 0.5, 1, 2, 4].map((value) => h("i", { style: `left:${onScale(value)}%` }, `${value}×`));
-  const heading = (rival) => h("div.score", { role: "columnheader", "data-rival": rival },
-    h("b", null, `Geomean speed-up over ${rival === "torch" ? "torch, in 16 bits" : "vendor, on the same operands"}`),
-    h("span", null, "all"),
-    h("div.ticks", { "aria-hidden": "true" }, ticks.map((tick) => tick.cloneNode(true))),
-    h("div.regimes", null, REGIMES.map((name) => h("span", null, name))));
-  return h("div.scoreboard", { role: "table" },
-    h("div.lines.headings", { role: "row" },
-      ["Workload", "Provider"].map((title) => h("b", { role: "columnheader" }, title)), BASELINES.map(heading)),
-    formats.map((format) => workloadLines(device, format, byFormat.get(format))));
+function scoreLine(score, baseline, namesProvider) {
+  const geomean = shownGeomean(score, baseline);
+  const isStandIn = geomean && geomean.rival !== baseline;
+  const isFair = !isStandIn && !geomean?.caveat;
+  const vendor = geomeanOf(score, score.provider, "vendor");
+  const worst = geomean?.worst && rowsById.get(rowId({ ...score, shape: geomean.worst.case }));
+  const leftOut = Object.entries(geomean?.left_out ?? {}).filter(([cause]) => !(cause in score.not_passed));
+  const remarks = [
+    tally(score.not_passed),
+    tally(Object.fromEntries(leftOut)),
+    !geomean && badge("not measured", score.provider === baseline ? "the baseline itself" : `no ${baseline} row`),
+    isStandIn && muted("Over 16-bit torch, as no rival has these operands."),
+    geomean?.method && geomean.method !== runs.get(score.run).method && badge("flagged", geomean.method),
+    geomean?.caveat && h("span.caveat", null, `† Weak baseline: ${geomean.caveat}.`),
+  ];
+  return h(isFair ? "div.score" : "div.score.weak", { role: "row" },
+    h("div.name", { role: "rowheader" },
+      link({ view: "workload", device: score.device, workload: score.format }, score.format), namesProvider && providerLabel(score.provider)),
+    h("div.overall", { role: "cell" }, geomean?.overall ? [h("strong", null, `${briefRatio(geomean.overall)}×`), weakMark(geomean.caveat)] : muted("–")),
+    h("div.bar", { role: "cell" }, geomean?.overall && rangeBar(geomean)),
+    data.bands.map((band) => bandCell(geomean, band, isFair)),
+    h("div.worst", { role: "cell" }, worst && [h("b", null, briefRatio(geomean.worst.speedup)), " ", evidenceLink(worst, `${worst.m}x${worst.n}x${worst.k}`)]),
+    h("div.vendor", { role: "cell" }, vendor.overall && [h("b", null, briefRatio(vendor.overall)), weakMark(vendor.caveat)]),
+    h("div.causes", { role: "cell" }, remarks));
 }
 
-function statusTally(rows) {
-  if (!rows.length) return notMeasured();
-  return h("div.causes", null, [...groupBy(rows, (row) => row.outcome)].map(([status, group]) => badge(status, `${group.length} ${status}`)));
+function scoreboard(scores, baseline) {
+  const namesProvider = providersOf(scores).length > 1;
+  const heading = (kind, ...content) => h(`div.${kind}`, { role: "columnheader" }, content);
+  const ticks = [1 / REACH, 1, REACH].map((value) => h("i", { style: `left:${onScale(value)}%` }, `${value}×`));
+  return [
+    h("h3", null, !namesProvider && [providerLabel(scores[0].provider), ": "], `geomean speed-up over ${baselineName(baseline)}, by tokens`),
+    scores.some((score) => data.ours.indexOf(score.provider) > 0) && note("This run has no row for the public op, so one of its kernels stands for it."),
+    h("div.scoreboard", { role: "table" },
+      h("div.score.headings", { role: "row" },
+        heading("name", "Workload"), heading("overall", "All"), heading("bar", h("div.ticks", { "aria-hidden": "true" }, ticks)),
+        data.bands.map((band) => heading("band", bandName(band))), heading("worst", "Worst case"), heading("vendor", "Over vendor")),
+      scores.map((score) => scoreLine(score, baseline, namesProvider))),
+  ];
 }
 
-function statusBoard(device, byFormat) {
-  const names = unique([...byFormat.values()].flat().map((row) => row.provider)).filter(isShown);
+const statusTally = (rows) => (rows.length ? causes(tally(countBy(rows, (row) => row.outcome))) : notMeasured());
+
+function statusBoard(device, rows) {
   return table([
-    { title: "Workload", cell: ([format]) => h("a", { href: linkTo({ view: "workload", device, workload: format }) }, format) },
-    ...names.map((name) => ({ title: providerLabel(name), cell: ([, rows]) => statusTally(rows.filter((row) => row.provider === name)) })),
-  ], [...byFormat]);
+    { title: "Workload", cell: ([format]) => link({ view: "workload", device, workload: format }, format) },
+    ...providersOf(rows).filter(isShown).map((name) =>
+      ({ title: providerLabel(name), cell: ([, own]) => statusTally(own.filter((row) => row.provider === name)) })),
+  ], [...groupBy(rows, (row) => row.format)]);
 }
 
-function forwardPasses(deviceRuns, formats) {
-  const totals = deviceRuns.flatMap((run) => run.forward_passes.map((total) => ({ ...total, run: run.id })))
-    .filter((total) => formats.includes(formatOf(total)) && isShown(total.provider));
-  if (!totals.length) return null;
+function forwardPasses(totals) {
   const cell = (total) => {
     if (!total) return notMeasured();
-    return total.gap ? badge("not measured", total.gap) : amount(total.total_us / 1000);
+    if (total.gap) return badge("not measured", total.gap);
+    return [amount(total.total_us / 1000), total.stood_in && h("div.note", null, `with ${total.stood_in}`)];
   };
-  return [h("h3", null, "GEMM time per forward pass, ms"), pagedTable([
+  return totals.length > 0 && h("div.passes", null, h("h3", null, "GEMM time per forward pass, ms"), pagedTable([
     { title: "Model", cell: ([first]) => `${first.model} ${first.settings}` },
-    { title: "Workload", cell: ([first]) => formatOf(first) },
-    ...unique(totals.map((total) => total.provider)).map((name) =>
+    { title: "Workload", cell: ([first]) => [first.format, first.experts && h("div.note", null, first.experts)] },
+    { title: "Run", cell: ([first]) => link({ run: first.run, device: "" }, runs.get(first.run).date) },
+    ...providersOf(totals).map((name) =>
       ({ title: providerLabel(name), numeric: true, cell: (group) => cell(group.find((total) => total.provider === name)) })),
-  ], [...groupBy(totals, (total) => keyOf(total.run, total.model, total.settings, formatOf(total))).values()])];
+  ], [...groupBy(totals, (total) => keyOf(total.model, total.settings, total.format)).values()]));
 }
 
-const doubts = (rows) => GRAVE_FLAGS.map((flag) => [flag, rows.filter((row) => row.flags.includes(flag)).length])
-  .filter(([, count]) => count).map(([flag, count]) => notice(`${plural(count, "row")} flagged ${flag}: ${data.flags[flag]}.`));
+function aboutRun(run) {
+  const versions = ["torch", "triton"].filter((name) => run.software[name]).map((name) => `${name} ${run.software[name]}`);
+  return note([`${run.evidence} ${run.date} UTC`, run.suite, run.method, ...versions, run.shortfall].filter(Boolean).join(" · "));
+}
 
-function deviceSection(device, rows, formats) {
-  const deviceRuns = unique(rows.map((row) => row.run)).map((id) => runs.get(id));
-  const about = (run) => {
-    const versions = ["torch", "triton"].filter((name) => run.software[name]).map((name) => `${name} ${run.software[name]}`);
-    return note([`${run.evidence} ${run.date} UTC`, run.suite, run.device.arch, ...versions, run.shortfall].filter(Boolean).join(" · "));
-  };
-  const measured = rows.filter((row) => row.evidence === "measured");
-  const interpreted = rows.filter((row) => row.evidence !== "measured");
+function deviceSection(device, scope, method, baseline) {
+  const [own, scores, rows] = [scope.runs, scope.scores, scope.rows].map((items) => items.filter((item) => item.device === device));
+  const listed = scores.filter((score) => isShown(score.provider));
+  const totals = (chosenRun() ?? method)?.forward_passes ?? [];
   return section(device,
-    h("div.masthead.about", null, h("div", null, deviceRuns.map(about)), statusTally(rows)),
+    h("div.masthead.about", null, h("div", null, own.map(aboutRun)), statusTally(rows)),
     doubts(rows),
-    measured.length > 0 && scoreboard(device, formats, groupBy(measured, (row) => row.format)),
-    interpreted.length > 0 && [notice(data.not_performance), statusBoard(device, groupBy(interpreted, (row) => row.format))],
-    forwardPasses(deviceRuns, formats));
+    own[0].method ? listed.length > 0 && scoreboard(listed, baseline) : [notice(data.not_performance), statusBoard(device, rows)],
+    forwardPasses(totals.filter((total) => runs.get(total.run).device === device && isShown(total.provider))));
 }
 
-function overviewView(filters) {
-  filters.push(runFilter());
-  const rows = narrow(filters, rowsInScope(), "device", "Device", "device", "All devices");
-  const formats = unique(rowsInScope().filter((row) => row.evidence === "measured").map((row) => row.format));
-  const onTrial = rows.filter((row) => !BASELINES.includes(row.provider));
-  if (unique(onTrial.map((row) => row.provider)).length > 1) filters.push(providerFilter(onTrial));
-  const devices = [...groupBy(rows, (row) => row.device)];
-  const measuredFirst = ([, a], [, b]) => (b[0].evidence === "measured") - (a[0].evidence === "measured");
-  if (rows.some((row) => row.median_us != null)) {
-    filters.push(note("Above 1× is faster than the baseline. A bar runs from the worst case to the best, with a mark at the geomean and an arrow if it leaves the scale. ",
-      "Decode is M ≤ 16 (for each expert, if there are any), middle M ≤ 1024, and prefill the rest.",
-      providers.includes("native") && " triton is the portable kernel, native is for one architecture, and triton/native takes the faster on each case."));
-  }
-  return devices.sort(measuredFirst).map(([device, group]) => deviceSection(device, group, formats));
+/** Runs that came after those shown for their device, and that do not stand for it. */
+function newerRuns(scope) {
+  const newest = new Map([...data.runs].filter((run) => scope.runs.includes(run)).map((run) => [run.device, run]));
+  const newer = data.runs.filter((run) => run.number > (newest.get(run.device) ?? defaultRuns.get(run.device)).number).reverse();
+  const offer = (run) => h("div", null, link({ run: run.id, device: "" }, runLabel(run)), " ", muted(run.shortfall || plural(run.cases, "case")));
+  return !chosenRun() && newer.length > 0 && h("div.offer", null,
+    h("b", null, `${plural(newer.length, "newer run")}, not in these figures`), newer.slice(0, MOST_OFFERS).map(offer));
+}
+
+async function overviewView() {
+  const [method, scope] = [chosenMethod(), await chosenScope()];
+  const filters = [runFilter(), methodFilter(method)];
+  const shown = narrowToDevice(filters, scope.runs, "All devices");
+  const baseline = chooseBaseline(filters, scope.rows);
+  if (providersOf(scope.scores).length > 1 || scope.scores.some((score) => !isShown(score.provider))) filters.push(providerFilter(scope.scores));
+  const isTimed = scope.rows.some((row) => row.median_us != null);
+  return [
+    chipCards(scope, method, baseline),
+    newerRuns(scope),
+    filterBar(filters, isTimed && note("Above 1× is faster. On each case the best rival is the fastest provider that passed, has the same operands and is not ours. ",
+      `Within ${share(TIE)} is level. † is a weak baseline. A bar runs from the worst case to the best.`)),
+    devicesOf(shown).map((device) => deviceSection(device, scope, method, baseline)),
+    !runs.size && compiledSection(),
+  ];
 }

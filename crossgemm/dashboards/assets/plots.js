@@ -1,6 +1,6 @@
 // What the figures share: colours, axes, hover labels, and opening a point's evidence.
 
-const SYMBOLS = ["circle", "diamond", "square", "triangle-up", "triangle-down", "star", "pentagon", "hexagram"];
+const SYMBOLS = ["circle", "diamond", "pentagon", "square", "triangle-up", "triangle-down", "star", "hexagon", "triangle-left", "triangle-right", "bowtie", "diamond-tall"];
 const STATUS_SYMBOLS = { incorrect: "x", failed: "cross", timeout: "hourglass", unsupported: "circle-open" };
 
 const themed = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
@@ -73,9 +73,10 @@ const tracesOf = (rows, make) => [...groupBy(rows, (row) => row.provider)]
 
 /** Rows that are not ok go in a strip above the plot, where they cannot be read as a value. */
 function statusStrip(rows, x) {
-  const groups = [...groupBy(rows.filter((row) => row.status !== "ok"), (row) => row.provider)];
+  const gaps = rows.filter((row) => row.status !== "ok" && row.outcome !== LEFT_TO_TRITON);
+  const groups = [...groupBy(gaps, (row) => row.provider)];
   return groups.map(([provider, group], lane) => {
-    const hover = (row) => [row.outcome, row.reason];
+    const hover = (row) => [row.status, row.reason];
     const apart = [...new Map(group.map((row) => [keyOf(x(row), row.status), row])).values()];
     const trace = series(provider, apart, { x, y: () => (lane + 0.5) / groups.length, hover }, { mode: "markers", yaxis: "y2", cliponaxis: false });
     Object.assign(trace.marker, { size: 9, symbol: apart.map((row) => STATUS_SYMBOLS[row.status]) });
@@ -138,17 +139,17 @@ function figure(title, caption, traces, layout) {
   if (hasValues) undrawn.push([plot, traces, layout]);
   return h("figure", null,
     h("figcaption", null, h("h3", null, title), caption && note(caption)),
-    hasValues ? plot : h("p.empty", null, "No row here has this figure."));
+    hasValues ? plot : empty("No row here has this figure."));
 }
 
 let plotlyLoaded = null;
 
-/** Plotly is most of the page's weight. It waits until a figure needs it, and as a blob it is parsed off the main thread. */
+/** Plotly is slow to load. It waits until a figure needs it, and as a blob it is parsed off the main thread. */
 function loadPlotly() {
-  plotlyLoaded ??= new Promise((onload) => {
-    const source = new Blob([document.getElementById("plotly").textContent], { type: "text/javascript" });
-    document.head.append(Object.assign(h("script"), { src: URL.createObjectURL(source), onload }));
-  });
+  plotlyLoaded ??= unpack("plotly").arrayBuffer().then((bytes) => new Promise((onload) => {
+    const src = URL.createObjectURL(new Blob([bytes], { type: "text/javascript" }));
+    document.head.append(Object.assign(h("script"), { src, onload }));
+  }));
   return plotlyLoaded;
 }
 
@@ -170,7 +171,7 @@ function drawFigure(plot, traces, layout) {
       yaxis2: { domain: [0.91, 1], range: [0, 1], fixedrange: true, showgrid: false, zeroline: false, tickvals: [0.5], ticktext: ["no value"] },
     }),
   }, { displayModeBar: false, responsive: true, showTips: false });
-  plot.on("plotly_click", ({ points }) => points[0].customdata && go({ row: points[0].customdata }));
+  plot.on("plotly_click", ({ points }) => points[0].customdata && openEvidence(points[0].customdata));
 }
 
 /** One at a time, so that the page answers between them. */

@@ -1,11 +1,10 @@
 // The sortable table of rows, and its CSV.
 
-function speedupCell(row, name) {
-  const rival = rivalOf(row, name);
-  if (row.median_us == null || rival === row) return "";
-  if (!rival) return BASELINES.includes(name) ? notMeasured() : "";
+function speedupCell(row, baseline) {
+  const rival = rivalOf(row, baseline);
+  if (row.median_us == null || !rival || rival === row) return "";
   if (rival.status !== "ok") return rowBadge(rival);
-  return h("span", { title: speedupText(row, name) }, ratio(row[`speedup_vs_${name}`]));
+  return h("span", { title: speedupText(row, baseline) }, weakMark(rival.weakness), ratio(speedupOf(row, baseline)[0]));
 }
 
 /** The name that a fused workload's brief shape leaves out. */
@@ -15,27 +14,38 @@ const shapeLink = (row) => evidenceLink(row, layerOf(row) ? h("span", { title: r
 const figureColumn = (key, title, format) => ({ key, title, numeric: true, cell: (row) => format(row[key]) });
 const textColumn = (key, title) => ({ key, title, cell: (row) => row[key] });
 
-const ROW_COLUMNS = [
+const speedupColumn = (baseline) => ({
+  key: `speedup_vs_${baseline}`,
+  title: `vs ${baseline}`,
+  numeric: true,
+  value: (row) => speedupOf(row, baseline)[0],
+  cell: (row) => speedupCell(row, baseline),
+});
+
+const rowColumns = (baselines) => [
   textColumn("device", "Device"),
   { key: "started", title: "Run", cell: (row) => runs.get(row.run).date },
+  { key: "method", title: "Method", value: (row) => runs.get(row.run).method, cell: (row) => runs.get(row.run).method },
   textColumn("format", "Workload"),
   { key: "m", title: "M×N×K", always: true, cell: shapeLink },
   { key: "name", title: "Layer", cell: (row) => layerOf(row) && muted(row.name) },
   { key: "provider", title: "Provider", always: true, cell: (row) => providerLabel(row.provider) },
   { key: "status", title: "Status", always: true, cell: rowBadge },
   figureColumn("median_us", "µs", amount),
-  ...[...BASELINES, "inductor"].map((name) => ({ key: `speedup_vs_${name}`, title: `vs ${name}`, numeric: true, cell: (row) => speedupCell(row, name) })),
+  speedupColumn(BEST),
+  textColumn("best", "Best rival"),
+  ...baselines.filter((name) => name !== BEST).map(speedupColumn),
   figureColumn("tflops", "TFLOP/s", amount),
   figureColumn("gbps", "GB/s", amount),
   figureColumn("roofline_share", "Roofline", share),
-  figureColumn("error", "Error", scientific),
+  figureColumn("error", "Kernel error", scientific),
   { key: "flags", title: "Flags", cell: (row) => row.flags && muted(row.flags) },
-];
+].map((column) => ({ value: (row) => row[column.key], ...column }));
 
 /** Rows without the figure come last, whichever way the rest go. */
-function sortedRows(rows, key, direction) {
+function sortedRows(rows, value, direction) {
   const order = (a, b) => (a < b ? -direction : a > b ? direction : 0);
-  return [...rows].sort((a, b) => (a[key] == null) - (b[key] == null) || order(a[key], b[key]));
+  return [...rows].sort((a, b) => (value(a) == null) - (value(b) == null) || order(value(a), value(b)));
 }
 
 /** A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first. */
@@ -45,25 +55,27 @@ function csvCell(value) {
   return /[",]/.test(text) ? `"${text.replaceAll('"', '""')}"` : text;
 }
 
-function downloadCsv(rows) {
-  const lines = [data.columns, ...rows.map((row) => data.columns.map((column) => row[column]))];
+function downloadCsv(rows, baseline) {
+  const added = USUAL_BASELINES.includes(baseline) ? [] : ["", "_low", "_high"].map((bound) => `speedup_vs_${baseline}${bound}`);
+  const line = (row) => [...data.columns.map((column) => row[column]), ...added.map((_, index) => speedupOf(row, baseline)[index])];
+  const lines = [[...data.columns, ...added], ...rows.map(line)];
   const text = lines.map((line) => `${line.map(csvCell).join(",")}\n`).join("");
   h("a", { href: URL.createObjectURL(new Blob([text], { type: "text/csv" })), download: "crossgemm.csv" }).click();
 }
 
-function rowsSection(title, rows) {
-  const key = chosen("sort", ROW_COLUMNS.map((column) => column.key));
+function rowsSection(title, rows, baseline) {
+  const all = rowColumns(unique([baseline, "vendor", "torch"]));
+  const key = chosen("sort", all.map((column) => column.key));
   const descending = state.has("descending");
-  const ordered = key ? sortedRows(rows, key, descending ? -1 : 1) : rows;
-  const oneRunEach = unique(rows.map((row) => row.run)).length === unique(rows.map((row) => row.device)).length;
-  const isTelling = ({ key, always, numeric }) => {
-    if (key === "speedup_vs_inductor") return rivalsIn(rows).includes("inductor");
-    if (always || numeric) return always || rows.some((row) => row[key] != null);
+  const ordered = key ? sortedRows(rows, all.find((column) => column.key === key).value, descending ? -1 : 1) : rows;
+  const oneRunEach = unique(rows.map((row) => row.run)).length === devicesOf(rows).length;
+  const isTelling = ({ key, always, numeric, value }) => {
+    if (always || numeric) return always || rows.some((row) => value(row) != null);
     if (key === "name") return rows.every((row) => row.format === rows[0].format) && rows.some(layerOf);
-    if (key === "flags") return rows.some((row) => row.flags);
-    return !(key === "started" && oneRunEach) && rows.some((row) => row[key] !== rows[0][key]);
+    if (key === "flags" || key === "best") return rows.some(value);
+    return !(key === "started" && oneRunEach) && rows.some((row) => value(row) !== value(rows[0]));
   };
-  const columns = ROW_COLUMNS.filter(isTelling).map((column) => ({
+  const columns = all.filter(isTelling).map((column) => ({
     ...column,
     order: column.key === key && (descending ? "descending" : "ascending"),
     title: h("button", {
@@ -75,17 +87,22 @@ function rowsSection(title, rows) {
   return h("section", null,
     h("div.masthead", null,
       h("h2", null, title, " ", muted(plural(rows.length, "row"))),
-      h("button", { type: "button", id: "download", click: () => downloadCsv(ordered) }, "Download CSV")),
-    rows.length ? pagedTable(columns, ordered) : h("p.empty", null, "No row matches these filters."));
+      h("button", { type: "button", id: "download", click: () => downloadCsv(ordered, baseline) }, "Download CSV")),
+    rows.length ? pagedTable(columns, ordered) : empty("No row matches these filters."));
 }
 
-function rowsView(filters) {
-  filters.push(runFilter(["all", "Every run"]));
-  let rows = narrow(filters, rowsInScope(), "device", "Device", "device", "All devices");
+async function rowsView() {
+  const isEveryRun = state.get("run") === "all";
+  const scope = await (isEveryRun ? loadScope(new Map(data.runs.map((run) => [run, null]))) : chosenScope());
+  const filters = [runFilter(["all", "Every run"]), !isEveryRun && methodFilter(chosenMethod())];
+  let rows = narrowToDevice(filters, scope.rows, "All devices");
+  const baseline = chooseBaseline(filters, rows);
   rows = narrow(filters, rows, "workload", "Workload", "format", "All workloads");
-  rows = narrow(filters, rows, "regime", "Regime", "regime", "All regimes");
+  rows = narrow(filters, rows, "band", "Tokens", "band", "Any number");
   rows = narrow(filters, rows, "status", "Status", "outcome", "Any status");
-  filters.push(providerFilter(rows));
-  const devices = unique(rows.map((row) => row.device));
-  return rowsSection(devices.length === 1 ? devices[0] : "Results", rows.filter((row) => isShown(row.provider)));
+  const names = devicesOf(rows);
+  return [
+    filterBar(filters, providerFilter(rows)),
+    rowsSection(names.length === 1 ? names[0] : "Results", rows.filter((row) => isShown(row.provider)), baseline),
+  ];
 }

@@ -14,30 +14,13 @@ function h(tag, attributes, ...children) {
   return element;
 }
 
-// Figures are written as `crossgemm report` writes them.
-const orBlank = (format) => (value) => (value == null ? "" : format(value));
-const amount = orBlank((value) => (value >= 99.95 ? value.toFixed(0) : value.toPrecision(3)));
-const ratio = orBlank((value) => `${value >= 0.001 ? value.toFixed(3) : value.toExponential(1)}×`);
-const share = orBlank((value) => `${(value * 100).toFixed(0)}%`);
-const signedShare = orBlank((value) => `${value < 0 ? "−" : "+"}${Math.abs(value * 100).toFixed(1)}%`);
-const scientific = orBlank((value) => (value ? value.toExponential(1) : "0"));
-const plural = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
-
-function withInterval(value, low, high, format) {
-  return low == null ? format(value) : `${format(value)} (${format(low)} to ${format(high)})`;
-}
-
-function speedupText(row, rival) {
-  const column = `speedup_vs_${rival}`;
-  return withInterval(row[column], row[`${column}_low`], row[`${column}_high`], ratio);
-}
-
 const LEFT_TO_TRITON = "left to triton";
 
 // Each has a sign of its own, so that colour never carries the meaning alone.
 const SIGNS = new Map([
   ["ok", "✓"], ["incorrect", "✕"], ["failed", "!"], ["timeout", "…"], ["unsupported", "∅"], [LEFT_TO_TRITON, "→"],
   ["slower", "▲"], ["faster", "▼"], ["same", "="], ["inconclusive", "?"], ["broken", "✕"], ["fixed", "✓"],
+  ["still slower", "△"], ["still broken", "×"], ["recovered", "✓"], ["missing", "–"], ["not compared", "≠"], ["incomplete", "…"],
 ]);
 
 function badge(status, text = status) {
@@ -52,17 +35,38 @@ const note = (...content) => h("p.note", null, ...content);
 const notice = (...content) => h("p.notice", null, ...content);
 const section = (title, ...content) => h("section", null, h("h2", null, title), ...content);
 
-// Okabe and Ito's colours are in the style sheet. Plugins take the last three in turn.
+const empty = (...content) => h("p.empty", null, ...content);
+const causes = (...content) => h("div.causes", null, ...content);
+
+/** A badge for each cause and its count, such as "2 marlin failed". */
+function tally(counts) {
+  return Object.entries(counts).map(([cause, count]) => {
+    const status = SIGNS.has(cause) ? cause : cause.split(" ").at(-1);
+    return badge(SIGNS.has(status) ? status : "not measured", `${count} ${cause.replace(/^no /, "with no ")}`);
+  });
+}
+
+const countBy = (items, key) => Object.fromEntries([...groupBy(items, key)].map(([name, group]) => [name, group.length]));
+const weakMark = (why) => why && h("abbr.weak-mark", { title: `Weak baseline: ${why}` }, "†");
+
+const GRAVE_FLAGS = ["above-peak", "shared-gpu", "throttled"];
+const graveFlags = (row) => GRAVE_FLAGS.filter((flag) => row.flags.includes(flag));
+const doubts = (rows) => Object.entries(countBy(rows.flatMap(graveFlags), (flag) => flag))
+  .map(([flag, count]) => notice(`${plural(count, "row")} flagged ${flag}: ${data.flags[flag]}.`));
+
+// A slot is a colour and a mark in the style sheet. Plugins and open rivals take the rest in turn.
+const OWN_SLOTS = ["crossgemm", "triton", "native", "vendor", "torch", "inductor"];
+const SLOTS = 12;
+
 function providerSlot(name) {
-  if (!providers.includes(name)) return "both"; // the faster of triton and native
-  const known = KNOWN_PROVIDERS.indexOf(name);
-  return known >= 0 ? known : KNOWN_PROVIDERS.length + (plugins.indexOf(name) % 3);
+  const others = providers.filter((other) => !OWN_SLOTS.includes(other));
+  return OWN_SLOTS.includes(name) ? OWN_SLOTS.indexOf(name) : OWN_SLOTS.length + (others.indexOf(name) % (SLOTS - OWN_SLOTS.length));
 }
 
 const providerLabel = (name) => h("span.provider", { "data-slot": providerSlot(name) }, name);
 
-const evidenceLink = (row, ...content) =>
-  h("a", { href: linkTo({ row: row.id }) }, ...content);
+const link = (changes, ...content) => h("a", { href: linkTo(changes) }, ...content);
+const evidenceLink = (row, ...content) => h("a", { href: linkTo({ row: row.id }), "data-evidence": "" }, ...content);
 
 // On a phone each line becomes a card, in which all cells but these carry their column's title.
 const SELF_EVIDENT = ["#", "Device", "Run", "Model", "Workload", "M×N×K", "Layer", "Provider", "Status"];
@@ -78,58 +82,20 @@ function table(columns, items) {
 }
 
 const PAGE_LINES = 100;
+const linesShown = new Map(); // so that Back finds a table as long as it was
 
 /** Draws long tables a page at a time, which keeps the page quick with any number of rows. */
 function pagedTable(columns, items) {
   const holder = h("div");
+  const key = keyOf(linkTo({}), items.length);
   const show = (count) => {
+    linesShown.set(key, count);
     const more = count < items.length && h("button.more", { type: "button", click: () => {
       show(count * 3);
       (holder.querySelector("button.more") ?? holder.firstChild).focus({ preventScroll: true });
     } }, `Show more (${count} of ${items.length})`);
     holder.replaceChildren(table(columns, items.slice(0, count)), more || "");
   };
-  show(PAGE_LINES);
+  show(linesShown.get(key) ?? PAGE_LINES);
   return holder;
-}
-
-/** `options` are values, or pairs of value and label. */
-function selector(name, label, options, value) {
-  const option = (entry) => {
-    const [key, text] = Array.isArray(entry) ? entry : [entry, entry];
-    return h("option", { value: key, selected: key === value }, text);
-  };
-  return h("label.field", null, h("span", null, label),
-    h("select", { id: `filter-${name}`, change: (event) => go({ [name]: event.target.value }) }, options.map(option)));
-}
-
-/** Narrows rows to one value of a column, or to any where `anyLabel` offers that. */
-function narrow(filters, rows, name, label, column, anyLabel) {
-  const options = unique(rows.map((row) => row[column]));
-  const value = chosen(name, options, anyLabel ? "" : options[0]);
-  if (options.length > (anyLabel ? 1 : 0) || value) {
-    filters.push(selector(name, label, anyLabel ? [["", anyLabel], ...options] : options, value));
-  }
-  return value ? rows.filter((row) => row[column] === value) : rows;
-}
-
-const runLabel = (run) => `${run.date} · ${run.device.name} · ${run.suite}`;
-
-function runFilter(...extra) {
-  const each = [...runs.values()].reverse().map((run) => [run.id, runLabel(run)]);
-  return runs.size > 1 && selector("run", "Run", [["", "Latest"], ...extra, ...each], state.get("run"));
-}
-
-/** The legend of every plot, and the filter too. */
-function providerFilter(rows) {
-  const names = new Set(rows.map((row) => row.provider));
-  const hidden = state.getAll("hide");
-  const toggle = (name) => h("button.chip", {
-    type: "button",
-    id: `provider-${providers.indexOf(name)}`,
-    "aria-pressed": String(isShown(name)),
-    click: () => go({ hide: isShown(name) ? [...hidden, name] : hidden.filter((other) => other !== name) }),
-  }, providerLabel(name));
-  return h("div.field.chips", { role: "group", "aria-label": "Providers" }, h("span", null, "Providers"),
-    h("div", null, providers.filter((name) => names.has(name)).map(toggle)));
 }

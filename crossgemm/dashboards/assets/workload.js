@@ -20,22 +20,17 @@ function mAxis(rows) {
   return axis("M", { type: "log", tickvals, ticktext: tickvals.map(String), range });
 }
 
-function speedupFigure(rows, rival, baselines, libraries) {
-  const column = `speedup_vs_${rival}`;
-  const onTrial = rows.filter((row) => !baselines.includes(row.provider));
-  const own = onTrial.length ? onTrial : rows.filter((row) => row.provider !== rival);
-  const traces = tracesOf(own, (provider, group) => longSeries(provider, inRunsOfM(group), {
-    x: (row) => row.m,
-    y: (row) => row[column],
-    low: (row) => row[`${column}_low`],
-    high: (row) => row[`${column}_high`],
-    hover: (row) => [speedupText(row, rival)],
-  }));
-  const involved = [...own, ...rows.filter((row) => row.provider === rival)];
-  const values = own.flatMap((row) => [row[column], row[`${column}_low`], row[`${column}_high`]]);
-  return figure(`Speed-up over ${rival}`, `Higher is faster; bars are 95% intervals.${libraries && ` Here ${rival} is ${libraries}.`}`,
+function speedupFigure(rows, baseline, geomeans) {
+  const own = rows.filter((row) => geomeans.some((geomean) => geomean.provider === row.provider));
+  const [y, low, high] = [0, 1, 2].map((index) => (row) => speedupOf(row, baseline)[index]);
+  const hover = (row) => [speedupText(row, baseline), baseline === BEST && `over ${row.best}`];
+  const traces = tracesOf(own, (provider, group) => longSeries(provider, inRunsOfM(group), { x: (row) => row.m, y, low, high, hover }));
+  const involved = [...own, ...rows.filter((row) => row.provider === baseline)];
+  const libraries = librariesOf(geomeans);
+  const title = `Speed-up over ${baselineName(baseline)}${geomeans.some((geomean) => geomean.caveat) ? ", a weak baseline" : ""}`;
+  return figure(title, `Higher is faster; bars are 95% intervals.${libraries && ` Here ${baseline} is ${libraries}.`}`,
     [...traces, ...statusStrip(involved, (row) => row.m)],
-    { xaxis: mAxis(rows), yaxis: speedupAxis("speed-up", values), shapes: [rule(1)] });
+    { xaxis: mAxis(rows), yaxis: speedupAxis("speed-up", own.flatMap((row) => speedupOf(row, baseline))), shapes: [rule(1)] });
 }
 
 function rateFigure(rows, title, column, unit) {
@@ -90,109 +85,84 @@ function copyFigure(allOfWorkload, ceilings) {
   });
 }
 
-/** Points too close to label apart share the label of the fastest among them. */
-function rankLabels(ranking, loss) {
-  const isNear = (a, b) => Math.abs(Math.log(loss(a) / loss(b))) < 0.15 && a.speedup_vs_torch / b.speedup_vs_torch < 1.04;
-  const ranks = new Map();
-  ranking.forEach((row, index) => {
-    const leader = [...ranks.keys()].find((other) => isNear(other, row)) ?? row;
-    ranks.set(leader, [...(ranks.get(leader) ?? []), index + 1]);
-  });
-  return (row) => ranks.get(row)?.join(", ") ?? "";
-}
-
-/** Speed-ups over torch compare only where torch did the same work. */
-const taskOf = (row) => keyOf(row.workload.startsWith("swiglu"), row.variant.match(/\b(act|routing|rows)=\S+/g));
-
-/** Each workload's fastest provider on one shape. A format with nothing quantized stands at its kernel's error. */
-function tradeOffSection(deviceRows, format) {
-  const loss = (row) => row.quantization_loss || row.error;
-  const task = taskOf(deviceRows.find((row) => row.format === format));
-  const rows = deviceRows.filter((row) => row.k > 0 && taskOf(row) === task && row.speedup_vs_torch && loss(row) && isShown(row.provider));
-  const labels = new Map(rows.filter((row) => row.format === format).map((row) => [row.shape, row.brief_shape]));
-  const shapes = [...labels.keys()];
-  if (!shapes.length) return null;
-  const shape = chosen("shape", shapes, shapes[0]);
-  const onShape = rows.filter((row) => row.shape === shape);
-  const fastest = [...groupBy(onShape, (row) => row.format).values()].map((group) => sortedRows(group, "speedup_vs_torch", -1)[0]);
-  const ranking = sortedRows(fastest, "speedup_vs_torch", -1);
-  const label = rankLabels(ranking, loss);
-  const isHemmedIn = (row) => ranking.some((other) =>
-    loss(other) > loss(row) * 1.1 && loss(other) < loss(row) * 2 && Math.abs(Math.log(other.speedup_vs_torch / row.speedup_vs_torch)) < 0.04);
-  const traces = tracesOf(ranking, (provider, group) => series(provider, group, {
-    x: loss,
-    y: (row) => row.speedup_vs_torch,
-    hover: (row) => [row.format, `${ratio(row.speedup_vs_torch)} at ${scientific(loss(row))}`],
-  }, { mode: "markers+text", text: group.map(label), textposition: group.map((row) => (isHemmedIn(row) ? "middle left" : "middle right")), cliponaxis: false }));
-  return h("section", null,
-    h("div.masthead", null, h("h2", null, "Across formats"), selector("shape", "Shape", [...labels], shape)),
-    h("div.grid.beside-table", null,
-      figure("Speed against quantization error", "Up and left is better. Unquantized formats stand at their kernel’s error, and exact ones are left out.", traces, {
-        xaxis: logAxis("relative error", ranking.map(loss)),
-        yaxis: speedupAxis("speed-up over torch", ranking.map((row) => row.speedup_vs_torch)),
-        margin: { l: 64, r: 32, t: 8, b: 52 },
-        shapes: [rule(1)],
-      }),
-      table([
-        { title: "#", numeric: true, cell: (row) => String(ranking.indexOf(row) + 1) },
-        { title: "Workload", cell: (row) => evidenceLink(row, row.format) },
-        { title: "Fastest", cell: (row) => providerLabel(row.provider) },
-        { title: "vs torch", numeric: true, cell: (row) => ratio(row.speedup_vs_torch) },
-        { title: "Error", numeric: true, cell: (row) => scientific(loss(row)) },
-      ], ranking)));
-}
-
-function regimeTable(geomeans) {
+function geomeanTable(geomeans) {
   const figureOf = (title, value) => ({ title, numeric: true, cell: (geomean) => ratio(value(geomean)) });
-  const byRival = [...groupBy(geomeans, (geomean) => geomean.rival).values()].flat();
-  return table([
-    { title: "Geomean over", cell: (geomean) => geomean.rival },
+  const who = ({ rival, rivals }) => (rival === BEST ? [" ", muted(Object.keys(rivals).join(", "))] : null);
+  return h("div.geomeans", null, table([
     { title: "Provider", cell: (geomean) => providerLabel(geomean.provider) },
+    { title: "Geomean over", cell: (geomean) => [geomean.rival === BEST ? "best rival" : geomean.rival, who(geomean), " ", weakBadge(geomean)] },
     figureOf("All", (geomean) => geomean.overall),
-    figureOf("Decode", (geomean) => geomean.by_regime.decode),
-    figureOf("Middle", (geomean) => geomean.by_regime.middle),
-    figureOf("Prefill", (geomean) => geomean.by_regime.prefill),
+    ...data.bands.map((band) => figureOf(bandName(band), (geomean) => geomean.by_band[band])),
     figureOf("Worst", (geomean) => geomean.worst?.speedup),
-    { title: "Cases", cell: (geomean) => h("div.causes", null, String(geomean.cases), leftOut(geomean)) },
-  ], byRival);
+    { title: "Cases", cell: (geomean) => causes(String(geomean.cases), tally(geomean.left_out)) },
+  ], geomeans));
+}
+
+const weakBadge = (geomean) => geomean.caveat && h("span", { title: geomean.caveat }, badge("weak baseline"));
+const librariesOf = (geomeans) => unique(geomeans.flatMap((geomean) => geomean.rival_ran)).sort().join(" or ");
+
+/** Why a baseline ran no case of a workload. */
+function noBaseline(rows, rival) {
+  const reasons = unique(rows.filter((row) => row.provider === rival).map((row) => row.reason));
+  return h("p.causes", null, badge("unsupported", `no ${rival} call`), reasons.length === 1 && muted(reasons[0]));
 }
 
 const HOW_TO_READ = "Select a point, or a shape below, for its evidence. Lines join a sweep of M. "
-  + "Decode is M ≤ 16 (for each expert, if there are any) and middle M ≤ 1024. "
   + "Marks above a plot have no value: a ring is unsupported, × incorrect, + failed, and an hourglass a timeout.";
 
-function workloadView(filters) {
-  filters.push(runFilter());
-  const measuredFirst = sortedRows(rowsInScope(), "evidence", -1);
-  const deviceRows = narrow(filters, measuredFirst, "device", "Device", "device");
+/** The chosen baseline for everyone on trial, and then the others for the headline's, the strongest first. */
+function listedGeomeans(rows, leads, baseline) {
+  const names = providersOf(rows).filter((name) => name !== baseline && isShown(name));
+  const onTrial = isOnTrial(baseline) && baseline !== BEST ? names : names.filter((name) => isOnTrial(name) || leads.includes(name));
+  const over = (provider, rival) => geomeanOf(rows[0], provider, rival);
+  const others = leads.filter(isShown).flatMap((provider) => {
+    const met = Object.keys(over(provider, baseline)?.rivals ?? {});
+    const isRepeat = (name) => name === baseline || (met.length === 1 && met[0] === name);
+    const rivals = [BEST, ...providersOf(rows).filter((name) => !isOnTrial(name))].filter((name) => !isRepeat(name) && name !== provider);
+    return sortedRows(rivals.map((rival) => over(provider, rival)).filter((geomean) => geomean?.cases), (geomean) => geomean.overall, 1);
+  });
+  return [...onTrial.map((provider) => over(provider, baseline)), ...others].filter((geomean) => geomean && !geomean.rival_runs_nothing);
+}
+
+function workloadFigures(rows, geomeans, ceilings) {
+  const hasProduct = rows.some((row) => row.k > 0);
+  const byRival = groupBy(geomeans.filter((geomean) => geomean.cases), (geomean) => geomean.rival);
+  const [first, ...others] = byRival.keys();
+  const second = ["vendor", "torch"].find((rival) => others.includes(rival) && !byRival.get(rival)[0].caveat);
+  return h("div.grid", null,
+    [first, second].filter(Boolean).map((rival) => speedupFigure(rows, rival, byRival.get(rival))),
+    hasProduct && rateFigure(rows, "Arithmetic rate", "tflops", "TFLOP/s"),
+    rateFigure(rows, "Memory rate", "gbps", "GB/s"),
+    (hasProduct ? rooflineFigure : copyFigure)(rows, ceilings));
+}
+
+async function workloadView() {
+  const scope = await chosenScope();
+  if (!scope.rows.length) return [filterBar(runFilter()), empty("This run holds no results.")];
+  const filters = [runFilter(), methodFilter(chosenMethod())];
+  const deviceRows = narrowToDevice(filters, scope.rows);
   const ofWorkload = narrow(filters, deviceRows, "workload", "Workload", "format");
-  filters.push(providerFilter(ofWorkload));
+  const baseline = chooseBaseline(filters, ofWorkload);
   const rows = ofWorkload.filter((row) => isShown(row.provider));
-  const { format, evidence, run } = ofWorkload[0];
-  const geomeans = geomeansOf(ofWorkload).filter(isListed);
-  const listed = geomeans.filter((geomean) => !geomean.rival_runs_nothing);
-  const absent = BASELINES.filter((rival) => ofWorkload.some((row) => row.provider === rival)
-    && ofWorkload.every((row) => row.provider !== rival || row.status === "unsupported"));
-  const baselines = baselinesOf(ofWorkload);
-  const hasProduct = ofWorkload.some((row) => row.k > 0);
-  const plotted = rows.filter((row) => !absent.includes(row.provider));
-  const noTimes = evidence === "measured" ? "No row shown here passed, so there is nothing to plot." : data.not_performance;
-  const figures = () => h("div.grid", null,
-    baselines.filter((rival) => !absent.includes(rival))
-      .map((rival) => speedupFigure(plotted, rival, baselines, librariesOf(geomeans.filter((geomean) => geomean.rival === rival)))),
-    hasProduct && rateFigure(plotted, "Arithmetic rate", "tflops", "TFLOP/s"),
-    rateFigure(plotted, "Memory rate", "gbps", "GB/s"),
-    (hasProduct ? rooflineFigure : copyFigure)(plotted, runs.get(run).ceilings));
-  const remarks = [
+  const { format, options } = ofWorkload[0];
+  const run = runs.get(ofWorkload[0].run);
+  const leads = run.scores.filter((score) => score.label === format).map((score) => score.provider);
+  const geomeans = listedGeomeans(ofWorkload, leads, baseline);
+  const absent = providersOf(ofWorkload).filter((name) => ofWorkload.every((row) => row.provider !== name || row.status === "unsupported"));
+  const measured = () => [
     doubts(rows),
-    caveatsOf(geomeans).map((caveat) => notice(caveat)),
-    absent.map((rival) => h("p.causes", null, noBaseline(ofWorkload, rival))),
+    geomeans.length > 0 && geomeanTable(geomeans),
+    unique(geomeans.map((geomean) => geomean.caveat)).filter(Boolean).map((caveat) => h("p.caveat", null, `† Weak baseline: ${caveat}.`)),
+    absent.filter((name) => !isOnTrial(name)).map((rival) => noBaseline(ofWorkload, rival)),
+    workloadFigures(rows.filter((row) => !absent.includes(row.provider)), geomeans, run.ceilings),
+    note(HOW_TO_READ, rows.length > CROWD && " Where marks would cover each other one stands for all; the table has every row."),
   ];
   return [
-    section(format, optionsOf(ofWorkload[0]) && note(optionsOf(ofWorkload[0])), rows.some((row) => row.median_us != null)
-      ? [remarks, listed.length > 0 && regimeTable(listed), figures(), note(HOW_TO_READ, rows.length > CROWD && " Where marks would cover each other one stands for all; the table has every row.")]
-      : notice(noTimes)),
-    tradeOffSection(deviceRows, format),
-    rowsSection("Cases", rows),
+    filterBar(filters, providerFilter(ofWorkload)),
+    section(format, !format.endsWith(options) && note(options), aboutRun(run), rows.some((row) => row.median_us != null)
+      ? measured()
+      : notice(run.method ? "No row shown here passed, so there is nothing to plot." : data.not_performance)),
+    formatsSection(deviceRows, format),
+    rowsSection("Cases", rows, baseline),
   ];
 }
