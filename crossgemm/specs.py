@@ -1,9 +1,11 @@
-"""Plain descriptions of a case, a problem, a device and a kernel config."""
+"""Plain descriptions of a format, a case, a problem, a device and a kernel config."""
 
 from dataclasses import asdict, dataclass, field
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from msgspec import Meta
+
+from crossgemm.errors import Unsupported
 
 Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]  # the bounds apply when a file is read
 
@@ -19,6 +21,11 @@ DTYPE_BYTES = {
     "float8_e5m2": 1,
 }
 
+ELEMENT_BITS = {name: 8 * size for name, size in DTYPE_BYTES.items()} | {
+    "uint4": 4,
+    "float4_e2m1": 4,
+}
+
 # The contiguous dimension of A, then of B. "kk" is x @ W.T; "kn" is two row-major matrices.
 LAYOUTS = ("kk", "kn", "mk", "mn")
 
@@ -28,8 +35,6 @@ Scaling = Literal["none", "tensor", "row", "block", "mx", "group"]
 SCALE_BLOCK = 128
 MX_BLOCK = 32
 EVERY_STEP = 1  # as promote_every: after each K step, where the matrix instruction cannot be asked
-# Weights that are packed into 32-bit words and unpacked inside the GEMM.
-WEIGHT_BITS = {"int8": 8, "float8_e4m3fn": 8, "uint4": 4, "float4_e2m1": 4}
 # Gate and up columns alternate in runs of this many.
 INTERLEAVES = (1, 8, 64, 128)
 MOST_EXPERTS = 1024  # a program holds all their offsets at once
@@ -43,6 +48,55 @@ ScaleAxes = Literal["rowwise", "columnwise", "both"]
 Addressing = Literal["pointers", "block_pointers", "host_descriptors", "device_descriptors"]
 Schedule = Literal["tiled", "persistent", "split_k"]
 TileOrder = Literal["row", "column"]
+
+
+class Format(NamedTuple):
+    """How a GEMM's operands are stored. Each layer has a registry of its own, keyed by `name`."""
+
+    name: str
+    element: str  # the type of the weights, and of the activations too unless `packed`
+    scaling: Scaling = "none"
+    scale_type: str = "float32"  # empty where it is the activations' 16-bit type
+    group_sizes: tuple[int, ...] = (0,)  # along K; the first is the default, and 0 is all of K
+    packed: bool = False  # into 32-bit words, which the kernel unpacks for 16-bit activations
+    has_tensor_scale: bool = False  # a second level above the groups' scales, as in NVFP4
+
+    @property
+    def bits(self) -> int:
+        return ELEMENT_BITS[self.element]
+
+    @property
+    def rows_per_scale(self) -> int:
+        """Of an [N,K] weight."""
+        return SCALE_BLOCK if self.scaling == "block" else 1
+
+    @property
+    def is_group_major(self) -> bool:
+        """Whether a packed weight keeps its scales as [groups, N], so that they load as tiles."""
+        return self.packed and self.group_sizes != (0,) and self.rows_per_scale == 1
+
+    def block(self, k: int, group_size: int) -> tuple[int, int]:
+        """The rows and columns of an [N,K] weight that share a scale."""
+        return self.rows_per_scale, group_size or max(k, 1)
+
+
+ALL_FORMATS = {
+    one.name: one
+    for one in (
+        Format("matmul-fp16", "float16"),
+        Format("matmul-bf16", "bfloat16"),
+        Format("int8", "int8"),
+        Format("int8-scaled", "int8", "row"),
+        Format("fp8-tensor", "float8_e4m3fn", "tensor"),
+        Format("fp8-row", "float8_e4m3fn", "row"),
+        Format("fp8-block", "float8_e4m3fn", "block", "float32", (SCALE_BLOCK,)),
+        Format("mxfp8", "float8_e4m3fn", "mx", "float8_e8m0fnu", (MX_BLOCK,)),
+        Format("w8a16", "int8", "row", packed=True),
+        Format("wfp8a16", "float8_e4m3fn", "block", "float32", (SCALE_BLOCK,), packed=True),
+        Format("w4a16", "uint4", "group", "", (128, 64, 32), packed=True),
+        Format("wmxfp4a16", "float4_e2m1", "mx", "float8_e8m0fnu", (MX_BLOCK,), packed=True),
+    )
+}
 
 
 @dataclass(frozen=True)
@@ -118,7 +172,17 @@ class Problem:
 
     @property
     def operand_bytes(self) -> int:
-        return DTYPE_BYTES[self.a_dtype]
+        return -(-ELEMENT_BITS[self.a_dtype] // 8)
+
+    @property
+    def format(self) -> Format:
+        """Of a GEMM. AMD's fnuz counts as e4m3fn, and int8 with a tensor's scale as by rows."""
+        scaling = "row" if (self.b_dtype, self.scaling) == ("int8", "tensor") else self.scaling
+        wanted = self.b_dtype.removesuffix("uz"), scaling, self.is_packed
+        for one in ALL_FORMATS.values():
+            if (one.element, one.scaling, one.packed) == wanted:
+                return one
+        raise Unsupported(f"no format has {self.b_dtype} weights with {self.scaling} scales")
 
     @property
     def is_packed(self) -> bool:
@@ -132,7 +196,7 @@ class Problem:
 
     @property
     def weight_bits(self) -> int:
-        return WEIGHT_BITS[self.b_dtype] if self.is_packed else 8 * self.operand_bytes
+        return ELEMENT_BITS[self.b_dtype]
 
     @property
     def is_fp8(self) -> bool:
@@ -141,11 +205,13 @@ class Problem:
     @property
     def epilogue(self) -> tuple[EpilogueStep, ...]:
         """Each kernel accepts or declines these steps."""
+        if not self.k:
+            return ()
         steps: dict[EpilogueStep, bool] = {
-            "tensor scale": self.scaling == "tensor",
+            "tensor scale": self.scaling == "tensor" or self.format.has_tensor_scale,
             "row scales": self.scaling == "row",
             "swiglu": self.interleave > 0,
-            "quantize": self.k > 0 and self.out_dtype.startswith("float8"),
+            "quantize": self.out_dtype.startswith("float8"),
         }
         return tuple(step for step, is_taken in steps.items() if is_taken)
 

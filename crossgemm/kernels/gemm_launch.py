@@ -6,6 +6,7 @@ import torch
 import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
+from crossgemm.errors import Unsupported
 from crossgemm.kernels.access import extent_of, strided
 from crossgemm.kernels.block_scaled import multiply_blocks, multiply_mx
 from crossgemm.kernels.dependent_launch import prefetch_for
@@ -14,7 +15,16 @@ from crossgemm.kernels.gemm import gemm_kernel, multiply_plain
 from crossgemm.kernels.launch import Tensors, View
 from crossgemm.kernels.params import Epilogue, Mainloop, Schedule, epilogue_for, tile_order_for
 from crossgemm.kernels.triton_launch import TritonLauncher, constant
-from crossgemm.specs import SCALE_BLOCK, EpilogueStep, KernelConfig, Problem
+from crossgemm.specs import EpilogueStep, KernelConfig, Problem
+
+# The K step of each format.
+MULTIPLY = {
+    **dict.fromkeys(("matmul-fp16", "matmul-bf16", "int8"), multiply_plain),
+    **dict.fromkeys(("int8-scaled", "fp8-tensor", "fp8-row"), multiply_plain),
+    **dict.fromkeys(("w8a16", "wfp8a16", "w4a16", "wmxfp4a16"), multiply_packed),
+    "fp8-block": multiply_blocks,
+    "mxfp8": multiply_mx,
+}
 
 
 class _Side(NamedTuple):
@@ -78,7 +88,7 @@ class GemmLauncher(TritonLauncher):
             ),
         )
         options = {
-            "MULTIPLY": _multiply(problem),
+            "MULTIPLY": MULTIPLY[problem.format.name],
             "MAINLOOP": constant(mainloop),
             "ORDER": constant(tile_order_for(problem, config, epilogue.batched)),
             "EPILOGUE": constant(epilogue),
@@ -91,6 +101,8 @@ class GemmLauncher(TritonLauncher):
 
 
 def _check(problem: Problem, config: KernelConfig) -> None:
+    if problem.format.name not in MULTIPLY:
+        raise Unsupported(f"the portable kernel has no K step for {problem.format.name}")
     if problem.is_packed and not config.weight_as_a:
         raise ValueError("packed weights need a config with weight_as_a")
     if "descriptors" in config.addressing and not problem.aligned:
@@ -102,12 +114,6 @@ def _check(problem: Problem, config: KernelConfig) -> None:
         or config.addressing == "device_descriptors"
     ):
         raise ValueError(f"there can be no second accumulator in {config.label}")
-
-
-def _multiply(problem: Problem) -> Any:
-    if problem.is_packed:
-        return multiply_packed
-    return {"block": multiply_blocks, "mx": multiply_mx}.get(problem.scaling, multiply_plain)
 
 
 def _schedule(config: KernelConfig) -> Schedule:
@@ -135,14 +141,12 @@ def _mode(problem: Problem, config: KernelConfig, needs_pointers: bool = False) 
 def _mainloop(views: Tensors, problem: Problem, config: KernelConfig) -> Mainloop:
     mode = _mode(problem, config)
     token_mode = _mode(problem, config, problem.gathered or config.tokens_by_pointers)
-    shared_by = SCALE_BLOCK if problem.scaling == "block" else 1
+    shared_by = problem.format.rows_per_scale
     a_by_k, b_by_k = (contiguous == "k" for contiguous in problem.layout)
     tokens = _Side(config.block_m, token_mode, a_by_k, views.a.ndim == 3, 1)
     weights = _Side(config.block_n, mode, b_by_k, views.b.ndim == 3, shared_by)
     a, b = (weights, tokens) if config.weight_as_a else (tokens, weights)
-    scales_by_descriptor = (
-        problem.is_packed and problem.scaling in ("group", "mx") and mode == "host_descriptors"
-    )
+    scales_by_descriptor = problem.format.is_group_major and mode == "host_descriptors"
     masks = "pointers" in token_mode or problem.group_size > 0
     return Mainloop(
         block_m=a.block,

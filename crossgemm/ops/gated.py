@@ -11,10 +11,11 @@ from crossgemm.ops.checks import FP8_TYPES, HALF_TYPES, optional_integer, requir
 from crossgemm.ops.packed import FORMATS, PackedWeight, from_rows, stored_rows
 from crossgemm.ops.problem import dtype_name
 from crossgemm.ops.scales import block_count
-from crossgemm.specs import INTERLEAVES, SCALE_BLOCK
+from crossgemm.specs import ALL_FORMATS, INTERLEAVES, SCALE_BLOCK
 
 USUAL_INTERLEAVE = 8  # gate and up meet in one thread, whatever the tile's width
-BLOCK_FORMATS = ("fp8-block", "wfp8a16")  # 128 rows share a scale, so they must stay together
+# 128 rows share a scale, so they must stay together.
+BLOCK_FORMATS = tuple(name for name, one in ALL_FORMATS.items() if one.rows_per_scale > 1)
 HALF_FORMATS = {torch.bfloat16: "bf16", torch.float16: "fp16"}
 
 Half = torch.Tensor | PackedWeight
@@ -53,7 +54,7 @@ class GatedWeight:
             scales = None if self._scales is None else _separated(self._scales, 1, blocks)
             return *_separated(rows, run, h), scales
         words, row_scales, zeros = stored_rows(rows)
-        share = _rows_per_scale(self.format)
+        share = FORMATS[self.format].rows_per_scale
         gate, up = (
             from_rows(self.format, k, rows.group_size, *stored)
             for stored in zip(
@@ -138,7 +139,7 @@ def _from_packed(gate: PackedWeight, up: PackedWeight, interleave: int | None) -
     up_words, up_scales, up_zeros = stored_rows(up)
     # A row's words hold no other row's codes, and padding's scale of zero makes its weights zero.
     words = _alternated(gate_words, up_words, run)
-    scales = _alternated(gate_scales, up_scales, run // _rows_per_scale(gate.format))
+    scales = _alternated(gate_scales, up_scales, run // FORMATS[gate.format].rows_per_scale)
     zeros = None
     if gate_zeros is not None or up_zeros is not None:  # a checkpoint may have one symmetric half
         eights = torch.full_like(gate_scales, 8)
@@ -149,10 +150,6 @@ def _from_packed(gate: PackedWeight, up: PackedWeight, interleave: int | None) -
         )
     rows = from_rows(gate.format, gate.shape[-1], gate.group_size, words, scales, zeros)
     return GatedWeight(gate.format, gate.shape, run, rows)
-
-
-def _rows_per_scale(format: str) -> int:
-    return SCALE_BLOCK if FORMATS[format].scaling == "block" else 1
 
 
 def _alternated(gate: torch.Tensor, up: torch.Tensor, run: int) -> torch.Tensor:

@@ -128,7 +128,7 @@ def require_activations(
     """`shape` is the weight's as the caller knows it, and ends in K."""
     types = HALF_TYPES if isinstance(weight, PackedWeight) else [weight.dtype]
     require_tensor("a", a, types, dimensions=2, device=weight.device)
-    if isinstance(weight, PackedWeight) and FORMATS[weight.format].scaling == "group":
+    if isinstance(weight, PackedWeight) and not FORMATS[weight.format].scale_type:
         require_tensor(f"for this {weight.format} weight's scales, a", a, [weight._scales.dtype])
     if a.shape[1] != shape[-1] or len(a) >= 2**31:
         raise ValueError(
@@ -140,7 +140,7 @@ def unpacking_product(a: torch.Tensor, weight: PackedWeight, out: torch.Tensor) 
     """Of arguments that are already checked."""
     kind = FORMATS[weight.format]
     words, scales, zeros = weight._words, weight._scales, weight._zeros
-    by_group = scales if kind.scaling in ("group", "mx") else scales.mT
+    by_group = scales if kind.is_group_major else scales.mT
     return Product(
         a,
         words.mT,
@@ -149,7 +149,7 @@ def unpacking_product(a: torch.Tensor, weight: PackedWeight, out: torch.Tensor) 
         zeros=zeros,
         scaling=kind.scaling,
         group_size=weight.group_size,
-        packed_type=kind.packed_type,
+        packed_type=kind.element,
     )
 
 

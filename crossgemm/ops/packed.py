@@ -1,7 +1,8 @@
 """Quantized weights in the layout that kernels/dequant.py reads."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self
+from functools import partial
+from typing import Any, Self
 
 import torch
 from torch.nn.functional import pad
@@ -11,48 +12,47 @@ from crossgemm.backends.configs.tiling import ceil_div
 from crossgemm.ops.checks import HALF_TYPES, optional_integer, require_tensor
 from crossgemm.ops.scales import E8M0, Block, block_count, scale_values, spread_scales
 from crossgemm.ops.slicing import by_experts
-from crossgemm.specs import MX_BLOCK, SCALE_BLOCK, WEIGHT_BITS, Scaling
+from crossgemm.specs import ALL_FORMATS, Format
 
 PITCH = 16  # group scales are padded to this many columns, so that TMA can load them
 # The kernel folds a power of two into each scale, which must stay finite in 16 bits.
 LARGEST_SCALE = 2.0**24
 LARGEST_FP16_SCALE = 65504 / 8
+# What pack_weight takes for each scale_type.
+SCALE_TYPES: dict[str, tuple[torch.dtype, ...]] = {
+    "": HALF_TYPES,
+    "float32": (torch.float32, *HALF_TYPES),
+    "float8_e8m0fnu": (E8M0, torch.uint8),
+}
 
 Stored = tuple[torch.Tensor, torch.Tensor, torch.Tensor | None]
 
 
-class Format(NamedTuple):
-    packed_type: str  # a key of WEIGHT_BITS
-    code_type: torch.dtype  # of one unpacked code
-    scaling: Scaling
-    scale_types: tuple[torch.dtype, ...]  # as stored
-    group_sizes: tuple[int, ...]  # the first is the default; 0 means all of K
-
-    @property
-    def bits(self) -> int:
-        return WEIGHT_BITS[self.packed_type]
-
-    def block(self, k: int, group_size: int) -> Block:
-        return SCALE_BLOCK if self.scaling == "block" else 1, group_size or max(k, 1)
-
-    def words_shape(self, n: int, k: int) -> tuple[int, int]:
-        return n, ceil_div(k * self.bits, 128) * 4
-
-    def scales_shape(self, n: int, k: int, group_size: int) -> tuple[int, int]:
-        if self.scaling == "row":
-            return n, 1
-        down, across = block_count((n, k), self.block(k, group_size))
-        return (down, across) if self.scaling == "block" else (across, n + -n % PITCH)
+FORMATS = {name: one for name, one in ALL_FORMATS.items() if one.packed}
 
 
-FORMATS = {
-    "w8a16": Format("int8", torch.int8, "row", (torch.float32,), (0,)),
-    "wfp8a16": Format(
-        "float8_e4m3fn", torch.float8_e4m3fn, "block", (torch.float32,), (SCALE_BLOCK,)
-    ),
-    "w4a16": Format("uint4", torch.uint8, "group", HALF_TYPES, (128, 64, 32)),
-    "wmxfp4a16": Format("float4_e2m1", torch.uint8, "mx", (torch.uint8,), (MX_BLOCK,)),
+def _as_bf16(codes: torch.Tensor) -> torch.Tensor:
+    return codes.to(torch.bfloat16)
+
+
+def _e2m1_values(codes: torch.Tensor) -> torch.Tensor:
+    steps = (codes & 7).to(torch.bfloat16)
+    sizes = torch.where(steps < 4, steps / 2, torch.where(steps < 7, steps - 2, 6.0))
+    return torch.where(codes < 8, sizes, -sizes)
+
+
+# From a weight's codes to their values, before any zero point or scale. bf16 holds each exactly.
+DECODERS = {
+    "w8a16": _as_bf16,
+    "wfp8a16": _as_bf16,
+    "w4a16": _as_bf16,
+    "wmxfp4a16": _e2m1_values,
 }
+
+
+def code_type(kind: Format) -> torch.dtype:
+    """Of one unpacked code."""
+    return torch.uint8 if kind.bits < 8 else getattr(torch, kind.element)
 
 
 def find_format(name: str) -> Format:
@@ -134,7 +134,7 @@ def from_stored(
 def stored_rows(weight: PackedWeight) -> Stored:
     """Views of the words, scales and zero points, with a row for each row or block of rows."""
     scales, zeros, n = weight._scales, weight._zeros, weight.shape[-2]
-    if FORMATS[weight.format].scaling in ("group", "mx"):
+    if FORMATS[weight.format].is_group_major:
         scales, zeros = scales[..., :n].mT, None if zeros is None else zeros[..., :n].mT
     return weight._words, scales, zeros
 
@@ -148,7 +148,7 @@ def from_rows(
     zeros: torch.Tensor | None,
 ) -> PackedWeight:
     """The reverse of stored_rows."""
-    if FORMATS[format].scaling in ("group", "mx"):
+    if FORMATS[format].is_group_major:
         scales = _group_major(scales.view(torch.uint8) if scales.dtype == E8M0 else scales)
         zeros = None if zeros is None else _group_major(zeros.to(scales.dtype))
     else:
@@ -157,18 +157,36 @@ def from_rows(
     return from_stored(format, shape, group_size, words.contiguous(), scales.detach(), zeros)
 
 
+def meta_weight(
+    format: str,
+    shape: tuple[int, ...],
+    dtype: torch.dtype,
+    group_size: int,
+    has_zeros: bool = False,
+) -> PackedWeight:
+    """A weight's layout with no memory, for activations of `dtype`."""
+    kind, (*experts, n, k) = FORMATS[format], shape
+    empty = partial(torch.empty, device="meta")
+    words = empty(*experts, n, ceil_div(k * kind.bits, 128) * 4, dtype=torch.int32)
+    scale_type = getattr(torch, kind.scale_type) if kind.scale_type else dtype
+    scales = empty(block_count(shape, kind.block(k, group_size)), dtype=scale_type)
+    return from_rows(format, k, group_size, words, scales, scales if has_zeros else None)
+
+
 def decode(weight: PackedWeight) -> tuple[torch.Tensor, torch.Tensor, Block]:
     """The unscaled values, the fp32 scales, and the block that shares each."""
-    codes, scales, zeros = weight.unpack()
-    block = FORMATS[weight.format].block(weight.shape[-1], weight.group_size)
-    values = codes.to(torch.bfloat16)  # which holds every code exactly
-    if weight.format == "w4a16":
-        values = values - (8 if zeros is None else spread_scales(zeros, block, weight.shape))
-    elif weight.format == "wmxfp4a16":
-        steps = (codes & 7).to(torch.bfloat16)
-        sizes = torch.where(steps < 4, steps / 2, torch.where(steps < 7, steps - 2, 6.0))
-        values = torch.where(codes < 8, sizes, -sizes)
-    return values, scale_values(scales), block
+    kind, (codes, scales, zeros) = FORMATS[weight.format], weight.unpack()
+    block = kind.block(weight.shape[-1], weight.group_size)
+    return _values(kind, codes, zeros, block), scale_values(scales), block
+
+
+def _values(
+    kind: Format, codes: torch.Tensor, zeros: torch.Tensor | None, block: Block
+) -> torch.Tensor:
+    values = DECODERS[kind.name](codes)
+    if kind.element == "uint4":
+        return values - (8 if zeros is None else spread_scales(zeros, block, codes.shape))
+    return values
 
 
 def pack_weight(
@@ -184,7 +202,7 @@ def pack_weight(
     docs/api.md gives each format's types and shapes. The scales' shape implies `group_size`.
     """
     kind = find_format(format)
-    k = require_tensor(f"{format} codes", codes, [kind.code_type], dimensions=(2, 3)).shape[-1]
+    k = require_tensor(f"{format} codes", codes, [code_type(kind)], dimensions=(2, 3)).shape[-1]
     if not codes.numel():
         raise ValueError(f"a weight cannot be empty; got {list(codes.shape)}")
     if group_size is None and torch.is_tensor(scales) and scales.shape[:-1] == codes.shape[:-1]:
@@ -194,12 +212,10 @@ def pack_weight(
         group_size = next(fitting, None)
     group_size = group_size_of(format, group_size)
     shape, device = block_count(codes.shape, kind.block(k, group_size)), codes.device
-    allowed = {"mx": (E8M0, torch.uint8), "group": HALF_TYPES}.get(
-        kind.scaling, (torch.float32, *HALF_TYPES)
-    )
+    allowed = SCALE_TYPES[kind.scale_type]
     require_tensor(f"{format} scales", scales, allowed, shape=shape, device=device)
     if zeros is not None:
-        if kind.scaling != "group":
+        if kind.element != "uint4":
             raise ValueError(f"{format} has no zero points")
         require_tensor("zeros", zeros, [torch.uint8], shape=shape, device=device)
 
@@ -217,11 +233,11 @@ def _check_values(
 ) -> None:
     if kind.bits == 4 and codes.max() > 15:
         raise ValueError(f"4-bit codes must be from 0 to 15, one a byte; found {int(codes.max())}")
-    if kind.code_type.is_floating_point and (codes.view(torch.uint8) & 0x7F).max() == 0x7F:
+    if code_type(kind).is_floating_point and (codes.view(torch.uint8) & 0x7F).max() == 0x7F:
         raise ValueError("the codes hold NaN")
     if zeros is not None and zeros.max() > 16:
         raise ValueError(f"zero points must be from 0 to 16; found {int(zeros.max())}")
-    in_fp16 = kind.scaling == "group" and scales.dtype == torch.float16
+    in_fp16 = not kind.scale_type and scales.dtype == torch.float16
     limit = LARGEST_FP16_SCALE if in_fp16 else LARGEST_SCALE
     if not (largest := float(scale_values(scales.detach()).abs().max())) <= limit:
         raise ValueError(f"scales must be finite and at most {limit:g} in size; found {largest:g}")
@@ -229,7 +245,7 @@ def _check_values(
 
 def _words(kind: Format, codes: torch.Tensor) -> torch.Tensor:
     *rows, k = codes.shape
-    unsigned = codes.view(torch.uint8) ^ (0x80 if kind.code_type == torch.int8 else 0)
+    unsigned = codes.view(torch.uint8) ^ (0x80 if code_type(kind) == torch.int8 else 0)
     runs = pad(unsigned, (0, -k % (128 // kind.bits))).reshape(*rows, -1, 16 // kind.bits, 8)
     if kind.bits == 4:
         runs = runs[..., 0::2, :] | (runs[..., 1::2, :] << 4)
@@ -241,7 +257,7 @@ def _codes(kind: Format, words: torch.Tensor, k: int) -> torch.Tensor:
     shifts = torch.arange(0, 16, kind.bits, dtype=torch.int16, device=words.device)
     fields = (halves >> shifts[:, None]) & ((1 << kind.bits) - 1)
     codes = fields.to(torch.uint8).flatten(-3)[..., :k]
-    return (codes ^ 0x80 if kind.code_type == torch.int8 else codes).view(kind.code_type)
+    return (codes ^ 0x80 if code_type(kind) == torch.int8 else codes).view(code_type(kind))
 
 
 def _group_major(matrix: torch.Tensor) -> torch.Tensor:

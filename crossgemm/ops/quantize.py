@@ -6,7 +6,14 @@ from typing import Literal
 import torch
 
 from crossgemm.ops.checks import HALF_TYPES, require_tensor
-from crossgemm.ops.packed import FORMATS, PackedWeight, find_format, group_size_of, pack_weight
+from crossgemm.ops.packed import (
+    FORMATS,
+    PackedWeight,
+    code_type,
+    find_format,
+    group_size_of,
+    pack_weight,
+)
 from crossgemm.ops.scales import Block, block_peaks, divided, in_blocks, rounded_up_to_e8m0
 from crossgemm.ops.scales import spread_scales as spread
 from crossgemm.ops.slicing import by_experts
@@ -96,7 +103,7 @@ def _weight_codes(
         return _e2m1_codes(divided(weight, scales, block)), scales.view(torch.uint8), None
     if format == "w4a16":
         return _int4(weight, block, zero_points)
-    return *_symmetric(weight, block, FORMATS[format].code_type), None
+    return *_symmetric(weight, block, code_type(FORMATS[format])), None
 
 
 def _symmetric(

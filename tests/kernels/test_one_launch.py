@@ -17,7 +17,7 @@ from crossgemm.kernels.triton_launch import TritonLauncher
 from crossgemm.ops import calling
 from crossgemm.ops.selection import candidates_of
 from crossgemm.specs import Case, KernelConfig
-from crossgemm.suite.gate.bench import Slabs
+from crossgemm.suite.gate.bench import GuardedCopies
 from crossgemm.suite.workloads.registry import WORKLOADS
 
 
@@ -40,7 +40,7 @@ def test_every_route_declares_the_same_launch(workload, backend, monkeypatch):
         k = 0 if workload.family == "activation" else 1024
         case = Case(workload.name, m, 512, k, workload.variants[0])
         problem, templates = workload.problem(case, hopper), workload.templates(case, hopper)
-        ((operands, out),) = Slabs(templates, 1, backend.torch_device).copies
+        ((operands, out),) = GuardedCopies(templates, 1, backend.torch_device).copies
         configs = candidates_of(hopper, problem, "triton")[:2]
         with suppress(Unsupported):
             offered = candidates_of(hopper, problem, "native")

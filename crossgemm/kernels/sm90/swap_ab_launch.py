@@ -42,7 +42,7 @@ class SwapAbLauncher(GluonLauncher):
         ):
             raise ValueError(f"the kernel cannot run {config.label}")
         groups = -(-config.block_k // (problem.group_size or config.block_k))
-        by_group = problem.is_packed and problem.scaling in ("group", "mx")
+        by_group = problem.format.is_group_major
         activations = descriptor(a, config.block_m, config.block_k)
         weights = [
             descriptor(

@@ -9,7 +9,7 @@ from crossgemm.backends.base import Backend
 from crossgemm.errors import Unsupported
 from crossgemm.ops.dispatch import Product
 from crossgemm.ops.gemm import dequant_matmul, packed_product
-from crossgemm.ops.packed import FORMATS, PackedWeight, decode
+from crossgemm.ops.packed import FORMATS, PackedWeight, decode, meta_weight
 from crossgemm.ops.quantize import quantize_weight
 from crossgemm.specs import Case
 from crossgemm.suite.gate.reference import Factor
@@ -50,11 +50,9 @@ class Dequant(GemmWorkload):
         group_size = int(case.options.get("group", kind.group_sizes[0]))
         pad = int(case.options.get("pad", 0))
         a = matrix_template(case, case.m, k, dtype, column_major=case.layout[0] == "m", pad=pad)
-        words = torch.empty(kind.words_shape(n, k), dtype=torch.int32, device="meta")
-        scale_type = dtype if kind.scaling == "group" else kind.scale_types[0]
-        scales = words.new_empty(kind.scales_shape(n, k, group_size), dtype=scale_type)
-        zeros = scales if case.options.get("zeros") == "yes" else None
-        weight = PackedWeight(self.name, (n, k), group_size, words, scales, zeros)
+        weight = meta_weight(
+            self.name, (n, k), dtype, group_size, case.options.get("zeros") == "yes"
+        )
         return (a, weight), matrix_template(case, case.m, n, dtype, column_major=False)
 
     def draw_random(self, case: Case, backend: Backend, dataset: Dataset) -> Operands:

@@ -12,7 +12,7 @@ from typing import Literal
 import torch
 
 from crossgemm.backends.configs.tiling import ceil_div
-from crossgemm.ops.packed import FORMATS, PackedWeight, pack_weight
+from crossgemm.ops.packed import FORMATS, PackedWeight, code_type, pack_weight
 from crossgemm.ops.scales import E8M0, block_count, scale_values, spread_scales
 from crossgemm.specs import MX_BLOCK, Case
 from crossgemm.suite.gate.guarded import bits
@@ -98,8 +98,8 @@ class Extremes:
     def packed(self, like: PackedWeight, dtype: torch.dtype, shift: int = 0) -> PackedWeight:
         """A weight of `like`'s format and shape, for activations of `dtype`."""
         kind, shape = FORMATS[like.format], like.shape
-        values = _values(kind.code_type, (0, 0))
-        codes = self._tiled(_cycled(values, _index(shape) + shift).to(kind.code_type), shape)
+        values = _values(code_type(kind), (0, 0))
+        codes = self._tiled(_cycled(values, _index(shape) + shift).to(code_type(kind)), shape)
         groups = tuple(block_count(shape, kind.block(shape[-1], like.group_size)))
         scale_type = E8M0 if like._scales.dtype == torch.uint8 else like._scales.dtype
         scales = self._scales(groups, "b", self._weight_scales(dtype, scale_type), scale_type)

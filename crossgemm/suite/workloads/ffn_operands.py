@@ -9,7 +9,7 @@ import torch
 from crossgemm.backends.configs.tiling import ceil_div
 from crossgemm.errors import Unsupported
 from crossgemm.ops.gated import HALF_FORMATS, GatedWeight, Half, interleave_of, pack_swiglu
-from crossgemm.ops.packed import FORMATS, PackedWeight
+from crossgemm.ops.packed import FORMATS, PackedWeight, meta_weight
 from crossgemm.ops.quantize import quantize, quantize_weight
 from crossgemm.ops.scales import block_count
 from crossgemm.ops.slicing import in_slices
@@ -150,12 +150,8 @@ class Layer:
         k = self.case.k
         if self.format not in FORMATS:
             return _meta((*self.experts, n, k), self.fp8_dtype or self.dtype)
-        kind = FORMATS[self.format]
-        group_size = kind.group_sizes[0]
-        scale_type = self.dtype if kind.scaling == "group" else kind.scale_types[0]
-        words = _meta((*self.experts, *kind.words_shape(n, k)), torch.int32)
-        scales = _meta((*self.experts, *kind.scales_shape(n, k, group_size)), scale_type)
-        return PackedWeight(self.format, (*self.experts, n, k), group_size, words, scales)
+        group_size = FORMATS[self.format].group_sizes[0]
+        return meta_weight(self.format, (*self.experts, n, k), self.dtype, group_size)
 
     def _block_scales(self, n: int, transposed: bool = False) -> torch.Tensor | None:
         if not self.fp8_dtype:
