@@ -168,7 +168,8 @@ class OpProvider(Provider):
         self, case: Case, backend: Backend, settings: Settings
     ) -> list[Implementation]:
         workload = self.workload(case)
-        op = _public_op(workload, case, writes_out=False)
+        # A view is the output's too, and only `out=` can ask for one.
+        op = _public_op(workload, case, writes_out="view" in case.options)
         if workload.is_empty(case):
             return [op]
         forget_choices()  # tuning may just have saved new records

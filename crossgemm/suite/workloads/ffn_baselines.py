@@ -2,8 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
-from typing import Any
 
 import torch
 from torch.nn.functional import pad, silu
@@ -13,8 +11,9 @@ from crossgemm.ops.gated import GatedWeight, Half
 from crossgemm.ops.packed import PackedWeight, pack_weight
 from crossgemm.specs import SCALE_BLOCK
 from crossgemm.suite.gate.quantized_output import LEAST_PEAK
-from crossgemm.suite.workloads.base import Call, Implementation, Output
+from crossgemm.suite.workloads.base import Implementation, Output
 from crossgemm.suite.workloads.ffn_operands import Layer
+from crossgemm.suite.workloads.gemm import followed_by
 
 Activation = Callable[[torch.Tensor], Output]
 
@@ -50,21 +49,8 @@ def with_activation(
     compiled = compiled and not backend.interpreted
     activate = torch.compile(activation(layer), dynamic=False) if compiled else activation(layer)
     work = "activation and quantizer" if layer.fp8_dtype else "activation"
-
-    def bind(gemm: Implementation, arguments: tuple[Any, ...], out: Output) -> Call:
-        multiply = gemm.bind(arguments, out)
-        return lambda: activate(multiply())
-
-    return [
-        replace(
-            gemm,
-            name=f"{gemm.name} + {'compiled' if compiled else 'eager'} {work}",
-            bind=partial(bind, gemm),
-            writes_out=False,
-            compiles=compiled,
-        )
-        for gemm in gemms
-    ]
+    suffix = f" + {'compiled' if compiled else 'eager'} {work}"
+    return [replace(followed_by(gemm, activate, suffix), compiles=compiled) for gemm in gemms]
 
 
 def concatenated(weight: GatedWeight) -> tuple[Half, torch.Tensor | None]:

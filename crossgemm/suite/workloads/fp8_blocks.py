@@ -21,9 +21,9 @@ from crossgemm.ops.scales import (
 from crossgemm.specs import MX_BLOCK, SCALE_BLOCK, Case, KernelConfig
 from crossgemm.suite.gate.reference import Factor
 from crossgemm.suite.gate.rounding import PRECISE_CHAIN
-from crossgemm.suite.workloads.base import Call, Dataset, Implementation, Operands
+from crossgemm.suite.workloads.base import Dataset, Implementation, Operands
 from crossgemm.suite.workloads.extremes import Extremes
-from crossgemm.suite.workloads.gemm import GemmWorkload, random_matrices
+from crossgemm.suite.workloads.gemm import GemmWorkload, followed_by, random_matrices
 
 
 class Fp8Block(GemmWorkload):
@@ -58,19 +58,8 @@ class Fp8Block(GemmWorkload):
     def vendor(self, case: Case, backend: Backend) -> list[Implementation]:
         if case.m % 4 == self._scale_shapes(case)[1][0] % 4 == 0:
             return super().vendor(case, backend)
-
-        def bind(gemm: Implementation, operands: Operands, _: None) -> Call:
-            multiply = gemm.bind(operands, None)
-            return lambda: multiply()[: case.m]
-
         return [
-            replace(
-                gemm,
-                name=f"{gemm.name}, on padded operands",
-                bind=partial(bind, gemm),
-                writes_out=False,
-                prepare=_padded,
-            )
+            replace(followed_by(gemm, lambda out: out[: case.m], ", padded"), prepare=_padded)
             for gemm in super().vendor(replace(case, m=case.m + -case.m % 4), backend)
         ]
 

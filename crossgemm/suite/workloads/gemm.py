@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import torch
 
@@ -16,6 +17,7 @@ from crossgemm.suite.gate.reference import Expected, Factor, product
 from crossgemm.suite.gate.rounding import Summation
 from crossgemm.suite.workloads.base import (
     TIMED,
+    Call,
     Dataset,
     Expectation,
     Implementation,
@@ -146,6 +148,19 @@ class GemmWorkload(Workload):
 
 def _bind(multiply: Multiply, arguments: Operands, out: torch.Tensor | None) -> partial:
     return partial(multiply, *arguments, **({} if out is None else {"out": out}))
+
+
+def followed_by(
+    gemm: Implementation, finish: Callable[..., Any], suffix: str, operands: int | None = None
+) -> Implementation:
+    """`finish` gets the product, and the arguments after the GEMM's own `operands`."""
+
+    def bind(arguments: Operands, _: None) -> Call:
+        own = arguments[:operands]
+        multiply = gemm.bind(own, None)
+        return lambda: finish(multiply(), *arguments[len(own) :])
+
+    return replace(gemm, name=gemm.name + suffix, bind=bind, writes_out=False)
 
 
 def calling(function: Callable[..., object]) -> Callable[[tuple[object, ...], object], partial]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 
 import torch
 
@@ -10,8 +9,8 @@ from crossgemm.backends.base import Backend
 from crossgemm.errors import Unsupported
 from crossgemm.specs import Case
 from crossgemm.suite.gate.rounding import Summation
-from crossgemm.suite.workloads.base import Call, Dataset, Implementation, Operands
-from crossgemm.suite.workloads.gemm import GemmWorkload
+from crossgemm.suite.workloads.base import Dataset, Implementation, Operands
+from crossgemm.suite.workloads.gemm import GemmWorkload, followed_by
 
 LONGEST_K = 2**17 - 1  # K × 128² must fit in int32
 
@@ -59,17 +58,9 @@ class Int8Scaled(Int8Operands):
         # No library call scales an int8 product, and eager scaling would be a straw man.
         compiles = not backend.interpreted
         rescale = torch.compile(_rescale, dynamic=False) if compiles else _rescale
-
-        def bind(gemm: Implementation, operands: Operands, _: None) -> Call:
-            multiply = gemm.bind(operands[:2], None)
-            return lambda: rescale(multiply(), *operands[2:])
-
         return [
             replace(
-                gemm,
-                name=f"{gemm.name} + compiled scaling" if compiles else gemm.name,
-                bind=partial(bind, gemm),
-                writes_out=False,
+                followed_by(gemm, rescale, " + compiled scaling" * compiles, operands=2),
                 compiles=compiles,
                 weakness=gemm.weakness or "it scales in a second kernel, from int32 sums in memory",
             )
