@@ -110,13 +110,14 @@ def test_a_wrong_or_deadly_config_never_wins(rig):
     assert len(rows["triton"].notes) == 2
 
 
-def test_a_winner_that_fails_on_new_data_is_not_saved(rig, monkeypatch):
-    rig.costs[rig.triton[1]] = 10
+def test_a_winner_that_fails_the_last_check_gives_way_to_the_next(rig, monkeypatch):
+    rig.costs |= {rig.triton[1]: 10, rig.triton[2]: 20}
     decide = tuner.decide
     monkeypatch.setattr(tuner, "decide", lambda all_: rig.wrong.add(rig.triton[1]) or decide(all_))
     rows = rig.run(*OURS)
-    assert (rows["triton"].status, rows["crossgemm"].status) == ("incorrect", "ok")
-    assert list(records()) == ["native"]
+    assert (rows["triton"].status, len(rows["triton"].notes)) == ("ok", 1)
+    assert records()["triton"] == (rig.triton[2], 20)
+    assert rig.launched_by_the_op == {rig.triton[2]}
 
 
 def test_the_op_alone_still_tunes_and_compiles_ahead(rig):

@@ -99,7 +99,7 @@ class Contender:
         return accuracy
 
     def _call_once(self, dataset: Dataset) -> list[Any]:
-        self._load(dataset)
+        self.load(dataset)
         self._poison_free_memory()
         with self.implementation.setting(), self._refusals():
             return [self._calls[0]()]
@@ -111,7 +111,7 @@ class Contender:
         # work that slips onto another stream reads old data or finishes too late.
         for _ in range(HOLDS_BEFORE_CHECK):
             recording.hold()
-        self._load(dataset)
+        self.load(dataset)
         self._poison_free_memory()
         recording.replay()
         ends = sorted({0, len(recording.outputs) - 1}, reverse=True)
@@ -120,7 +120,7 @@ class Contender:
             return [tree_map_only(torch.Tensor, torch.clone, one) for one in outputs]
         return outputs
 
-    def _load(self, dataset: Dataset) -> None:
+    def load(self, dataset: Dataset) -> None:
         """New data, prepared if need be, in the very buffers that the calls read."""
         self.bench.load(dataset)
         if self.implementation.prepare is None:

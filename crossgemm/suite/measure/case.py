@@ -72,7 +72,7 @@ class _Entry:
     provider: Provider
     name: str  # of the row that answers for it
     tunes: bool = False
-    finalists: list[Contender] = field(default_factory=list)
+    ranking: tuner.Ranking = field(default_factory=dict)
     contender: Contender | None = None
     failures: dict[str, Failure] = field(default_factory=dict)  # by implementation
     first_pass_us: dict[str, float] = field(default_factory=dict)
@@ -148,21 +148,35 @@ class _CaseRun:
         # The op compares its kernels' records, so if one is tuned all are timed side by side.
         tuned = any(entry.tunes for entry in entries)
         recorded = [entry for entry in entries if tuned and entry.provider in KERNELS]
-        final = [one for one in entries if len(one.finalists) > (0 if one in recorded else 1)]
-        self._suspect(final)
-        with self.spending("tuning"):
-            results = tuner.decide([entry.finalists for entry in final]) if final else []
-        for entry, (winner, median_us) in zip(final, results, strict=True):
-            entry.contender = winner
-            work = entry.provider.work_key(self.case, self.backend)
-            if work and not entry.failures:  # else all are tried, and reported, each time
-                self.winners[work] = winner.implementation.name
-            if entry in recorded and self._confirm(entry):
-                tuner.remember(entry.provider.name, winner, median_us, entry.first_pass_us)
+        final = [
+            entry
+            for entry in entries
+            if len(tuner.finalists(entry.ranking)) > (0 if entry in recorded else 1)
+        ]
+        if final:
+            self._suspect(final)
+            with self.spending("tuning"):
+                rankings = tuner.decide([entry.ranking for entry in final])
+            for entry, ranking in zip(final, rankings, strict=True):
+                entry.ranking = ranking
         for entry in entries:
-            entry.finalists = []
+            self._settle(entry, entry in recorded)
             if self.is_timed and self.settings.launch == "chained":
                 self._confirm(entry, lambda contender: contender.record("chained"))
+
+    def _settle(self, entry: _Entry, is_recorded: bool) -> None:
+        """A winner takes the last check now too, while the next best can still replace it."""
+        ranking, entry.ranking = entry.ranking, {}
+        for entry.contender in ranking:
+            if not (is_recorded or len(ranking) > 1) or self._confirm(entry, _try_last_check):
+                break
+        if winner := entry.contender:
+            work = entry.provider.work_key(self.case, self.backend)
+            if work and len(ranking) > 1 and not entry.failures:  # else each failure is told again
+                self.winners[work] = winner.implementation.name
+            if is_recorded:
+                passed = {k: v for k, v in entry.first_pass_us.items() if k not in entry.failures}
+                tuner.remember(entry.provider.name, winner, ranking[winner], passed)
 
     def _qualify(self, entry: _Entry) -> None:
         provider = entry.provider
@@ -189,12 +203,13 @@ class _CaseRun:
                 contender.record("spaced" if self.is_timed else None)  # as tuning always is
                 if self.is_timed or not passed:  # each holds its outputs
                     passed.append(contender)
-        if self.is_timed and len(passed) > 1:
-            ranked, passed = passed, []
-            with self._attempt(entry, ""), self.spending("tuning"):
-                passed, entry.first_pass_us = tuner.rank(ranked)
-        entry.finalists = passed if self.is_timed else passed[:1]
-        entry.contender = passed[0] if passed else None
+        if len(passed) < 2:
+            entry.ranking = dict.fromkeys(passed, 0.0)
+            return
+        with self._attempt(entry, ""), self.spending("tuning"):
+            entry.ranking = tuner.rank(passed)
+        for contender, time_us in entry.ranking.items():
+            entry.first_pass_us[contender.implementation.name] = round(time_us, 2)
 
     def _race(self, entries: Sequence[_Entry]) -> float:
         """Returns the spacer's time."""
@@ -294,6 +309,11 @@ class _CaseRun:
             weakness=implementation.weakness,
             allowances=contender.allowances,
         )
+
+
+def _try_last_check(contender: Contender) -> None:
+    contender.recheck()
+    contender.load(TIMED)
 
 
 def _operand_dtype(bench: Bench) -> str:

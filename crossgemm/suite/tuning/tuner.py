@@ -3,7 +3,6 @@
 import statistics
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 from crossgemm.ops.selection import current_records, tuning_key
 from crossgemm.suite.gate.contender import Contender
@@ -15,26 +14,27 @@ from crossgemm.tuned.store import adopt_records
 FINALISTS = 4
 FINALIST_MARGIN = 1.08  # the first pass is short, and not at the sustained clock
 
-
-class Ranking(NamedTuple):
-    finalists: list[Contender]  # fastest first
-    first_pass_us: dict[str, float]
+Ranking = dict[Contender, float]  # microseconds a call, the best first
 
 
 def rank(contenders: Sequence[Contender]) -> Ranking:
     """A short pass for all of one provider's."""
-    times = _medians(contenders, FIRST_PASS)
-    order = sorted(contenders, key=times.__getitem__)
-    finalists = [one for one in order[1:] if times[one] <= times[order[0]] * FINALIST_MARGIN]
-    labelled = {one.implementation.name: round(times[one], 2) for one in order}
-    return Ranking([order[0], *finalists][:FINALISTS], labelled)
+    return _raced(contenders, FIRST_PASS)
 
 
-def decide(finalists: Sequence[Sequence[Contender]]) -> list[tuple[Contender, float]]:
-    """Each provider's winner and its time, from one longer pass under load that they all share."""
-    times = _medians([one for group in finalists for one in group], FINAL_PASS)
-    winners = [min(group, key=times.__getitem__) for group in finalists]
-    return [(one, times[one]) for one in winners]
+def finalists(ranking: Ranking) -> list[Contender]:
+    limit_us = min(ranking.values(), default=0) * FINALIST_MARGIN
+    return [one for one, time_us in ranking.items() if time_us <= limit_us][:FINALISTS]
+
+
+def decide(rankings: Sequence[Ranking]) -> list[Ranking]:
+    """Each with its finalists in a new order, from one longer pass under load that all share."""
+    final = _raced([one for ranking in rankings for one in finalists(ranking)], FINAL_PASS)
+    return [
+        {one: final[one] for one in final if one in ranking}
+        | {one: ranking[one] for one in ranking if one not in final}
+        for ranking in rankings
+    ]
 
 
 def remember(
@@ -51,8 +51,9 @@ def remember(
     adopt_records([TuningRecord(key, case, provider, config, round(median_us, 2), first_pass_us)])
 
 
-def _medians(contenders: Sequence[Contender], pace: Pace) -> dict[Contender, float]:
+def _raced(contenders: Sequence[Contender], pace: Pace) -> Ranking:
     for bench in dict.fromkeys(one.bench for one in contenders):
         bench.load(TIMED)
     times = race(contenders[0].bench.backend, [one.recording for one in contenders], pace)
-    return dict(zip(contenders, map(statistics.median, times.samples_us), strict=True))
+    medians = zip(contenders, map(statistics.median, times.samples_us), strict=True)
+    return dict(sorted(medians, key=lambda pair: pair[1]))
