@@ -13,20 +13,19 @@ from typing import Any, Literal
 import torch
 
 from crossgemm.backends.base import Backend
-from crossgemm.backends.datasheets import least_us
 from crossgemm.errors import DeviceLost, Uncapturable
-from crossgemm.ops.problem import dtype_name
-from crossgemm.results.schema import Measurement, Row
+from crossgemm.results.schema import Measurement
 from crossgemm.specs import Case
 from crossgemm.suite.gate.accuracy import Incorrect
 from crossgemm.suite.gate.bench import Bench, copies_needed
 from crossgemm.suite.gate.contender import Contender
+from crossgemm.suite.measure.entry import Entry, require_possible
 from crossgemm.suite.measure.providers import KERNELS, OpProvider, Provider
 from crossgemm.suite.measure.timer import SUSTAINED, TimerKind, race
 from crossgemm.suite.reasons import describe_error, failure_from
 from crossgemm.suite.settings import Failure, Losses, Settings, Suspect
 from crossgemm.suite.tuning import tuner
-from crossgemm.suite.workloads.base import SAME_SIGN, TIMED, Implementation, Workload, tensors_of
+from crossgemm.suite.workloads.base import SAME_SIGN, TIMED, Implementation, Workload
 
 Winners = dict[Hashable, str]  # the implementation that ranked first, by Provider.work_key
 
@@ -65,20 +64,6 @@ def measure_case(
     return replace(measurement, telemetry=run.telemetry | held, spent_s=spent_s)
 
 
-@dataclass(eq=False)
-class _Entry:
-    """A provider's progress through the case."""
-
-    provider: Provider
-    name: str  # of the row that answers for it
-    tunes: bool = False
-    ranking: tuner.Ranking = field(default_factory=dict)
-    contender: Contender | None = None
-    failures: dict[str, Failure] = field(default_factory=dict)  # by implementation
-    first_pass_us: dict[str, float] = field(default_factory=dict)
-    samples_us: list[float] = field(default_factory=list)
-
-
 @dataclass
 class _CaseRun:
     case: Case
@@ -101,7 +86,7 @@ class _CaseRun:
 
     def run(self, providers: Sequence[Provider]) -> Measurement:
         torch.compiler.reset()  # else a new shape counts against torch.compile's recompile limit
-        entries = [_Entry(provider, provider.name) for provider in providers]
+        entries = [Entry(provider, provider.name) for provider in providers]
         # The op reads the records that its kernels' tuning leaves, so it goes last.
         ops = [entry for entry in entries if isinstance(entry.provider, OpProvider)]
         others = [entry for entry in entries if entry not in ops]
@@ -114,7 +99,7 @@ class _CaseRun:
             self._confirm(entry)
         self.announce(Suspect())
         with self.spending("data"):
-            rows = [self._row(entry) for entry in entries]
+            rows = [entry.row(self.settings) for entry in entries]
         return Measurement(
             self.case,
             rows,
@@ -133,15 +118,15 @@ class _CaseRun:
         finally:
             self.spent_s[step] += time.perf_counter() - started
 
-    def _unnamed_kernels(self, op: _Entry, named: Sequence[Provider]) -> list[_Entry]:
+    def _unnamed_kernels(self, op: Entry, named: Sequence[Provider]) -> list[Entry]:
         """Kernels that have no row here, but must be tuned for the op's sake."""
         kernels: Sequence[Provider] = ()
         if isinstance(op.provider, OpProvider) and Suspect(op.name) not in self.losses:
             with self._attempt(op, ""):
                 kernels = op.provider.kernels_to_tune(self.case, self.backend, self.settings)
-        return [_Entry(kernel, op.name) for kernel in kernels if kernel not in named]
+        return [Entry(kernel, op.name) for kernel in kernels if kernel not in named]
 
-    def _choose(self, entries: Sequence[_Entry]) -> None:
+    def _choose(self, entries: Sequence[Entry]) -> None:
         """Leave each with its fastest correct implementation, ready to race."""
         for entry in entries:
             self._qualify(entry)
@@ -164,7 +149,7 @@ class _CaseRun:
             if self.is_timed and self.settings.launch == "chained":
                 self._confirm(entry, lambda contender: contender.record("chained"))
 
-    def _settle(self, entry: _Entry, is_recorded: bool) -> None:
+    def _settle(self, entry: Entry, is_recorded: bool) -> None:
         """A winner takes the last check now too, while the next best can still replace it."""
         ranking, entry.ranking = entry.ranking, {}
         for entry.contender in ranking:
@@ -178,7 +163,7 @@ class _CaseRun:
                 passed = {k: v for k, v in entry.first_pass_us.items() if k not in entry.failures}
                 tuner.remember(entry.provider.name, winner, ranking[winner], passed)
 
-    def _qualify(self, entry: _Entry) -> None:
+    def _qualify(self, entry: Entry) -> None:
         provider = entry.provider
         passed: list[Contender] = []
         if Suspect(entry.name) in self.losses:
@@ -211,7 +196,7 @@ class _CaseRun:
         for contender, time_us in entry.ranking.items():
             entry.first_pass_us[contender.implementation.name] = round(time_us, 2)
 
-    def _race(self, entries: Sequence[_Entry]) -> float:
+    def _race(self, entries: Sequence[Entry]) -> float:
         """Returns the spacer's time."""
         self._suspect(entries)
         for bench in self.benches.values():
@@ -227,11 +212,11 @@ class _CaseRun:
             entry.samples_us = samples_us
             # With the spacer, so that noise in its time can fail nobody.
             whole_us = statistics.median(samples_us) + times.spacer_us
-            self._confirm(entry, partial(_require_possible, time_us=whole_us))
+            self._confirm(entry, partial(require_possible, time_us=whole_us))
         return times.spacer_us
 
     def _confirm(
-        self, entry: _Entry, check: Callable[[Contender], None] = Contender.recheck
+        self, entry: Entry, check: Callable[[Contender], None] = Contender.recheck
     ) -> bool:
         """The entry keeps its contender only if that passes."""
         contender, entry.contender = entry.contender, None
@@ -241,12 +226,12 @@ class _CaseRun:
                 entry.contender = contender
         return entry.contender is not None
 
-    def _suspect(self, racing: Sequence[_Entry]) -> None:
+    def _suspect(self, racing: Sequence[Entry]) -> None:
         names = {entry.name for entry in racing}
         self.announce(Suspect(*names) if len(names) == 1 else Suspect())
 
     @contextmanager
-    def _attempt(self, entry: _Entry, implementation: str) -> Iterator[None]:
+    def _attempt(self, entry: Entry, implementation: str) -> Iterator[None]:
         """Whatever goes wrong inside costs this implementation alone."""
         self.announce(Suspect(entry.name, implementation))
         try:
@@ -281,55 +266,7 @@ class _CaseRun:
             else "cold"
         )
 
-    def _row(self, entry: _Entry) -> Row:
-        name, contender = entry.name, entry.contender
-        # A real failure says more than a refusal.
-        failures = sorted(entry.failures.items(), key=lambda item: item[1].status == "unsupported")
-        notes = [f"{which}: {status}: {reason}" for which, (status, reason) in failures]
-        if contender is None or (
-            failures and (self.settings.every_config or entry.provider.all_must_pass)
-        ):
-            which, (status, reason) = failures[0]
-            return Row(name, status, reason, implementation=which, notes=notes[1:])
-        bench, implementation = contender.bench, contender.implementation
-        return Row(
-            name,
-            "ok",
-            implementation=contender.label,
-            samples_us=[float(f"{sample:.6g}") for sample in entry.samples_us],
-            config=implementation.config.to_dict() if implementation.config else None,
-            config_source=implementation.config_source,
-            error=contender.error,
-            bound_used=contender.bound_used,
-            quantization_loss=bench.quantization_loss if self.settings.timed else None,
-            operand_dtype=_operand_dtype(bench),
-            flops=bench.workload.flops(self.case),
-            bytes_moved=bench.bytes_moved,
-            notes=notes,
-            weakness=implementation.weakness,
-            allowances=contender.allowances,
-        )
-
 
 def _try_last_check(contender: Contender) -> None:
     contender.recheck()
     contender.load(TIMED)
-
-
-def _operand_dtype(bench: Bench) -> str:
-    return dtype_name(tensors_of(bench.copies[0])[0].dtype)
-
-
-def _require_possible(contender: Contender, time_us: float) -> None:
-    """A kernel that keeps answers by their operands' content passes every other check."""
-    bench, device = contender.bench, contender.bench.backend.device
-    # Each copy may keep its share of the caches, of which there is more than the last level.
-    uncached_bytes = bench.bytes_moved - 2 * device.cache_bytes // len(bench.copies)
-    floor_us = least_us(
-        device, _operand_dtype(bench), bench.workload.flops(bench.case), uncached_bytes
-    )
-    if time_us < floor_us:
-        raise Incorrect(
-            f"took {time_us:.3g} us, and this chip needs {floor_us:.3g} us for the work: "
-            "a call must compute its answer, not keep it"
-        )
