@@ -104,6 +104,11 @@ class Backend(ABC):
         """The e4m3 flavour of the matrix units. Raises Unsupported where they have none."""
         return "float8_e4m3fn"
 
+    @property
+    def rounds_fp8_once(self) -> bool:
+        """Whether Triton narrows fp32 to FP8 in one step, and so to the nearest code."""
+        return True
+
     def require_mxfp8(self) -> None:
         if self.fp8_dtype != "float8_e4m3fn":
             raise Unsupported(f"MXFP8 is e4m3fn, and this chip multiplies {self.fp8_dtype}")

@@ -1,10 +1,22 @@
-"""Quantizers, in plain torch. docs/workloads.md defines the formats."""
+"""Quantizers: formulas in plain torch, and a kernel for operands on a GPU.
 
-from functools import partial
-from typing import Literal
+docs/workloads.md defines the formats.
+"""
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache, partial
+from typing import Any, Literal, NamedTuple
 
 import torch
 
+from crossgemm.backends.base import Backend
+from crossgemm.backends.registry import live_backend
+from crossgemm.errors import Unsupported
+from crossgemm.kernels.launch import Launch
+from crossgemm.kernels.quantize_launch import QuantizeLauncher, QuantizeTensors, quantize_config
+from crossgemm.ops.calling import Op, call_op
 from crossgemm.ops.checks import HALF_TYPES, require_tensor
 from crossgemm.ops.packed import (
     FORMATS,
@@ -14,14 +26,33 @@ from crossgemm.ops.packed import (
     group_size_of,
     pack_weight,
 )
-from crossgemm.ops.scales import Block, block_peaks, divided, in_blocks, rounded_up_to_e8m0
+from crossgemm.ops.problem import dtype_name
+from crossgemm.ops.scales import (
+    E8M0,
+    Block,
+    block_count,
+    block_peaks,
+    divided,
+    in_blocks,
+    rounded_up_to_e8m0,
+)
 from crossgemm.ops.scales import spread_scales as spread
 from crossgemm.ops.slicing import by_experts
-from crossgemm.specs import MX_BLOCK, SCALE_BLOCK
+from crossgemm.specs import MX_BLOCK, SCALE_BLOCK, Problem, Scaling
 
 FLOAT_TYPES = (*HALF_TYPES, torch.float32)
-OPERAND_FORMATS = ("int8-scaled", "fp8-tensor", "fp8-row", "fp8-block", "mxfp8")
+SCALINGS: dict[str, Scaling] = {
+    "int8-scaled": "row",
+    "fp8-tensor": "tensor",
+    "fp8-row": "row",
+    "fp8-block": "block",
+    "mxfp8": "mx",
+}
+OPERAND_FORMATS = tuple(SCALINGS)
+LONGEST_SIDE = 2**30  # the kernel counts rows and columns in 32 bits
 E2M1_LARGEST = 6.0
+
+Pair = tuple[torch.Tensor, torch.Tensor]
 
 
 def quantize(
@@ -31,12 +62,111 @@ def quantize(
     operand: Literal["a", "b"] = "a",
     fp8_dtype: torch.dtype = torch.float8_e4m3fn,
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """Values and scales for scaled_matmul, from its [M,K] operand "a" or its [K,N] operand "b".
+    """Values and scales for scaled_matmul, from its [..., K] operand "a" or [K,N] operand "b".
 
     `format` is a workload's name. The values come back K-contiguous. A block of zeros stays
     zeros, and a NaN makes its block's scale NaN. For grouped_matmul, an "fp8-block" operand "b"
     may be [E,K,N].
     """
+    if operand == "a" and require_tensor("the matrix", matrix, FLOAT_TYPES).dim() not in (0, 2):
+        *leading, k = matrix.shape
+        codes, scales = quantize(matrix.reshape(math.prod(leading), k), format, fp8_dtype=fp8_dtype)
+        groups = scales.shape[1:]  # none for a tensor's scale
+        return codes.view(matrix.shape), scales.view(*leading, *groups) if groups else scales
+    # Under torch.compile the formulas are traced, and fuse with whatever made the matrix.
+    if not torch.compiler.is_compiling() and _has_kernel(matrix, format, fp8_dtype):
+        return call_op(_QUANTIZE, matrix, format, operand, fp8_dtype)
+    return _checked(matrix, format, operand, fp8_dtype).in_torch()
+
+
+class _Rounding(NamedTuple):
+    """What quantize is asked for."""
+
+    lines: torch.Tensor  # the matrix, with rows along K
+    format: str
+    operand: str
+    dtype: torch.dtype
+
+    @property
+    def block(self) -> Block:
+        rows, k = (max(1, size) for size in self.lines.shape[-2:])
+        return {
+            "fp8-tensor": (rows, k),
+            "fp8-block": (SCALE_BLOCK if self.operand == "b" else 1, SCALE_BLOCK),
+            "mxfp8": (1, MX_BLOCK),
+        }.get(self.format, (1, k))
+
+    @property
+    def scales_by_columns(self) -> bool:
+        """As cuBLASLt wants them, and as tiles read them best."""
+        return (self.format, self.operand) == ("fp8-block", "a")
+
+    def as_operand(self, codes: torch.Tensor, scales: torch.Tensor) -> Pair:
+        if self.operand == "a":
+            return codes, scales
+        return codes.mT, scales.mT if scales.dim() else scales
+
+    def in_torch(self) -> Pair:
+        lines, format, is_mx = self.lines, self.format, self.format == "mxfp8"
+        rounded = partial(_symmetric, block=self.block, dtype=self.dtype, powers_of_two=is_mx)
+        codes, scales = by_experts(rounded, lines)
+        if format == "fp8-tensor":
+            scales = scales.sum()  # of the one scale, or of none if the matrix is empty
+        elif SCALINGS[format] == "row" and not lines.shape[1]:
+            scales = scales.new_ones(len(lines), 1)
+        elif self.scales_by_columns:
+            scales = scales.mT.contiguous().mT
+        return self.as_operand(codes, scales)
+
+
+class _KernelCall:
+    def __init__(self, *arguments: Any) -> None:
+        self._asked = asked = _checked(*arguments)
+        lines, scaling = asked.lines, SCALINGS[asked.format]
+        shape = [] if scaling == "tensor" else block_count(lines.shape, asked.block)
+        empty = partial(lines.new_empty, dtype=E8M0 if scaling == "mx" else torch.float32)
+        scales = empty(shape[::-1]).mT if asked.scales_by_columns else empty(shape)
+        codes = lines.new_empty(lines.shape, dtype=asked.dtype)
+        # A negative view's sign is not in its memory.
+        self._tensors = QuantizeTensors(lines.resolve_neg(), codes, scales)
+        self.result = asked.as_operand(codes, scales)
+        self.outputs = dict(enumerate(self.result, start=1))
+
+    def trace(self) -> None:
+        raise AssertionError("torch.compile is shown the formulas")
+
+    def bind(self, backend: Backend, counters: Callable[[int], torch.Tensor]) -> Launch:
+        lines, format, _, dtype = self._asked
+        *experts, m, k = lines.shape
+        given, made = dtype_name(lines.dtype), dtype_name(dtype)
+        problem = Problem(m, k, 0, given, given, made, SCALINGS[format], batch=math.prod(experts))
+        config = quantize_config(problem, self._asked.block, backend.has_dependent_launch)
+        cores = backend.device.cores
+        return Launch(QuantizeLauncher, self._tensors, problem, config, cores, self.result)
+
+
+_QUANTIZE = Op(_KernelCall, lambda matrix, *options: ([matrix, None, None], [*options]))
+
+
+def _has_kernel(matrix: Any, format: object, fp8_dtype: object) -> bool:
+    if type(matrix) not in (torch.Tensor, torch.nn.Parameter) or not matrix.numel() > 0:
+        return False
+    dtype = torch.int8 if format == "int8-scaled" else fp8_dtype
+    return dtype in _kernel_types(matrix.device) and max(matrix.shape, default=0) < LONGEST_SIDE
+
+
+@cache
+def _kernel_types(device: torch.device) -> tuple[torch.dtype, ...]:
+    """The codes that the kernel can make there. On a CPU torch is faster than the interpreter."""
+    if device.type not in ("cuda", "xpu") or (backend := live_backend(device)).interpreted:
+        return ()
+    with suppress(Unsupported):
+        if backend.rounds_fp8_once:
+            return torch.int8, getattr(torch, backend.fp8_dtype)
+    return (torch.int8,)
+
+
+def _checked(matrix: torch.Tensor, format: str, operand: str, fp8_dtype: torch.dtype) -> _Rounding:
     takes_experts = (format, operand) == ("fp8-block", "b")
     require_tensor("the matrix", matrix, FLOAT_TYPES, dimensions=(2, 3) if takes_experts else 2)
     if format not in OPERAND_FORMATS:
@@ -50,24 +180,7 @@ def quantize(
     if fp8_dtype not in flavours:
         raise TypeError(f"fp8_dtype must be {' or '.join(map(str, flavours))}, not {fp8_dtype}")
     lines = (matrix.mT if operand == "b" else matrix).detach()
-    rows, k = (max(1, size) for size in lines.shape[-2:])
-    block = {
-        "fp8-tensor": (rows, k),
-        "fp8-block": (SCALE_BLOCK if operand == "b" else 1, SCALE_BLOCK),
-        "mxfp8": (1, MX_BLOCK),
-    }.get(format, (1, k))
-    dtype = torch.int8 if format == "int8-scaled" else fp8_dtype
-    rounded = partial(_symmetric, block=block, dtype=dtype, powers_of_two=format == "mxfp8")
-    values, scales = by_experts(rounded, lines)
-    if format == "fp8-tensor":
-        scales = scales.sum()  # of the one scale, or of none if the matrix is empty
-    elif format in ("int8-scaled", "fp8-row") and not lines.shape[1]:
-        scales = scales.new_ones(len(lines), 1)
-    elif format == "fp8-block" and operand == "a":
-        scales = scales.mT.contiguous().mT  # as cuBLASLt wants them, and as tiles read them best
-    if operand == "a":
-        return values, scales
-    return values.mT, scales.mT if scales.dim() else scales
+    return _Rounding(lines, format, operand, torch.int8 if format == "int8-scaled" else fp8_dtype)
 
 
 def quantize_weight(

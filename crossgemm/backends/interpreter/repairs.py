@@ -1,9 +1,9 @@
 """Corrects what Triton's interpreter gets wrong, so that kernels and the gate need no exceptions.
 
 From 3.6 to 3.9 it multiplies the bit patterns of bf16 values, truncates when it narrows to bf16,
-and misrounds FP8. In 3.6 its minimum and maximum keep NaNs that a GPU drops. NumPy also warns of
-the infinities and NaNs that a GPU makes in silence. Users' interpreted kernels get the same
-corrections.
+misrounds FP8, and rounds an fma twice. In 3.6 its minimum and maximum keep NaNs that a GPU drops.
+NumPy also warns of the infinities and NaNs that a GPU makes in silence. Users' interpreted kernels
+get the same corrections.
 """
 
 import warnings
@@ -46,7 +46,7 @@ def repair_interpreter() -> None:
 
     def repaired_fma(self: Any, *terms: Any) -> Any:
         dtype = terms[2].dtype.scalar
-        if dtype.primitive_bitwidth > 16:
+        if dtype.primitive_bitwidth > 32:
             return fma(self, *terms)
         x, y, z = (_widen(term).data.astype(np.float64) for term in terms)  # rounds only once
         return repaired_cast(self, interpreter.TensorHandle(x * y + z, tl.float64), dtype)

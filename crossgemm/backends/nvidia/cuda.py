@@ -122,6 +122,10 @@ class CudaBackend(TorchCudaBackend):
         return "float8_e4m3fn"
 
     @property
+    def rounds_fp8_once(self) -> bool:
+        return self.capability >= 90  # on sm_89 it first truncates to fp16
+
+    @property
     def has_dependent_launch(self) -> bool:
         return self.capability >= 90
 
