@@ -5,13 +5,14 @@ from dataclasses import replace
 import pytest
 import torch
 
+from crossgemm.errors import Unsupported
 from crossgemm.specs import Case
 from crossgemm.suite.gate.bench import Bench
 from crossgemm.suite.gate.contender import Contender
 from crossgemm.suite.measure import plugins
 from crossgemm.suite.measure.case import measure_case
 from crossgemm.suite.rivals import catalogue, marlin
-from crossgemm.suite.rivals.interface import Gemm
+from crossgemm.suite.rivals.interface import Gemm, zero_words
 from crossgemm.suite.rivals.provider import RivalProvider
 from crossgemm.suite.rivals.vllm_types import weight_type
 from crossgemm.suite.settings import Settings
@@ -161,6 +162,13 @@ def test_marlins_scales_lie_as_a_thread_reads_them():
     columns = torch.arange(64)
     assert marlin._shuffled(columns, 8, 8)[8:16].tolist() == [1, 9, 17, 25, 33, 41, 49, 57]
     assert marlin._shuffled(columns, 4, 4, 2)[8:16].tolist() == [2, 3, 10, 11, 18, 19, 26, 27]
+
+
+def test_a_zero_point_that_four_bits_cannot_hold_is_refused():
+    zeros = torch.arange(8, 16, dtype=torch.uint8)
+    assert zero_words(zeros).view(torch.uint32).item() == 0xFEDCBA98
+    with pytest.raises(Unsupported, match="16"):
+        zero_words(zeros + 1)
 
 
 def test_weight_types_have_vllms_numbers():

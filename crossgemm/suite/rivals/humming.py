@@ -24,6 +24,7 @@ from crossgemm.suite.rivals.interface import (
     checkpoint_words,
     column_major,
     group_scales,
+    zero_words,
 )
 from crossgemm.suite.workloads.base import ANY_EXPONENT, Limit
 
@@ -175,7 +176,7 @@ def _repack(gemm: Gemm, meta: Any, weight: Weight) -> dict[str, torch.Tensor]:
         scales = scales.view(torch.float8_e8m0fnu)
     tensors = {"weight": checkpoint_words(weight.values, bits), "weight_scale": scales}
     if weight.zeros is not None:
-        tensors["zero_point"] = checkpoint_words(weight.zeros.mT, bits).mT
+        tensors["zero_point"] = zero_words(weight.zeros.mT).mT
     layer: Any = torch.nn.Module()
     layer.humming_metas = {"": meta}
     for name, tensor in tensors.items():

@@ -121,6 +121,12 @@ def checkpoint_words(codes: torch.Tensor, bits: int) -> torch.Tensor:
     return unsigned.contiguous().view(torch.int32)
 
 
+def zero_words(zeros: torch.Tensor) -> torch.Tensor:
+    if not zeros.is_meta and zeros.max() > 15:  # GPTQ stores a zero point less one
+        raise Unsupported("it keeps zero points in 4 bits, so it cannot take one of 16")
+    return checkpoint_words(zeros, 4)
+
+
 def group_scales(gemm: Gemm, weight: Weight) -> torch.Tensor:
     """A packed weight's scales as its kernels take them: a row for each row, in 16 bits or E8M0."""
     scales = weight.scales

@@ -18,6 +18,7 @@ from crossgemm.suite.rivals.interface import (
     Weight,
     checkpoint_words,
     group_scales,
+    zero_words,
 )
 from crossgemm.suite.rivals.vllm_types import weight_type
 from crossgemm.suite.workloads.base import ANY_EXPONENT, Limit
@@ -102,7 +103,7 @@ def _repack(gemm: Gemm, weight: Weight) -> Packed:
         scales = _shuffled(scales, 2, 2).view(torch.float8_e8m0fnu)
     zeros = weight.zeros
     if zeros is not None:
-        zeros = checkpoint_words(_shuffled(_shuffled(by_columns(zeros), 8, 8), 4, 2), bits)
+        zeros = zero_words(_shuffled(_shuffled(by_columns(zeros), 8, 8), 4, 2))
     sms = torch.cuda.get_device_properties(device).multi_processor_count
     return Packed(
         torch.stack(tiles) if gemm.experts else tiles[0],
