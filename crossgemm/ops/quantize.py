@@ -38,17 +38,10 @@ from crossgemm.ops.scales import (
 )
 from crossgemm.ops.scales import spread_scales as spread
 from crossgemm.ops.slicing import by_experts
-from crossgemm.specs import MX_BLOCK, SCALE_BLOCK, Problem, Scaling
+from crossgemm.specs import ALL_FORMATS, MX_BLOCK, SCALE_BLOCK, Problem
 
 FLOAT_TYPES = (*HALF_TYPES, torch.float32)
-SCALINGS: dict[str, Scaling] = {
-    "int8-scaled": "row",
-    "fp8-tensor": "tensor",
-    "fp8-row": "row",
-    "fp8-block": "block",
-    "mxfp8": "mx",
-}
-OPERAND_FORMATS = tuple(SCALINGS)
+OPERAND_FORMATS = ("int8-scaled", "fp8-tensor", "fp8-row", "fp8-block", "mxfp8")
 LONGEST_SIDE = 2**30  # the kernel counts rows and columns in 32 bits
 E2M1_LARGEST = 6.0
 
@@ -112,7 +105,7 @@ class _Rounding(NamedTuple):
         codes, scales = by_experts(rounded, lines)
         if format == "fp8-tensor":
             scales = scales.sum()  # of the one scale, or of none if the matrix is empty
-        elif SCALINGS[format] == "row" and not lines.shape[1]:
+        elif ALL_FORMATS[format].scaling == "row" and not lines.shape[1]:
             scales = scales.new_ones(len(lines), 1)
         elif self.scales_by_columns:
             scales = scales.mT.contiguous().mT
@@ -122,7 +115,7 @@ class _Rounding(NamedTuple):
 class _KernelCall:
     def __init__(self, *arguments: Any) -> None:
         self._asked = asked = _checked(*arguments)
-        lines, scaling = asked.lines, SCALINGS[asked.format]
+        lines, scaling = asked.lines, ALL_FORMATS[asked.format].scaling
         shape = [] if scaling == "tensor" else block_count(lines.shape, asked.block)
         empty = partial(lines.new_empty, dtype=E8M0 if scaling == "mx" else torch.float32)
         scales = empty(shape[::-1]).mT if asked.scales_by_columns else empty(shape)
@@ -139,7 +132,8 @@ class _KernelCall:
         lines, format, _, dtype = self._asked
         *experts, m, k = lines.shape
         given, made = dtype_name(lines.dtype), dtype_name(dtype)
-        problem = Problem(m, k, 0, given, given, made, SCALINGS[format], batch=math.prod(experts))
+        scaling = ALL_FORMATS[format].scaling
+        problem = Problem(m, k, 0, given, given, made, scaling, batch=math.prod(experts))
         config = quantize_config(problem, self._asked.block, backend.has_dependent_launch)
         cores = backend.device.cores
         return Launch(QuantizeLauncher, self._tensors, problem, config, cores, self.result)

@@ -9,8 +9,8 @@ from crossgemm.errors import Unsupported
 from crossgemm.specs import Case
 from crossgemm.suite.gate.bench import Bench
 from crossgemm.suite.gate.contender import Contender
-from crossgemm.suite.measure import plugins
 from crossgemm.suite.measure.case import measure_case
+from crossgemm.suite.plugins import providers as plugins
 from crossgemm.suite.rivals import catalogue, marlin
 from crossgemm.suite.rivals.interface import Gemm, zero_words
 from crossgemm.suite.rivals.provider import RivalProvider
