@@ -19,8 +19,8 @@ CHIPS = {
         Device("xpu", "Intel Arc B580", "xe2", 20, 128 * KIB, 18 * MIB, 12 * GIB),
     )
 }
-# Triton's own wheels hold no Intel compiler.
-COMPILE_TARGETS = tuple(arch for arch, chip in CHIPS.items() if chip.backend != "xpu")
+# Triton's own wheels hold no other compiler.
+COMPILE_TARGETS = tuple(arch for arch, chip in CHIPS.items() if chip.backend in ("cuda", "rocm"))
 # With the relatives that share their configs.
 KNOWN_ARCHITECTURES = (*CHIPS, "sm_86", "sm_87", "sm_103", "sm_121")
 # The chip that stands for a whole backend.

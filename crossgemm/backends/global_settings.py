@@ -55,7 +55,7 @@ def _stores() -> list[_Store]:
     knobs = [one for one in vars(triton.knobs).values() if isinstance(one, triton.knobs.base_knobs)]
     return [
         _of_functions(_torch_settings()),
-        *(_Store(one.get_config_copy, partial(setattr, one)) for one in (dynamo, inductor)),
+        *map(_of_config, (dynamo, inductor)),
         *(_of_mapping(one) for one in (os.environ, *map(vars, knobs))),
     ]
 
@@ -65,6 +65,11 @@ def _of_functions(pairs: dict[str, tuple[Callable[[], Any], Callable[[Any], Any]
         lambda: {name: get() for name, (get, _) in pairs.items()},
         lambda name, value: pairs[name][1](value),
     )
+
+
+def _of_config(module: Any) -> _Store:
+    copy_for = cache(lambda digest: module.get_config_copy())  # a copy takes milliseconds
+    return _Store(lambda: copy_for(module.get_hash()), partial(setattr, module))
 
 
 def _of_mapping(mapping: Any) -> _Store:

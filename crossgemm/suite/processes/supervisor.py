@@ -149,7 +149,7 @@ class Supervisor:
 
     def _call(self, call: methodcaller, timeout_s: float) -> Any:
         if self._worker is None and not self._is_killed:
-            self._worker = self._new_worker(show=self._progress.note_once)
+            self._worker = self._new_worker(show=self._progress.note)
             self._check_worker()
         try:
             if self._worker and not self._is_killed:

@@ -46,6 +46,7 @@ def serve(connection: Connection) -> None:
 if __name__ == "__main__":
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a GPU process dumps gigabytes
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    warnings.filterwarnings("ignore", "TRITON_DEFAULT_FP_FUSION is unset")  # at every compilation
     descriptor = int(sys.argv[1])
     os.set_inheritable(descriptor, False)  # a child that kept it open would hide our death
     serve(Connection(descriptor))
