@@ -265,6 +265,8 @@ class KernelConfig:
     second_n: int = 0  # of block_n, the columns that have an accumulator of their own
     prefetch_bytes: int = 0  # of each weight row, fetched to cache while a dependent launch waits
     tokens_by_pointers: bool = False  # whatever the addressing of the rest
+    unit_scales: bool = False  # multiply FP8 by the MX instruction, with every scale 1
+    drains_stores: bool = False  # split-K waits for its stores, where a barrier does not
     cluster_m: int = 1  # neighbouring tiles along M, whose blocks load their weights once for all
     cluster_n: int = 1  # the same along N, for their tokens
     blocks_per_sm: int = 1  # that share an SM's registers and shared memory

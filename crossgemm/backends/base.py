@@ -33,10 +33,29 @@ class Library(NamedTuple):
     weakness: str = ""  # why it is slower than the library can be
 
 
+Int4Arguments = Callable[[torch.Tensor, torch.Tensor, torch.Tensor], tuple[torch.Tensor, ...]]
+
+
 class Int4Library(NamedTuple):
     name: str
-    repack: Callable[[torch.Tensor], torch.Tensor]  # from [N,K] codes, one a byte
-    multiply: Callable[..., torch.Tensor]  # as torch._weight_int4pack_mm
+    # From [N,K] codes, one a byte, and [K/group,N] scales and zero points, to the tensors of
+    # multiply(a, weight, group_size, *others), with the weight first.
+    repack: Int4Arguments
+    multiply: Multiply
+    most_tokens: int | None = None  # that it is built for
+
+
+class GroupedLibrary(NamedTuple):
+    """One way through torch._grouped_mm."""
+
+    suffix: str
+    setting: Setting = nullcontext
+    weakness: str = ""
+
+
+def scales_and_offsets(scales: torch.Tensor, zeros: torch.Tensor) -> torch.Tensor:
+    """For torch._weight_int4pack_mm, which computes (code − 8) × scale + offset."""
+    return torch.stack([scales, (8 - zeros.to(scales.dtype)) * scales], dim=-1)
 
 
 class Backend(ABC):
@@ -47,7 +66,6 @@ class Backend(ABC):
     triton_compiler: ClassVar[str] = ""  # its name in triton.backends
     monitor: ClassVar[str] = ""  # what telemetry needs
     interpreted: ClassVar[bool] = False
-    has_graphs: ClassVar[bool] = False
     prunes_spills: ClassVar[bool] = False  # a tuning candidate that spills is not even timed
 
     def __init__(self, device: Device) -> None:
@@ -139,9 +157,17 @@ class Backend(ABC):
         """Settings under which to try a 16-bit torch.matmul, by the suffix that names them."""
         return {"": nullcontext}
 
-    def has_grouped_kernel(self, dtype: str) -> bool:
-        """Whether torch._grouped_mm is one launch here, and not a loop on the host."""
-        return False
+    def grouped_libraries(self, dtype: str) -> list[GroupedLibrary]:
+        """Every way worth racing."""
+        return [
+            GroupedLibrary(f" (host loop{suffix})", mode, "the host loops over the experts")
+            for suffix, mode in self.matmul_modes().items()
+        ]
+
+    @property
+    def takes_block_scales(self) -> bool:
+        """Whether torch._scaled_mm multiplies FP8 with 128×128 scales here."""
+        return True
 
     def int4_library(self) -> Int4Library:
         raise Unsupported(f"torch has no int4 kernel for {self.name}")
@@ -151,6 +177,14 @@ class Backend(ABC):
         return None
 
     # The live device
+
+    @property
+    def has_graphs(self) -> bool:
+        return False
+
+    def matrix_probes(self, dtype: str) -> list[dict[str, Any]]:
+        """Launch options for the kernel that finds the matrix units' ceiling. The best counts."""
+        return [{"num_warps": 4}, {"num_warps": 8}]
 
     @property
     def runtime(self) -> Any:

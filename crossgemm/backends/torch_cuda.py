@@ -8,13 +8,23 @@ from contextlib import contextmanager, nullcontext
 
 import torch
 
-from crossgemm.backends.base import Backend, Int4Library, Library, Multiply, Setting
+from crossgemm.backends.base import (
+    Backend,
+    Int4Library,
+    Library,
+    Multiply,
+    Setting,
+    scales_and_offsets,
+)
 from crossgemm.specs import Problem
 
 
 class TorchCudaBackend(Backend):
     torch_device = "cuda"
-    has_graphs = True
+
+    @property
+    def has_graphs(self) -> bool:
+        return True
 
     def matmul_modes(self) -> dict[str, Setting]:
         # By default torch lets a library add split-K partials in 16 bits, which may fail the gate.
@@ -27,11 +37,12 @@ class TorchCudaBackend(Backend):
         return libraries
 
     def int4_library(self) -> Int4Library:
-        def repack(codes: torch.Tensor) -> torch.Tensor:
+        def repack(codes: torch.Tensor, *groups: torch.Tensor) -> tuple[torch.Tensor, ...]:
             tiles = math.gcd(8, codes.shape[1] // 16)
-            return torch._convert_weight_to_int4pack(codes[:, ::2] << 4 | codes[:, 1::2], tiles)
+            words = torch._convert_weight_to_int4pack(codes[:, ::2] << 4 | codes[:, 1::2], tiles)
+            return words, scales_and_offsets(*groups)
 
-        return Int4Library("PyTorch's tinygemm kernel", repack, torch._weight_int4pack_mm)
+        return Int4Library("PyTorch's tinygemm kernel", repack, torch._weight_int4pack_mm, 16)
 
     def capture(self, work: Callable[[], None]) -> Callable[[], None]:
         graph = torch.cuda.CUDAGraph()

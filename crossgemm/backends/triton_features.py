@@ -10,11 +10,11 @@ def interprets_dot_scaled() -> bool:
 
 
 def has_block_pointers() -> bool:
-    return version_pair(triton.__version__) < (3, 8)  # deprecated in 3.8, removed in 3.9
+    return version_pair(triton.__version__) < (3, 7)  # Intel's 3.7 makes masked loads of them
 
 
 def has_int8_tcgen05() -> bool:
-    return version_pair(triton.__version__) >= (3, 9)  # 3.6 falls back to mma.sync
+    return version_pair(triton.__version__) >= (3, 8)  # older ones fall back to mma.sync
 
 
 def fits_paired_block_tiles() -> bool:

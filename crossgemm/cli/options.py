@@ -40,7 +40,10 @@ Ray = Annotated[str | None, option("Run on every GPU of a Ray cluster.", metavar
 Backend = Annotated[
     str, option("Interpret the configs of cuda, rocm, xpu or a chip like sm_100.", metavar="NAME")
 ]
-TunableOp = Annotated[bool, option("On AMD, add TunableOp to the vendor baseline.", "--tunableop")]
+TunableOp = Annotated[
+    bool | None,
+    option("On AMD, search the vendor's kernels. On by default.", "--tunableop/--no-tunableop"),
+]
 RequireGpu = Annotated[bool, option("Fail if there is no GPU.", "--require-gpu")]
 Workloads = Annotated[
     list[str] | None,

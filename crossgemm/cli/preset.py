@@ -11,7 +11,7 @@ from crossgemm.errors import InputError
 
 def command(
     name: Annotated[str, typer.Argument(help="mi300x-int8: fp16 and int8 against torch.matmul.")],
-    tunableop: TunableOp = False,
+    tunableop: TunableOp = None,
     timeout: Timeout = 300,
     resume: Annotated[bool, option("Finish the runs in --out.", "--resume")] = False,
     out: Annotated[

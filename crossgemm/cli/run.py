@@ -36,7 +36,7 @@ def command(
         str, option("spaced puts an ordinary kernel before each call; chained does not.")
     ] = "spaced",
     backend: options.Backend = "",
-    tunableop: options.TunableOp = False,
+    tunableop: options.TunableOp = None,
     require_gpu: options.RequireGpu = False,
     timeout: options.Timeout = 300,
     repeats: Annotated[int, option("Measure everything in this many fresh processes.")] = 1,

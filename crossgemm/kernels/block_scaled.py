@@ -31,6 +31,14 @@ class Position(NamedTuple):
 
 
 @triton.jit
+def dot_unit_scales(a: tl.tensor, b: tl.tensor, acc: tl.tensor) -> tl.tensor:
+    """tl.dot of FP8 by the MX instruction. Scales of None would make Triton widen to bf16."""
+    of_a = tl.full((a.shape[0], a.shape[1] // 32), 127, tl.uint8)
+    of_b = tl.full((b.shape[1], b.shape[0] // 32), 127, tl.uint8)
+    return tl.dot_scaled(a, of_a, "e4m3", b, of_b, "e4m3", acc)
+
+
+@triton.jit
 def line_scales(
     scale_ptr: tl.tensor,
     extent: Extent,
@@ -89,7 +97,8 @@ def multiply_blocks(
         scale = (rows * columns)[None, :]
     else:
         scale = rows[:, None] * columns[None, :]
-    return acc + tl.dot(a, b) * scale
+    partial = dot_unit_scales(a, b, tl.zeros_like(acc)) if MAINLOOP.unit_scales else tl.dot(a, b)
+    return acc + partial * scale
 
 
 @triton.jit

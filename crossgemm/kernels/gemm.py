@@ -6,7 +6,7 @@ import triton
 import triton.language as tl
 
 from crossgemm.kernels.access import Extent, Strided, load_tile, open_matrix
-from crossgemm.kernels.block_scaled import Position, Scales
+from crossgemm.kernels.block_scaled import Position, Scales, dot_unit_scales
 from crossgemm.kernels.dependent_launch import Prefetch, await_previous_kernel, prefetch_weights
 from crossgemm.kernels.epilogue import EpilogueScales, Output, clear_rows, run_epilogue
 from crossgemm.kernels.split_k import publish_partial, sum_partials
@@ -41,7 +41,9 @@ def multiply_plain(
     MAINLOOP: tl.constexpr,
 ) -> tl.tensor:
     """One K step, with the arguments that every MULTIPLY takes."""
-    if MAINLOOP.promote_every == 0:
+    if MAINLOOP.unit_scales:
+        acc = dot_unit_scales(a, b, acc)
+    elif MAINLOOP.promote_every == 0:
         acc = tl.dot(a, b, acc, out_dtype=acc.dtype)
     elif MAINLOOP.promote_every == _EVERY_STEP:  # the argument stops Triton folding the add back in
         acc += tl.dot(a, b, max_num_imprecise_acc=MAINLOOP.block_k)
@@ -204,7 +206,7 @@ def gemm_kernel(
         complete = True
         if SPLIT_K > 1:  # then there is one accumulator
             (acc,) = parts
-            complete = publish_partial(acc, partials_ptr, arrivals_ptr, tile_id, split, SPLIT_K)
+            complete = publish_partial(acc, partials_ptr, arrivals_ptr, tile_id, split, SCHEDULE)
         if complete:
             if SPLIT_K > 1:
                 parts = (sum_partials(acc, partials_ptr, arrivals_ptr, tile_id, SPLIT_K),)

@@ -26,6 +26,7 @@ class Mainloop(NamedTuple):
     ragged_k: bool  # the last step runs past K, and its loads need a mask
     promote_every: int  # as in KernelConfig
     waits: bool  # each step waits for its MMA before the next begins
+    unit_scales: bool  # as in KernelConfig
     # The rest is for scales that vary along K.
     group_size: int = 0  # elements along K that share a scale
     groups: int = 1  # how many such groups one step touches
@@ -70,6 +71,7 @@ class Schedule(NamedTuple):
     flatten: bool
     warp_specialize: bool
     split_k: int
+    drains_stores: bool
     chiplets: int
     dependent_launch: bool
     prefetch_bytes: int

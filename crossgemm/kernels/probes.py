@@ -3,6 +3,7 @@
 import triton
 import triton.language as tl
 
+from crossgemm.kernels.block_scaled import dot_unit_scales
 from crossgemm.kernels.dependent_launch import await_previous_kernel
 
 
@@ -37,6 +38,7 @@ def matrix_kernel(
     steps: tl.tensor,
     BLOCK: tl.constexpr,
     BLOCK_K: tl.constexpr,
+    UNIT_SCALES: tl.constexpr = False,
 ) -> None:
     """Multiplies the same two tiles again and again, so that only the matrix units work."""
     lines, depth = tl.arange(0, BLOCK), tl.arange(0, BLOCK_K)
@@ -44,7 +46,10 @@ def matrix_kernel(
     b = tl.load(b_ptr + lines[None, :] * BLOCK_K + depth[:, None])
     acc = tl.zeros((BLOCK, BLOCK), sums_ptr.dtype.element_ty)
     for _ in range(steps):
-        acc = tl.dot(a, b, acc, out_dtype=acc.dtype)
+        if UNIT_SCALES:
+            acc = dot_unit_scales(a, b, acc)
+        else:
+            acc = tl.dot(a, b, acc, out_dtype=acc.dtype)
     tl.store(sums_ptr + tl.program_id(0) * BLOCK + lines, tl.sum(acc, 1))
 
 

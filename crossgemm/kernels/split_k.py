@@ -19,10 +19,15 @@ def publish_partial(
     arrivals_ptr: tl.tensor,
     tile: tl.tensor,
     split: tl.tensor,
-    SPLIT_K: tl.constexpr,
+    SCHEDULE: tl.constexpr,
 ) -> tl.tensor:
     """Save one split's sum, and say whether it was the tile's last. No program ever waits."""
+    SPLIT_K: tl.constexpr = SCHEDULE.split_k
     tl.store(_partial_pointers(partials_ptr, tile * SPLIT_K + split, acc), acc)
+    if SCHEDULE.drains_stores:  # the release below waits only for the stores of its own wave
+        tl.inline_asm_elementwise(
+            "s_waitcnt vmcnt(0)", "=v,~{memory}", [], tl.int32, is_pure=False, pack=1
+        )
     tl.debug_barrier()  # one thread counts the arrival, after every thread's store
     return tl.atomic_add(arrivals_ptr + tile, 1, sem="acq_rel", scope="gpu") == SPLIT_K - 1
 

@@ -25,7 +25,7 @@ class Settings:
     cache: Literal["cold", "warm"] = "cold"
     timeout_s: float = 300.0  # for one step: a compilation, a check or a race
     backend: str = ""  # the absent backend or chip whose configs the interpreter runs
-    tunableop: bool = False  # on ROCm, let the vendor baseline search its libraries' kernels
+    tunableop: bool | None = None  # the vendor baseline searches ROCm's kernels, unless False
     launch: LaunchMode = "spaced"
     require_gpu: bool = False  # refuse to fall back to the interpreter
 

@@ -158,7 +158,12 @@ def test_a_gpu_that_is_too_old_is_refused():
         ("sm_90", {"dependent_launch": True}),
         (
             "gfx942",
-            {"num_stages": 2, "chiplets": 8, "compiler_options": (("matrix_instr_nonkdim", 16),)},
+            {
+                "num_stages": 2,
+                "chiplets": 8,
+                "drains_stores": True,
+                "compiler_options": (("matrix_instr_nonkdim", 16),),
+            },
         ),
         ("xe2", {"num_stages": 3, "num_warps": 16, "compiler_options": (("grf_mode", "256"),)}),
     ],

@@ -1,5 +1,6 @@
 """Detection, baselines and telemetry, on made-up devices with the vendors' own field names."""
 
+import os
 import sys
 from types import SimpleNamespace
 
@@ -103,20 +104,23 @@ def test_rocm_baselines_select_each_library_and_restore_the_choice(plug_in, monk
         "preferred_blas_library",
         lambda library=None: chosen.append(library) if library else chosen[-1],
     )
+    monkeypatch.setenv("CROSSGEMM_TUNABLEOP", "0")
     backend = plug_in("hip", MI300X)
     found = libraries(backend, "matmul-fp16", lambda: chosen[-1])
     in_force = {name: library.multiply() for name, library in found.items()}
-    assert all("--tunableop" in library.weakness for library in found.values())
+    assert all("not searched" in library.weakness for library in found.values())
     assert in_force == {"hipBLASLt": "cublaslt", "rocBLAS": "cublas"}
     assert chosen[-1] == "default"
     assert list(libraries(backend, "fp8-row")) == list(libraries(backend, "int8")) == ["hipBLASLt"]
 
 
-def test_tunableop_is_on_for_its_own_baseline_alone(plug_in, monkeypatch):
+def test_tunableop_is_on_by_default_for_its_own_baseline_alone(plug_in, monkeypatch):
     states = [False]
     monkeypatch.setattr(torch.cuda.tunable, "enable", states.append)
     monkeypatch.setattr(torch.cuda.tunable, "is_enabled", lambda: states[-1])
-    monkeypatch.setenv("CROSSGEMM_TUNABLEOP", "1")
+    files, rotations = [], []
+    monkeypatch.setattr(torch.cuda.tunable, "set_filename", files.append)
+    monkeypatch.setattr(torch.cuda.tunable, "set_rotating_buffer_size", rotations.append)
     backend = plug_in("hip", MI300X)
     assert list(libraries(backend, "fp8-row")) == ["hipBLASLt", "TunableOp"]
     assert list(libraries(backend, "int8")) == ["hipBLASLt"]
@@ -124,6 +128,48 @@ def test_tunableop_is_on_for_its_own_baseline_alone(plug_in, monkeypatch):
     assert tunable.multiply() and not tunable.weakness
     assert not states[-1]
     assert backend.software() == {"rocm": "7.0", "tunableop": "vendor"}
+    assert rotations[0] * MIB > backend.device.cache_bytes
+    other_worker = plug_in("hip", MI300X)
+    libraries(other_worker, "fp8-row")["TunableOp"].multiply()
+    assert len(set(files)) == 2
+
+
+def test_amd_races_cks_grouped_kernel_against_the_host_loop(plug_in, monkeypatch):
+    monkeypatch.delenv("ROCM_ALLOW_GROUP_GEMM_CK", raising=False)
+    allowed = []
+    for library in plug_in("hip", MI300X).grouped_libraries("bfloat16"):
+        with library.setting():
+            allowed.append(os.environ.get("ROCM_ALLOW_GROUP_GEMM_CK"))
+    assert allowed == [None, None, "1"]
+    assert "ROCM_ALLOW_GROUP_GEMM_CK" not in os.environ
+
+
+def test_cublaslt_takes_groups_where_torch_offers_it(monkeypatch):
+    hopper, flags = backend_for(CHIPS["sm_90"]), SimpleNamespace(prefer_cublaslt_grouped_gemm=False)
+    monkeypatch.setattr(torch.backends.cuda, "matmul", flags)
+    monkeypatch.setattr(torch.version, "cuda", "13.0")
+    assert all(library.weakness for library in hopper.grouped_libraries("float16"))
+    monkeypatch.setattr(torch.version, "cuda", "13.3")
+    assert len(hopper.grouped_libraries("bfloat16")) == 2
+    (library,) = hopper.grouped_libraries("float16")
+    with library.setting():
+        assert flags.prefer_cublaslt_grouped_gemm
+    assert not (flags.prefer_cublaslt_grouped_gemm or library.weakness)
+
+
+@pytest.mark.parametrize(
+    ("driver", "usable"), [("replays", True), ("drops", False), ("raises", False)]
+)
+def test_intel_uses_graphs_only_if_one_replays(monkeypatch, driver, usable):
+    def capture(self, work):
+        if driver == "raises":
+            raise RuntimeError("Graph nodes cannot depend on events from outside the graph")
+        return work if driver == "replays" else lambda: None
+
+    backend = backend_for(CHIPS["xe2"])
+    monkeypatch.setattr(type(backend), "torch_device", "cpu")
+    monkeypatch.setattr(type(backend), "capture", capture)
+    assert backend.has_graphs == usable
 
 
 def test_no_row_names_a_library_that_torchs_own_variable_overrides(plug_in, monkeypatch):

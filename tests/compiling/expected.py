@@ -20,7 +20,7 @@ NATIVE = {
 }
 EXPECTED = {
     "16-bit": NATIVE,
-    "int8": NATIVE | {"sm_100": "tcgen05" if TRITON >= (3, 9) else "mma.sync"},
+    "int8": NATIVE | {"sm_100": "tcgen05" if TRITON >= (3, 8) else "mma.sync"},
     "fp8": NATIVE | {"sm_80": NO_FP8},
     "fp8, block": NATIVE | {"sm_80": NO_FP8},
     "fp8, mx": NATIVE | {"sm_80": NO_FP8, "sm_89": EMULATED, "sm_90": EMULATED, "gfx942": NO_MX},

@@ -49,6 +49,16 @@ def test_a_users_kernels_are_compiled_saved_and_dumped(tmp_path):
     assert all(path.with_suffix(".ttgir").is_file() for path in listings)
 
 
+@pytest.mark.triton
+def test_on_amd_every_wave_waits_for_its_partial_sums_before_one_counts_them(tmp_path):
+    case = ["--workload", "matmul-bf16", "--shape", "16x4096x4096", "--dump", str(tmp_path)]
+    CliRunner().invoke(app, ["compile", "--target", "gfx942", *case], catch_exceptions=False)
+    (listing,) = tmp_path.rglob("*.amdgcn")
+    before_the_count, _ = listing.read_text().split("global_atomic_add")
+    after_the_stores = before_the_count.rpartition("_store_dword")[2]
+    assert after_the_stores.index("vmcnt(0)") < after_the_stores.index("s_barrier")
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

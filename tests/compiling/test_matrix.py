@@ -1,5 +1,7 @@
 """Every workload's default configs, compiled for every target and held against the table."""
 
+from dataclasses import replace
+
 import pytest
 
 from crossgemm.backends.chips import CHIPS, COMPILE_TARGETS
@@ -88,6 +90,12 @@ def test_blackwell_fp8_is_specialised_in_tensor_memory(compiler):
     code = compile_one(compiler, Job("sm_100", FP8, "triton", candidates("sm_100", FP8)[0])).code
     assert code.warp_specialized and code.tma and code.opcode.endswith("kind::f8f6f4")
     assert code.blocks_per_core == 1
+
+
+def test_geforce_blackwell_multiplies_fp8_at_its_full_rate(compiler):
+    for case in (FP8, replace(FP8, workload="fp8-block", variant="")):
+        row = compile_one(compiler, Job("sm_120", case, "triton", candidates("sm_120", case)[0]))
+        assert "block_scale" in row.code.opcode
 
 
 def test_mi300x_leaves_registers_for_a_ragged_store(compiler):

@@ -10,6 +10,7 @@ import crossgemm
 
 DEVICE = triton.runtime.driver.active.get_active_torch_device()
 BACKEND = triton.runtime.driver.active.get_current_target().backend
+IS_HIP = torch.version.hip is not None
 FP16 = ["matmul-fp16"]
 
 
@@ -25,7 +26,7 @@ tuned_tile = triton.autotune([triton.Config({"SIZE": size}) for size in (32, 16)
 
 @crossgemm.provider("tuned", workloads=FP16)
 def tuned(a, b):
-    assert a.is_cuda and BACKEND == "hip"
+    assert a.is_cuda and BACKEND == "hip" and IS_HIP and not torch.version.cuda
     out = torch.empty(len(a), b.shape[1], device="cuda")
     cores = torch.cuda.get_device_properties("cuda").multi_processor_count
     tuned_tile[lambda options: (cores // options["SIZE"],)](a, b, out, AS=tl.float16)

@@ -108,7 +108,7 @@ def test_what_one_machine_learns_comes_home_and_reaches_the_others(tmp_path, mon
         ({"settings": Settings(tuning="never")}, {}, "its tuning was missing and is now never"),
         ({"settings": Settings(launch="chained")}, {}, "its launch was spaced"),
         ({"settings": Settings(cache="warm")}, {}, "its cache was cold"),
-        ({"settings": Settings(tunableop=True)}, {}, "its tunableop was False"),
+        ({"settings": Settings(tunableop=True)}, {}, "its tunableop was None"),
         ({"draw": 3}, {}, "its draw was 0 and is now 3"),
         ({}, {"mine": "ab"}, "its plugin mine's digest was None and is now ab"),
     ],

@@ -1,15 +1,18 @@
 """AMD GPUs."""
 
 import os
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any, Literal, NamedTuple, Self
+from unittest.mock import patch
 
 import torch
 
 from crossgemm.backends.amd import amd_smi, instinct
-from crossgemm.backends.base import Library, Multiply
+from crossgemm.backends.base import GroupedLibrary, Library, Multiply
 from crossgemm.backends.configs import conservative
 from crossgemm.backends.configs.tiling import BARRIER_BYTES, by_load, shared_bytes, vectorises
 from crossgemm.backends.offline.machine_code import Assembly, read_amdgcn
@@ -32,6 +35,7 @@ ARCHITECTURES = {
 }
 LDS_PADDING = 1.07  # direct loads pad their rows against bank conflicts
 INFINITY_CACHE_BYTES = 256 << 20  # the largest there is; the driver reports only the L2 before it
+SEARCH_ROTATION_MIB = 512  # TunableOp's default rotates only through the L2
 
 
 class RocmBackend(TorchCudaBackend):
@@ -69,6 +73,8 @@ class RocmBackend(TorchCudaBackend):
 
     def adapt(self, problem: Problem, config: KernelConfig) -> KernelConfig:
         config = replace(config, num_stages=2, promote_every=0)  # MFMA sums FP8 in fp32
+        if self.device.arch.startswith("gfx9"):  # Triton's barrier there waits for the LDS alone
+            config = replace(config, drains_stores=True)
         if self._architecture is None:
             return config
         options = {"matrix_instr_nonkdim": 16} | dict(config.compiler_options)
@@ -110,13 +116,43 @@ class RocmBackend(TorchCudaBackend):
                 "rocBLAS": preferred_blas("cublas")(by_torch),
             }
         if _tunableop_mode():
-            calls["TunableOp"] = _tunableop()(by_torch)
-        weakness = "" if _tunableop_mode() else "its kernels were not searched; add --tunableop"
+            calls["TunableOp"] = self._tunableop()(by_torch)
+        weakness = "" if _tunableop_mode() else "its kernels were not searched"
         return [
             library._replace(weakness=weakness)
             for name, call in calls.items()
             for library in self.in_each_mode(problem, name, call)
         ]
+
+    @contextmanager
+    def _tunableop(self) -> Iterator[None]:
+        """The first call searches both libraries. The gate makes it, before any capture."""
+        tunable = torch.cuda.tunable
+        before = tunable.is_enabled()
+        tunable.set_filename(f"{self._search_folder.name}/tunableop.csv")
+        tunable.set_rotating_buffer_size(SEARCH_ROTATION_MIB)
+        tunable.enable(True)
+        try:
+            yield
+        finally:
+            tunable.enable(before)
+
+    @cached_property
+    def _search_folder(self) -> tempfile.TemporaryDirectory[str]:
+        """This process's own. By default all workers would share a file in the working folder."""
+        return tempfile.TemporaryDirectory(prefix="crossgemm-")
+
+    def grouped_libraries(self, dtype: str) -> list[GroupedLibrary]:
+        libraries = super().grouped_libraries(dtype)
+        if self._architecture:  # torch reads the variable at each call
+            allowed = partial(patch.dict, os.environ, ROCM_ALLOW_GROUP_GEMM_CK="1")
+            weakness = "it waits while the host reads the offsets"
+            libraries.append(GroupedLibrary(" (CK, if torch has it)", allowed, weakness))
+        return libraries
+
+    @property
+    def takes_block_scales(self) -> bool:
+        return False
 
     def mx_scale_layout(self) -> Literal["plain"] | None:
         return "plain" if self.device.arch == "gfx950" else None
@@ -135,15 +171,4 @@ class RocmBackend(TorchCudaBackend):
 def _tunableop_mode() -> str:
     if os.environ.get("PYTORCH_TUNABLEOP_ENABLED") == "1":  # torch lets nothing turn this off
         return "always"
-    return "vendor" if os.environ.get(TUNABLEOP_VARIABLE) == "1" else ""
-
-
-@contextmanager
-def _tunableop() -> Iterator[None]:
-    """The first call searches both libraries' kernels. The gate makes it, before any capture."""
-    before = torch.cuda.tunable.is_enabled()
-    torch.cuda.tunable.enable(True)
-    try:
-        yield
-    finally:
-        torch.cuda.tunable.enable(before)
+    return "" if os.environ.get(TUNABLEOP_VARIABLE) == "0" else "vendor"

@@ -1,6 +1,8 @@
 """Intel Data Center Max and Arc GPUs. The tiles follow Intel's benchmarks; none was timed."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, Self
 
 import torch
@@ -93,10 +95,45 @@ class XpuBackend(Backend):
         return [Library("oneDNN", by_torch)]
 
     def int4_library(self) -> Int4Library:
-        def repack(codes: torch.Tensor) -> torch.Tensor:
-            return torch._convert_weight_to_int4pack(codes[:, 1::2] << 4 | codes[:, ::2], 2)
+        def repack(
+            codes: torch.Tensor, scales: torch.Tensor, zeros: torch.Tensor
+        ) -> tuple[torch.Tensor, ...]:
+            words = torch._convert_weight_to_int4pack(codes[:, 1::2] << 4 | codes[:, ::2], 8)
+            return words, scales.contiguous(), zeros.to(torch.int8).contiguous()
 
-        return Int4Library("PyTorch's SYCL int4 kernel", repack, torch._weight_int4pack_mm)
+        # As torchao calls it. _weight_int4pack_mm would dequantize the whole weight above M=1.
+        return Int4Library("oneDNN", repack, torch._weight_int4pack_mm_with_scales_and_zeros)
+
+    @property
+    def has_graphs(self) -> bool:
+        return self._replays_a_product
+
+    @cached_property
+    def _replays_a_product(self) -> bool:
+        """Whether a graph takes oneDNN's calls depends on the driver, so it is tried once."""
+        try:
+            with self.private_stream():
+                ones = torch.ones(64, 64, dtype=torch.float16, device=self.torch_device)
+                out = ones @ ones
+                replay = self.capture(lambda: out.copy_(ones @ ones))
+                out.zero_()
+                replay()
+                return bool((out == len(ones)).all())
+        except RuntimeError:
+            return False
+
+    def capture(self, work: Callable[[], object]) -> Callable[[], None]:
+        graph = torch.xpu.XPUGraph()
+        graph.capture_begin()
+        try:
+            work()
+        finally:
+            graph.capture_end()
+        return graph.replay
+
+    def matrix_probes(self, dtype: str) -> list[dict[str, Any]]:
+        # A warp has 16 lanes, so with few of them the sums would spill.
+        return [{"num_warps": warps, "grf_mode": "256"} for warps in (8, 16, 32)]
 
     def free_bytes(self) -> int:
         try:

@@ -7,7 +7,7 @@ from typing import Self
 import torch
 import triton
 
-from crossgemm.backends.base import Backend, Int4Library, Library, Multiply
+from crossgemm.backends.base import Backend, Int4Library, Library, Multiply, scales_and_offsets
 from crossgemm.backends.configs import fused
 from crossgemm.backends.configs.tiling import covering_block
 from crossgemm.backends.interpreter.repairs import repair_interpreter
@@ -57,11 +57,11 @@ class InterpreterBackend(Backend):
         return [Library("torch on the CPU", by_torch)]
 
     def int4_library(self) -> Int4Library:
-        return Int4Library(
-            "torch on the CPU",
-            lambda codes: torch._convert_weight_to_int4pack_for_cpu(codes.int().contiguous(), 2),
-            torch._weight_int4pack_mm_for_cpu,
-        )
+        def repack(codes: torch.Tensor, *groups: torch.Tensor) -> tuple[torch.Tensor, ...]:
+            words = torch._convert_weight_to_int4pack_for_cpu(codes.int().contiguous(), 2)
+            return words, scales_and_offsets(*groups)
+
+        return Int4Library("torch on the CPU", repack, torch._weight_int4pack_mm_for_cpu)
 
     def free_bytes(self) -> int:
         return self.device.memory_bytes // 2

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from crossgemm.backends.base import Backend
 from crossgemm.backends.interpreter.backend import InterpreterBackend
+from crossgemm.backends.triton_features import interprets_dot_scaled
 from crossgemm.specs import KernelConfig, Problem
 
 
@@ -11,13 +12,25 @@ class StandInBackend(InterpreterBackend):
     def __init__(self, interpreter: Backend, absent: Backend) -> None:
         name = f"{interpreter.device.name}, as {absent.device.name}"
         super().__init__(replace(interpreter.device, name=name, cores=absent.device.cores))
-        self._absent = absent
+        self.absent = absent
 
     def propose(self, problem: Problem) -> list[KernelConfig]:
-        # Dependent launch is inline assembly, and the interpreter runs kernels in turn anyway.
-        configs = self._absent.candidates(problem)
-        return [replace(one, dependent_launch=False, prefetch_bytes=0) for one in configs]
+        # Some options are inline assembly, and the interpreter runs programs in turn anyway.
+        return [
+            replace(
+                one,
+                dependent_launch=False,
+                prefetch_bytes=0,
+                drains_stores=False,
+                unit_scales=one.unit_scales and interprets_dot_scaled(),
+            )
+            for one in self.absent.candidates(problem)
+        ]
+
+    @property
+    def takes_block_scales(self) -> bool:
+        return self.absent.takes_block_scales
 
     @property
     def fp8_dtype(self) -> str:
-        return self._absent.fp8_dtype
+        return self.absent.fp8_dtype

@@ -1,14 +1,14 @@
 """NVIDIA GPUs."""
 
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from importlib import metadata
 from typing import Any, Literal, Self
 
 import torch
 
-from crossgemm.backends.base import Library, Multiply
+from crossgemm.backends.base import GroupedLibrary, Library, Multiply
 from crossgemm.backends.chips import KNOWN_ARCHITECTURES
 from crossgemm.backends.configs import conservative
 from crossgemm.backends.configs.tiling import by_load, vectorises
@@ -27,10 +27,12 @@ from crossgemm.errors import Unsupported
 from crossgemm.specs import EVERY_STEP, Device, KernelConfig, Problem
 
 DATA_CENTRE_BLACKWELL = (100, 103)
+GEFORCE_BLACKWELL = (120, 121)
+LT_GROUPED = "prefer_cublaslt_grouped_gemm"  # from torch 2.14 on
 TMA_PROPOSERS = {
     90: hopper.propose,
     **dict.fromkeys(DATA_CENTRE_BLACKWELL, blackwell.propose_data_centre),
-    **dict.fromkeys((120, 121), blackwell.propose_geforce),
+    **dict.fromkeys(GEFORCE_BLACKWELL, blackwell.propose_geforce),
 }
 
 
@@ -108,6 +110,8 @@ class CudaBackend(TorchCudaBackend):
         ):
             # Else Triton unpacks the next step into registers that a wgmma is still reading.
             config = replace(config, wait_each_step=True)
+        if self.capability in GEFORCE_BLACKWELL and problem.is_fp8 and problem.scaling != "mx":
+            config = replace(config, unit_scales=True)  # plain FP8 runs at half its rate there
         return replace(config, dependent_launch=self.has_dependent_launch)
 
     def rank(self, problem: Problem, configs: list[KernelConfig]) -> list[KernelConfig]:
@@ -151,12 +155,11 @@ class CudaBackend(TorchCudaBackend):
         except Exception as error:  # torch's call still makes a row
             weakness = f"cuBLASLt's algorithms could not be searched: {type(error).__name__}"
         calls = {"cuBLASLt, called by torch": by_torch}
-        toolkit = tuple(int(part) for part in (torch.version.cuda or "0").split("."))
         if problem.operand_bytes == 2:
             calls = {"cuBLAS, called by torch": preferred_blas("cublas")(by_torch)}
             if not searched:
                 calls["cuBLASLt, called by torch"] = preferred_blas("cublaslt")(by_torch)
-        elif problem.scaling == "row" and (self.capability != 90 or toolkit < (12, 9)):
+        elif problem.scaling == "row" and (self.capability != 90 or _toolkit() < (12, 9)):
             calls = {"PyTorch's CUTLASS kernel": by_torch}
         return [
             library._replace(weakness=weakness)
@@ -164,8 +167,21 @@ class CudaBackend(TorchCudaBackend):
             for library in self.in_each_mode(problem, name, call)
         ] + searched
 
-    def has_grouped_kernel(self, dtype: str) -> bool:
-        return dtype == "bfloat16" and self.capability // 10 in (9, 10)
+    def grouped_libraries(self, dtype: str) -> list[GroupedLibrary]:
+        if self.capability // 10 not in (9, 10):
+            return super().grouped_libraries(dtype)
+        libraries = [GroupedLibrary("")] if dtype == "bfloat16" else []
+        if hasattr(torch.backends.cuda.matmul, LT_GROUPED) and _toolkit() >= (13, 3):
+            libraries.append(GroupedLibrary(" (cuBLASLt)", _grouped_by_cublaslt))
+        return libraries or super().grouped_libraries(dtype)
+
+    @property
+    def takes_block_scales(self) -> bool:
+        return self.capability == 90
+
+    def matrix_probes(self, dtype: str) -> list[dict[str, Any]]:
+        is_scaled = self.capability in GEFORCE_BLACKWELL and dtype.startswith("float8")
+        return [one | {"UNIT_SCALES": is_scaled} for one in super().matrix_probes(dtype)]
 
     def mx_scale_layout(self) -> Literal["swizzled"] | None:
         return "swizzled" if self.capability >= 100 else None
@@ -189,3 +205,17 @@ class CudaBackend(TorchCudaBackend):
 
     def telemetry(self) -> dict[str, Any]:
         return nvml.read_telemetry(f"GPU-{torch.cuda.get_device_properties().uuid}")
+
+
+def _toolkit() -> tuple[int, ...]:
+    return tuple(int(part) for part in (torch.version.cuda or "0").split("."))
+
+
+@contextmanager
+def _grouped_by_cublaslt() -> Iterator[None]:
+    before = getattr(torch.backends.cuda.matmul, LT_GROUPED)
+    setattr(torch.backends.cuda.matmul, LT_GROUPED, True)
+    try:
+        yield
+    finally:
+        setattr(torch.backends.cuda.matmul, LT_GROUPED, before)

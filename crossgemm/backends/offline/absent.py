@@ -72,6 +72,7 @@ def compiling_launches(
         patch.object(triton.JITFunction, "run", compile_instead),
         patch.object(triton.runtime.Autotuner, "run", skip_timing),
         patch.multiple(torch.cuda, **_device_queries(backend)),
+        patch.multiple(torch.version, **_toolkits(backend)),
         _MetaAsGpu(),
     ):
         yield compiled
@@ -102,6 +103,13 @@ def answering_as(backend: Backend) -> Iterator[None]:
         patch.multiple(torch.cuda, **_device_queries(backend)),
     ):
         yield
+
+
+def _toolkits(backend: Backend) -> dict[str, Any]:
+    """Launchers tell the vendors apart by which of these is set."""
+    if backend.device.backend == "rocm":
+        return {"cuda": None, "hip": torch.version.hip or "7.0.0"}
+    return {"cuda": torch.version.cuda or "13.0", "hip": None}
 
 
 def _device_queries(backend: Backend) -> dict[str, Any]:

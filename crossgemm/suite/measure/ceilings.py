@@ -108,7 +108,7 @@ def _matrix_rivals(backend: Backend, name: str) -> tuple[list[list[Call]], int]:
     sums_dtype = torch.float32 if dtype.is_floating_point else torch.int32
     sums = a.new_empty(programs * MATRIX_BLOCK, dtype=sums_dtype)
     launch = partial(matrix_kernel[(programs,)], a, b, sums, MATRIX_STEPS, MATRIX_BLOCK, block_k)
-    rivals: list[list[Call]] = [[partial(launch, num_warps=warps)] for warps in (4, 8)]
+    rivals: list[list[Call]] = [[partial(launch, **one)] for one in backend.matrix_probes(name)]
     return rivals, programs * MATRIX_STEPS * 2 * MATRIX_BLOCK**2 * block_k
 
 

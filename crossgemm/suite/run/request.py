@@ -118,7 +118,7 @@ class Request:
             ("shard", self.shard, None),
         ]
         words = [(f"--{name}", str(value)) for name, value, usual in options if value != usual]
-        flags = ["--tunableop"] if settings.tunableop else []
+        flags = ["--no-tunableop"] if settings.tunableop is False else []
         return shlex.join(["crossgemm", "run", *(word for pair in words for word in pair), *flags])
 
     def command_for(self, planned: PlannedCase) -> str:

@@ -14,8 +14,8 @@ if TYPE_CHECKING:
 def device_service(announce: Callable[[Suspect], None], settings: Settings) -> object:
     if settings.backend:
         os.environ[BACKEND_VARIABLE] = settings.backend
-    if settings.tunableop:
-        os.environ[TUNABLEOP_VARIABLE] = "1"
+    if settings.tunableop is False:
+        os.environ[TUNABLEOP_VARIABLE] = "0"
     start_triton()
     from crossgemm.suite.services.device import DeviceService
 

@@ -119,7 +119,7 @@ class DeviceService:
     def graphs(self, planned: Sequence[PlannedCase]) -> tuple[list[tuple[Case, str]], int]:
         """Each case and provider that uses torch.compile, and how many the device holds at once."""
         backend, settings = self._backend, self._settings
-        if settings.tunableop:  # it times and saves its choices where we cannot stop it
+        if backend.software().get("tunableop") == "always":  # it saves what it times under load
             return [], 0
         found = dict.fromkeys(
             (case, name)

@@ -92,21 +92,19 @@ class Int4(Dequant):
     has_library = True
 
     def vendor(self, case: Case, backend: Backend) -> list[Implementation]:
-        name, repack, multiply = backend.int4_library()
+        name, repack, multiply, most_tokens = backend.int4_library()
         group_size = int(case.options.get("group", 128))
         if case.k % group_size or case.n % 16:
             raise Unsupported("torch's int4 kernel needs whole groups, and N a multiple of 16")
 
         def prepare(a: torch.Tensor, weight: PackedWeight) -> tuple[object, ...]:
             codes, scales, zeros = weight.unpack()
-            # It computes (code − 8) × scale + offset.
-            offsets = (
-                torch.zeros_like(scales) if zeros is None else (8 - zeros.to(a.dtype)) * scales
-            )
-            pairs = torch.stack([scales.mT, offsets.mT], dim=-1).contiguous()
-            return a, repack(codes), group_size, pairs
+            zeros = torch.full_like(scales, 8) if zeros is None else zeros
+            words, *groups = repack(codes, scales.mT, zeros.mT)
+            return a, words, group_size, *groups
 
-        weakness = "torch's int4 kernel is built for a few tokens" if case.m > 16 else ""
+        is_weak = most_tokens is not None and case.m > most_tokens
+        weakness = "torch's int4 kernel is built for a few tokens" if is_weak else ""
         bind = calling(multiply)
         return [Implementation(name, bind, prepare=prepare, may_refuse=True, weakness=weakness)]
 

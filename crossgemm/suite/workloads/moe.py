@@ -145,19 +145,17 @@ class Moe(FfnWorkload):
 
 def _library(layer: Layer, backend: Backend, *, compiled: bool) -> list[Implementation]:
     _require_library(layer)
-    is_one_kernel = backend.has_grouped_kernel(dtype_name(layer.dtype))
     name = ("gather + " if is_gathered(layer.case) else "") + "torch._grouped_mm"
-    modes = {"": backend.matmul_modes()[""]} if is_one_kernel else backend.matmul_modes()
     gemms = [
         Implementation(
-            name + ("" if is_one_kernel else f" (host loop{suffix})"),
+            name + suffix,
             calling(_grouped_mm),
             prepare=lambda a, b, *routes: (a, dense_operand(b, a.dtype), *routes),
             setting=mode,
             may_refuse=True,
-            weakness="" if is_one_kernel else "the host loops over the experts",
+            weakness=weakness,
         )
-        for suffix, mode in modes.items()
+        for suffix, mode, weakness in backend.grouped_libraries(dtype_name(layer.dtype))
     ]
     return with_activation(gemms, layer, backend, compiled=compiled) if layer.gated else gemms
 
