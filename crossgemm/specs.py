@@ -164,6 +164,7 @@ class Problem:
     interleave: int = 0  # one of INTERLEAVES, if the result is silu(gate) · up and N counts both
     gathered: bool = False  # an index names the row of A for each row of the result
     experts_apart: bool = False  # the experts' weights are not the rows of one matrix
+    tiny_scales: bool = False  # packed weights so small that bf16 has no exponents to spare
     # SwiGLU and MX quantization alone, on an [M,N] input. There is no product, and K is 0.
     activation: Activation = "none"
     scale_axes: ScaleAxes = "rowwise"
@@ -267,6 +268,7 @@ class KernelConfig:
     tokens_by_pointers: bool = False  # whatever the addressing of the rest
     unit_scales: bool = False  # multiply FP8 by the MX instruction, with every scale 1
     drains_stores: bool = False  # split-K waits for its stores, where a barrier does not
+    scaled_mma: bool = False  # the matrix instruction applies MX scales; else we widen to bf16
     cluster_m: int = 1  # neighbouring tiles along M, whose blocks load their weights once for all
     cluster_n: int = 1  # the same along N, for their tokens
     blocks_per_sm: int = 1  # that share an SM's registers and shared memory

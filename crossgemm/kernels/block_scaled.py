@@ -102,6 +102,26 @@ def multiply_blocks(
 
 
 @triton.jit
+def spread(tile: tl.tensor, COLUMNS: tl.constexpr) -> tl.tensor:
+    """Repeats each group's value of a [rows, groups] tile. A scalar stays as it is."""
+    if len(tile.shape) == 2:
+        ROWS: tl.constexpr = tile.shape[0]
+        GROUPS: tl.constexpr = tile.shape[1]
+        tile = tile.reshape(ROWS, GROUPS, 1).broadcast_to(ROWS, GROUPS, COLUMNS // GROUPS)
+        tile = tile.reshape(ROWS, COLUMNS)
+    return tile
+
+
+@triton.jit
+def _widened(codes: tl.tensor, exponents: tl.tensor, K_AXIS: tl.constexpr) -> tl.tensor:
+    """FP8 codes times their E8M0 scales, in bf16. The byte 0 is a subnormal there, and 255 NaN."""
+    bits = tl.maximum(exponents.to(tl.int16) << 7, 0x40)
+    bits = tl.where(exponents == 255, 0x7FC0, bits).to(tl.int16)
+    scales = spread(bits.to(tl.bfloat16, bitcast=True), codes.shape[K_AXIS])
+    return codes.to(tl.bfloat16) * (scales if K_AXIS == 1 else scales.T)
+
+
+@triton.jit
 def multiply_mx(
     a: tl.tensor,
     b: tl.tensor,
@@ -120,4 +140,8 @@ def multiply_mx(
         scales.b, scales.b_extent, batch, column, group, acc.shape[1], MAINLOOP.groups,
         MAINLOOP.scale_mode, False, MAINLOOP.b_batched, True, MAINLOOP.ragged_k,
     )  # fmt: skip
-    return tl.dot_scaled(a, a_scales, "e4m3", b, b_scales, "e4m3", acc)
+    if MAINLOOP.scaled_mma:
+        acc = tl.dot_scaled(a, a_scales, "e4m3", b, b_scales, "e4m3", acc)
+    else:  # Triton would emulate it in the same way, but it reads the scale 2^−127 as zero
+        acc = tl.dot(_widened(a, a_scales, 1), _widened(b, b_scales, 0), acc)
+    return acc

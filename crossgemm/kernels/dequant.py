@@ -12,16 +12,22 @@ import triton
 import triton.language as tl
 
 from crossgemm.kernels.access import Extent, load_tile
-from crossgemm.kernels.block_scaled import Position, Scales, line_scales
+from crossgemm.kernels.block_scaled import Position, Scales, line_scales, spread
+from crossgemm.specs import Problem
 
 BOTH_HALVES = tl.constexpr(0x10001)
 
 
-def deferred_bits(packed_type: str, dtype: str) -> int:
-    """How much of that power of two is left to the fp32 sum, since a scale could not hold it."""
-    if dtype == "bfloat16":
+def deferred_bits(problem: Problem) -> int:
+    """How much of that power of two is left to the fp32 sum, since a scale could not hold it.
+
+    Tiny weights would underflow if any were, so they pay for a second multiplication instead.
+    """
+    if not problem.is_packed or problem.tiny_scales:
+        return 0
+    if problem.a_dtype == "bfloat16":
         return 32
-    return 9 if packed_type == "int8" else 0
+    return 9 if problem.b_dtype == "int8" else 0
 
 
 @triton.jit
@@ -67,15 +73,43 @@ def _int4_weights(
 ) -> tl.tensor:
     dtype: tl.constexpr = scale.dtype
     zero = _two_to(3, dtype) if given_zero is None else given_zero
-    if dtype == tl.float16:  # no fp16 gain brings the codes past an eighth of their values
+    if DEFERRED == 0:  # the largest gain brings the codes only to an eighth of their values
         offset, scale = zero * _two_to(-3, dtype, -1), scale * _two_to(3, dtype)
-        weights = RESCALE(_subnormals(words, 4, 6), _two_to(15, dtype), offset, scale)
+        pairs = _subnormals(words, 4, dtype.fp_mantissa_width - 4)
+        weights = RESCALE(pairs, _two_to(dtype.exponent_bias, dtype), offset, (scale,))
     else:
         gain, offset = _two_to(133 - DEFERRED, dtype), zero * _two_to(-DEFERRED, dtype, -1)
         if given_zero is None:  # 8 × scale is exact, so one multiply-add does it all
-            weights = RESCALE(_subnormals(words, 4, 0), scale * gain, scale * offset, None)
+            weights = RESCALE(_subnormals(words, 4, 0), scale * gain, scale * offset, ())
         else:
-            weights = RESCALE(_subnormals(words, 4, 0), gain, offset, scale)
+            weights = RESCALE(_subnormals(words, 4, 0), gain, offset, (scale,))
+    return weights
+
+
+@triton.jit
+def _times_any_scale(
+    pairs: tl.tensor,
+    scale: tl.tensor,
+    CODE_BIAS: tl.constexpr,
+    RESCALE: tl.constexpr,
+    dtype: tl.constexpr,
+) -> tl.tensor:
+    """Minifloats times an fp32 scale, which with the gap in bias may be too large for `dtype`.
+
+    The factor is split so that each part fits, and all but one are powers of two.
+    """
+    BIAS: tl.constexpr = dtype.exponent_bias
+    is_large = tl.abs(scale) > _two_to(CODE_BIAS, tl.float32)
+    first = tl.where(is_large, _two_to(BIAS, tl.float32), 1.0).to(dtype)
+    rest = scale * tl.where(
+        is_large, _two_to(-CODE_BIAS, tl.float32), _two_to(BIAS - CODE_BIAS, tl.float32)
+    )
+    if dtype == tl.float16:  # scales go up to 2^24, and two fp16 factors cannot
+        is_huge = tl.abs(rest) > 2.0**15
+        rest, last = tl.where(is_huge, rest * 2.0**-9, rest), tl.where(is_huge, 2.0**9, 1.0)
+        weights = RESCALE(pairs, first, None, (rest.to(dtype), last.to(dtype)))
+    else:
+        weights = RESCALE(pairs, first, None, (rest.to(dtype),))
     return weights
 
 
@@ -90,23 +124,27 @@ def unpack_weights(
 ) -> tl.tensor:
     """[rows, K] weights, too small by `deferred_bits`. `scale` and `zero` are [rows, groups].
 
-    RESCALE(pairs, gain, offset, scale) is (value × gain + offset) × scale, less any None.
+    RESCALE(pairs, gain, offset, factors) is value × gain + offset, times each factor in turn.
+    The offset may be None.
     """
     DEFERRED: tl.constexpr = MAINLOOP.deferred_bits
     if MAINLOOP.packed_type == "int8":  # stored with 128 added; the epilogue has the scales
         gain = _two_to(dtype.exponent_bias + dtype.fp_mantissa_width - 1 - DEFERRED, dtype)
-        weights = RESCALE(_subnormals(words, 8, 0), gain, _two_to(7 - DEFERRED, dtype, -1), None)
+        weights = RESCALE(_subnormals(words, 8, 0), gain, _two_to(7 - DEFERRED, dtype, -1), ())
     elif MAINLOOP.packed_type == "uint4":
         weights = _int4_weights(words, scale, zero, DEFERRED, RESCALE)
     elif MAINLOOP.packed_type == "float8_e4m3fn":
-        gain = scale * _two_to(dtype.exponent_bias - 7 - DEFERRED, tl.float32)
-        weights = RESCALE(_minifloats(words, 8, 3, dtype), gain.to(dtype), None, None)
-    elif dtype == tl.float16:
-        power = (scale.to(tl.uint32) << 23).to(tl.float32, bitcast=True).to(dtype)
-        weights = RESCALE(_minifloats(words, 4, 1, dtype), _two_to(14, dtype), None, power)
+        if DEFERRED == 0:
+            weights = _times_any_scale(_minifloats(words, 8, 3, dtype), scale, 7, RESCALE, dtype)
+        else:
+            gain = scale * _two_to(dtype.exponent_bias - 7 - DEFERRED, tl.float32)
+            weights = RESCALE(_minifloats(words, 8, 3, dtype), gain.to(dtype), None, ())
+    elif DEFERRED == 0:  # e2m1, with E8M0 scales
+        power = tl.maximum(scale.to(tl.int32) << 23, 1 << 22).to(tl.float32, bitcast=True)
+        weights = _times_any_scale(_minifloats(words, 4, 1, dtype), power, 1, RESCALE, dtype)
     else:
         gain = ((scale.to(tl.uint16) + (126 - DEFERRED)) << 7).to(dtype, bitcast=True)
-        weights = RESCALE(_minifloats(words, 4, 1, dtype), gain, None, None)
+        weights = RESCALE(_minifloats(words, 4, 1, dtype), gain, None, ())
     return weights
 
 
@@ -118,26 +156,15 @@ def as_floats(pairs: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def spread(tile: tl.tensor, COLUMNS: tl.constexpr) -> tl.tensor:
-    """Repeats each group's value of a [rows, groups] tile. A scalar stays as it is."""
-    if len(tile.shape) == 2:
-        ROWS: tl.constexpr = tile.shape[0]
-        GROUPS: tl.constexpr = tile.shape[1]
-        tile = tile.reshape(ROWS, GROUPS, 1).broadcast_to(ROWS, GROUPS, COLUMNS // GROUPS)
-        tile = tile.reshape(ROWS, COLUMNS)
-    return tile
-
-
-@triton.jit
-def _rescale(pairs: tl.tensor, gain: tl.tensor, offset: tl.tensor, scale: tl.tensor) -> tl.tensor:
+def _rescale(pairs: tl.tensor, gain: tl.tensor, offset: tl.tensor, factors: tl.tuple) -> tl.tensor:
     values = as_floats(pairs, gain.dtype)
     K: tl.constexpr = values.shape[1]
     if offset is None:
         values *= spread(gain, K)
     else:
         values = tl.fma(values, spread(gain, K), spread(offset, K))
-    if scale is not None:
-        values *= spread(scale, K)
+    for index in tl.static_range(len(factors)):
+        values *= spread(factors[index], K)
     return values
 
 

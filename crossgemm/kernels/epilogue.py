@@ -88,31 +88,49 @@ def group_scale_pointers(out_scales: Strided, rows: tl.tensor, group: tl.tensor)
 
 @triton.jit
 def _load_scales(
-    scale_ptr: tl.tensor, batch: tl.tensor, first: tl.tensor, size: tl.tensor, BLOCK: tl.constexpr
+    scale_ptr: tl.tensor,
+    batch: tl.tensor,
+    first: tl.tensor,
+    size: tl.tensor,
+    BLOCK: tl.constexpr,
+    SAME: tl.constexpr,
 ) -> tl.tensor:
-    index = first + tl.arange(0, BLOCK)
-    return tl.load(scale_ptr + tl.cast(batch, tl.int64) * size + index, index < size, other=0.0)
+    if SAME:
+        scales = tl.load(scale_ptr).broadcast_to(BLOCK)
+    else:
+        index = first + tl.arange(0, BLOCK)
+        scales = tl.load(scale_ptr + tl.cast(batch, tl.int64) * size + index, index < size, 0.0)
+    return scales
 
 
 @triton.jit
-def _scaled(parts: tl.tuple, scales: EpilogueScales, tile: Tile, SCALING: tl.constexpr) -> tl.tuple:
+def _scaled(
+    parts: tl.tuple, scales: EpilogueScales, tile: Tile, EPILOGUE: tl.constexpr
+) -> tl.tuple:
     """`parts` lie side by side, and only the last may be narrower."""
     batch, row, column, end = tile
     WIDTH: tl.constexpr = parts[0].shape[1]
-    if SCALING == "row" and scales.row_ptr is not None:
-        row_scales = _load_scales(scales.row_ptr, batch, row, end, parts[0].shape[0])[:, None]
+    if EPILOGUE.scaling == "row" and scales.row_ptr is not None:
+        row_scales = _load_scales(
+            scales.row_ptr, batch, row, end, parts[0].shape[0], EPILOGUE.same_for_rows
+        )[:, None]
     results: tl.tuple = ()
     for index in tl.static_range(len(parts)):
         result = parts[index]
-        if SCALING == "tensor":
+        if EPILOGUE.scaling == "tensor":
             result = result.to(tl.float32) * scales.tensor
-        elif SCALING == "row":
+        elif EPILOGUE.scaling == "row":
             result = result.to(tl.float32)
             if scales.row_ptr is not None:
                 result *= row_scales
             first = column + index * WIDTH
             result *= _load_scales(
-                scales.column_ptr, batch, first, scales.columns, result.shape[1]
+                scales.column_ptr,
+                batch,
+                first,
+                scales.columns,
+                result.shape[1],
+                EPILOGUE.same_for_columns,
             )[None, :]
         results += (result,)
     return results
@@ -126,7 +144,7 @@ def run_epilogue(
     c, extent, out_scales = output
     batch, row, column, end = tile
     if EPILOGUE.interleave > 0:
-        results = swiglu(_scaled(parts, scales, tile, EPILOGUE.scaling), EPILOGUE.interleave)
+        results = swiglu(_scaled(parts, scales, tile, EPILOGUE), EPILOGUE.interleave)
         column //= 2
         if EPILOGUE.largest_code > 0:
             codes, group_scales = quantize_rows(results[0], EPILOGUE.largest_code)
@@ -135,7 +153,7 @@ def run_epilogue(
             tl.store(pointers, group_scales, rows < end)
         slices = column_slices(results, EPILOGUE.slice_n)
     else:
-        slices = _scaled(column_slices(parts, EPILOGUE.slice_n), scales, tile, EPILOGUE.scaling)
+        slices = _scaled(column_slices(parts, EPILOGUE.slice_n), scales, tile, EPILOGUE)
     # The rows past `end` are the next expert's.
     own_rows = Extent(
         end, extent.columns, extent.batch_stride, extent.row_stride, extent.column_stride

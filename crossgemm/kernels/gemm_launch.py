@@ -1,5 +1,6 @@
 """The launcher of the portable GEMM."""
 
+import math
 from typing import Any, NamedTuple, get_args
 
 import torch
@@ -172,8 +173,9 @@ def _mainloop(views: Tensors, problem: Problem, config: KernelConfig) -> Mainloo
         b_columns_per_scale=b.lines_per_scale,
         scale_mode=mode if scales_by_descriptor else _pointer_mode(problem),
         scale_stages=config.num_stages if problem.scaling == "block" else None,
+        scaled_mma=config.scaled_mma,
         packed_type=problem.b_dtype if problem.is_packed else "",
-        deferred_bits=deferred_bits(problem.b_dtype, problem.a_dtype) if problem.is_packed else 0,
+        deferred_bits=deferred_bits(problem),
     )
 
 
@@ -182,7 +184,16 @@ def _epilogue(views: Tensors, problem: Problem, config: KernelConfig) -> Epilogu
     # A descriptor cannot stop at an expert's last row.
     masked = not problem.out_aligned or config.weight_as_a or problem.experts > 0
     epilogue = epilogue_for(problem, config, slice_n)
-    return epilogue._replace(mode=_mode(problem, config, masked), batched=views.out.ndim == 3)
+    return epilogue._replace(
+        mode=_mode(problem, config, masked),
+        batched=views.out.ndim == 3,
+        same_for_rows=problem.scaling == "row" and _is_broadcast(views.scale_a),
+        same_for_columns=problem.scaling == "row" and _is_broadcast(views.scale_b),
+    )
+
+
+def _is_broadcast(view: View | None) -> bool:
+    return view is not None and view.ptr_range() == view.itemsize and math.prod(view.shape) > 1
 
 
 def _source(matrix: View | None, rows: int, columns: int, mode: str, column_major: bool) -> Any:

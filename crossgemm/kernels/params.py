@@ -34,6 +34,7 @@ class Mainloop(NamedTuple):
     b_columns_per_scale: int = 1
     scale_mode: str = "pointers"
     scale_stages: int | None = None  # if given, Triton pipelines the scales' loads too
+    scaled_mma: bool = False  # as in KernelConfig
     packed_type: str = ""  # the codes' type, if A holds packed words
     deferred_bits: int = 0  # the finished sum must be multiplied by two to this power
 
@@ -62,6 +63,8 @@ class Epilogue(NamedTuple):
     slice_n: int  # columns stored at once
     mode: str = ""  # how the stores are addressed
     batched: bool = False
+    same_for_rows: bool = False  # with "row" scaling, A has just one scale
+    same_for_columns: bool = False  # or B has
 
 
 class Schedule(NamedTuple):

@@ -1,6 +1,6 @@
 """Converts the tensors of GPTQ and AWQ checkpoints."""
 
-from typing import Literal
+from typing import Literal, get_args
 
 import torch
 
@@ -12,6 +12,8 @@ IN_ORDER = (0, 1, 2, 3, 4, 5, 6, 7)
 AWQ_NIBBLES = (0, 4, 1, 5, 2, 6, 3, 7)  # which nibble holds each of eight columns
 GROUP_SIZES = FORMATS["w4a16"].group_sizes
 
+GptqFormat = Literal["gptq", "gptq_v2", "gptq_masked"]
+
 
 def from_gptq(
     qweight: torch.Tensor,
@@ -19,21 +21,24 @@ def from_gptq(
     scales: torch.Tensor,
     g_idx: torch.Tensor | None = None,
     *,
-    checkpoint_format: Literal["gptq", "gptq_v2"] = "gptq",
+    checkpoint_format: GptqFormat = "gptq",
     group_size: int | None = None,
 ) -> PackedWeight:
     """A 4-bit GPTQ layer as a w4a16 weight. For bf16 activations, pass scales.bfloat16().
 
-    `checkpoint_format` is the quantization config's: "gptq" stores each zero point less one.
+    `checkpoint_format` is the quantization config's. "gptq" stores each zero point less one, taken
+    from the whole word as GPTQModel does, so that a 0 borrows from its neighbour. "gptq_masked" is
+    for a writer that takes it from each nibble alone.
     """
-    if checkpoint_format not in ("gptq", "gptq_v2"):
+    if checkpoint_format not in get_args(GptqFormat):
         raise ValueError(
-            f'cannot convert the {checkpoint_format!r} format, only "gptq" and "gptq_v2"'
+            f"cannot convert the {checkpoint_format!r} format, "
+            'only "gptq", "gptq_v2" and "gptq_masked"'
         )
     group_size = optional_integer("group_size", group_size)
-    zeros = _zeros("GPTQ", qzeros, scales, IN_ORDER)
-    if checkpoint_format == "gptq":
-        zeros = (zeros + 1) & 15  # a zero point of 0 is stored as 15
+    zeros = _zeros("GPTQ", qzeros, scales, IN_ORDER, 0x11111111 * (checkpoint_format == "gptq"))
+    if checkpoint_format == "gptq_masked" and qzeros.numel():
+        zeros = (zeros + 1) & 15
     words = require_tensor("qweight", qweight, [torch.int32], dimensions=2, device=scales.device)
     if words.shape[1] != scales.shape[1]:
         raise ValueError(
@@ -65,18 +70,21 @@ def from_awq(
     group_size = optional_integer("group_size", group_size)
     zeros = _zeros("AWQ", qzeros, scales, AWQ_NIBBLES)
     words = require_tensor("qweight", qweight, [torch.int32], dimensions=2, device=scales.device)
-    if words.shape[1] != qzeros.shape[1]:
+    if 8 * words.shape[1] != scales.shape[1]:
         raise ValueError(
-            f"AWQ's qweight must be [K, {qzeros.shape[1]}], not {list(words.shape)}; "
+            f"AWQ's qweight must be [K, {scales.shape[1] / 8:g}], not {list(words.shape)}; "
             "is this a GPTQ layer, or AWQ's gemv version?"
         )
     return _w4a16(_nibbles(words, AWQ_NIBBLES).mT, scales, zeros, group_size)
 
 
 def _zeros(
-    source: str, qzeros: torch.Tensor, scales: torch.Tensor, order: tuple[int, ...]
+    source: str, qzeros: torch.Tensor, scales: torch.Tensor, order: tuple[int, ...], added: int = 0
 ) -> torch.Tensor:
+    """The [groups, N] zero points, after `added` is added to each word."""
     groups, n = require_tensor("scales", scales, HALF_TYPES, dimensions=2).shape
+    if torch.is_tensor(qzeros) and not qzeros.numel():  # a symmetric layer may store none
+        return torch.full_like(scales, 8, dtype=torch.uint8)
     require_tensor("qzeros", qzeros, [torch.int32], dimensions=2, device=scales.device)
     if len(qzeros) == groups and n and (bits := 32 * qzeros.shape[1] / n) in (2, 3, 8):
         raise ValueError(f"cannot convert {bits:g}-bit {source}, only 4-bit")
@@ -85,7 +93,7 @@ def _zeros(
             f"{source}'s scales must be [groups, N] and its qzeros [groups, N/8], not "
             f"{list(scales.shape)} and {list(qzeros.shape)}; gemv and Marlin do not convert"
         )
-    return _nibbles(qzeros, order)
+    return _nibbles(qzeros.long() + added, order)
 
 
 def _nibbles(words: torch.Tensor, order: tuple[int, ...]) -> torch.Tensor:

@@ -38,6 +38,7 @@ class Product(NamedTuple):
     group_size: int = 0
     packed_type: str = ""  # of the codes, if b holds packed words
     interleave: int = 0  # of b's gate and up columns
+    tiny_scales: bool = False
 
     def describe(self) -> Problem:
         a, b, out = self[:3]
@@ -62,6 +63,7 @@ class Product(NamedTuple):
             group_size=self.group_size,
             zero_points=self.zeros is not None,
             interleave=self.interleave,
+            tiny_scales=self.tiny_scales,
             gathered=self.index is not None,
             experts_apart=grouped and b.stride(0) != b.shape[2] * b.stride(2),
         )
@@ -141,7 +143,7 @@ def gemm_slots(
         others += (b.format, b.shape, b.interleave)
         b, scale_b = b._rows, b._scales
     if isinstance(b, PackedWeight):
-        others += (b.format, b.shape, b.group_size)
+        others += (b.format, b.shape, b.group_size, b._has_tiny_scales)
         b, scale_b, zeros = b._words, b._scales, b._zeros
     if isinstance(out, (tuple, list)) and len(out) == 2:
         out, out_scales = out
@@ -161,5 +163,6 @@ torch.library.custom_op(
     mutates_args=["out", "out_scales"],
     schema="(Tensor a, Tensor b, Tensor(a!) out, Tensor? scale_a, Tensor? scale_b, Tensor? zeros, "
     "Tensor(b!)? out_scales, Tensor? offsets, Tensor? index, "
-    "str scaling, bool fast_accum, int group_size, str packed_type, int interleave) -> ()",
+    "str scaling, bool fast_accum, int group_size, str packed_type, int interleave, "
+    "bool tiny_scales) -> ()",
 )

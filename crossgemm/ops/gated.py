@@ -54,9 +54,9 @@ class GatedWeight:
             scales = None if self._scales is None else _separated(self._scales, 1, blocks)
             return *_separated(rows, run, h), scales
         words, row_scales, zeros = stored_rows(rows)
-        share = FORMATS[self.format].rows_per_scale
+        share, tiny = FORMATS[self.format].rows_per_scale, rows._has_tiny_scales
         gate, up = (
-            from_rows(self.format, k, rows.group_size, *stored)
+            replace(from_rows(self.format, k, rows.group_size, *stored), _has_tiny_scales=tiny)
             for stored in zip(
                 _separated(words, run, h),
                 _separated(row_scales, run // share, ceil_div(h, share)),
@@ -149,6 +149,7 @@ def _from_packed(gate: PackedWeight, up: PackedWeight, interleave: int | None) -
             run,
         )
     rows = from_rows(gate.format, gate.shape[-1], gate.group_size, words, scales, zeros)
+    rows = replace(rows, _has_tiny_scales=gate._has_tiny_scales or up._has_tiny_scales)
     return GatedWeight(gate.format, gate.shape, run, rows)
 
 

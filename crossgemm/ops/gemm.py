@@ -38,7 +38,7 @@ def scaled_matmul(
     The scales' shapes and type say what shares one. Sizes round up.
 
     - float32, one element each: a tensor.
-    - float32 [M,1] and [1,N]: a row of a, a column of b.
+    - float32 [M,1] and [1,N]: a row of a, a column of b. Either may be one element instead.
     - float32 [M,K/128] and [K/128,N/128]: a block. FP8 only.
     - float8_e8m0fnu [M,K/32] and [K/32,N], not swizzled: an MX block. FP8 only.
 
@@ -91,8 +91,11 @@ def scaled_product(
     group_size = GROUP_SIZES.get(scaling, 0)
     if scaling == "mx":
         scale_a, scale_b = scale_a.view(torch.uint8), scale_b.view(torch.uint8)
-    elif not group_size:
-        scale_a, scale_b = scale_a.contiguous(), scale_b.contiguous()
+    elif scaling == "row":  # one element is read where it lies, for every row
+        scale_a, scale_b = (
+            one.reshape(()).expand(shape) if one.numel() == 1 else one.contiguous()
+            for one, shape in zip((scale_a, scale_b), _row_shapes(a, b), strict=True)
+        )
     fast_accum = bool(use_fast_accum) and not group_size
     return Product(
         a, b, out, scale_a, scale_b, scaling=scaling, fast_accum=fast_accum, group_size=group_size
@@ -150,6 +153,7 @@ def unpacking_product(a: torch.Tensor, weight: PackedWeight, out: torch.Tensor) 
         scaling=kind.scaling,
         group_size=weight.group_size,
         packed_type=kind.element,
+        tiny_scales=weight._has_tiny_scales and a.dtype == torch.bfloat16,
     )
 
 
@@ -182,6 +186,10 @@ def _check_operands(a: torch.Tensor, b: torch.Tensor, allowed: tuple[torch.dtype
         raise ValueError(f"a is on {a.device} but b is on {b.device}")
 
 
+def _row_shapes(a: torch.Tensor, b: torch.Tensor) -> tuple[list[int], list[int]]:
+    return [*a.shape[:-1], 1], [*b.shape[:-2], 1, b.shape[-1]]
+
+
 def _scaling(
     a: torch.Tensor, b: torch.Tensor, scale_a: torch.Tensor, scale_b: torch.Tensor
 ) -> Scaling:
@@ -195,7 +203,7 @@ def _scaling(
     if scale_a.dtype == E8M0:
         shapes["mx"] = block_count(a.shape, (1, MX_BLOCK)), block_count(b.shape, (MX_BLOCK, 1))
     else:
-        shapes["row"] = [*a.shape[:-1], 1], [*b.shape[:-2], 1, b.shape[-1]]
+        shapes["row"] = _row_shapes(a, b)
         if takes_blocks:
             square = SCALE_BLOCK, SCALE_BLOCK
             shapes["block"] = block_count(a.shape, (1, SCALE_BLOCK)), block_count(b.shape, square)
@@ -206,6 +214,10 @@ def _scaling(
     for scaling, wanted in shapes.items():
         if found == wanted:
             return scaling
+    if scale_a.dtype != E8M0:
+        rows, columns = shapes["row"]
+        if (scale_a.numel(), found[1]) == (1, columns) or (found[0], scale_b.numel()) == (rows, 1):
+            return "row"
     choices = ["one element each"] * (scale_a.dtype != E8M0)
     choices += ["{} and {}".format(*wanted) for wanted in shapes.values()]
     raise ValueError("scales must be {}; got {} and {}".format(", or ".join(choices), *found))

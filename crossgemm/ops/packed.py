@@ -10,7 +10,7 @@ from torch.utils._pytree import register_pytree_node
 
 from crossgemm.backends.configs.tiling import ceil_div
 from crossgemm.ops.checks import HALF_TYPES, optional_integer, require_tensor
-from crossgemm.ops.scales import E8M0, Block, block_count, scale_values, spread_scales
+from crossgemm.ops.scales import E8M0, Block, block_count, block_peaks, scale_values, spread_scales
 from crossgemm.ops.slicing import by_experts
 from crossgemm.specs import ALL_FORMATS, Format
 
@@ -18,6 +18,7 @@ PITCH = 16  # group scales are padded to this many columns, so that TMA can load
 # The kernel folds a power of two into each scale, which must stay finite in 16 bits.
 LARGEST_SCALE = 2.0**24
 LARGEST_FP16_SCALE = 65504 / 8
+TINY_SCALE = 2.0**-80  # below it, that power of two would make bf16 weights underflow
 # What pack_weight takes for each scale_type.
 SCALE_TYPES: dict[str, tuple[torch.dtype, ...]] = {
     "": HALF_TYPES,
@@ -83,6 +84,7 @@ class PackedWeight:
     _words: torch.Tensor = field(repr=False)
     _scales: torch.Tensor = field(repr=False)
     _zeros: torch.Tensor | None = field(default=None, repr=False)
+    _has_tiny_scales: bool = field(default=False, repr=False)
 
     @property
     def device(self) -> torch.device:
@@ -211,7 +213,8 @@ def pack_weight(
         fitting = (size for size in kind.group_sizes if size and ceil_div(k, size) == groups)
         group_size = next(fitting, None)
     group_size = group_size_of(format, group_size)
-    shape, device = block_count(codes.shape, kind.block(k, group_size)), codes.device
+    block = kind.block(k, group_size)
+    shape, device = block_count(codes.shape, block), codes.device
     allowed = SCALE_TYPES[kind.scale_type]
     require_tensor(f"{format} scales", scales, allowed, shape=shape, device=device)
     if zeros is not None:
@@ -219,13 +222,32 @@ def pack_weight(
             raise ValueError(f"{format} has no zero points")
         require_tensor("zeros", zeros, [torch.uint8], shape=shape, device=device)
 
+    tiny = []
+
     def packed(codes: torch.Tensor, *others: Any) -> tuple[torch.Tensor]:
         if not codes.is_meta:  # as a plugin's are under `crossgemm compile`
             _check_values(kind, codes, *others)
+            tiny.append(group_size > 0 and _has_tiny_scales(kind, block, codes, *others))
         return (_words(kind, codes),)
 
     (words,) = by_experts(packed, codes, scales, zeros)
-    return from_rows(format, k, group_size, words, scales, zeros)
+    return replace(
+        from_rows(format, k, group_size, words, scales, zeros), _has_tiny_scales=any(tiny)
+    )
+
+
+def _has_tiny_scales(
+    kind: Format,
+    block: Block,
+    codes: torch.Tensor,
+    scales: torch.Tensor,
+    zeros: torch.Tensor | None,
+) -> bool:
+    """A block of zeros does not count: MX quantizers give it the smallest scale."""
+    sizes = scale_values(scales.detach()).abs()
+    if not (is_tiny := (sizes > 0) & (sizes < TINY_SCALE)).any():
+        return False
+    return bool(block_peaks(_values(kind, codes, zeros, block), block)[is_tiny].any())
 
 
 def _check_values(
@@ -269,7 +291,12 @@ def _group_major(matrix: torch.Tensor) -> torch.Tensor:
 
 def _flatten(weight: PackedWeight) -> tuple[list[Any], Any]:
     tensors = [one for one in (weight._words, weight._scales, weight._zeros) if one is not None]
-    return tensors, (weight.format, weight.shape, weight.group_size)
+    return tensors, (weight.format, weight.shape, weight.group_size, weight._has_tiny_scales)
 
 
-register_pytree_node(PackedWeight, _flatten, lambda tensors, about: PackedWeight(*about, *tensors))
+def _unflatten(tensors: Any, about: Any) -> PackedWeight:
+    *fields, has_tiny_scales = about
+    return PackedWeight(*fields, *tensors, _has_tiny_scales=has_tiny_scales)  # type: ignore[misc]
+
+
+register_pytree_node(PackedWeight, _flatten, _unflatten)

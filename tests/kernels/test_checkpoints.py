@@ -30,8 +30,9 @@ class Layer:
     def weight(self):
         return ((self.codes - self.zeros[self.g_idx]) * self.scales[self.g_idx].float()).T
 
-    def gptq(self, less=1):
-        return words(self.codes.T).T, words((self.zeros - less) % 16), self.scales
+    def gptq(self, less=0x11111111, each_less=0):
+        qzeros = (words((self.zeros - each_less) % 16).long() - less).int()
+        return words(self.codes.T).T, qzeros, self.scales
 
     def awq(self):
         return words(self.codes, AWQ_COLUMNS), words(self.zeros, AWQ_COLUMNS), self.scales
@@ -46,6 +47,7 @@ def test_each_form_gives_the_same_weight(k, group):
         crossgemm.from_gptq(*layer.gptq()),
         crossgemm.from_gptq(*layer.gptq(), layer.g_idx),
         crossgemm.from_gptq(*layer.gptq(less=0), checkpoint_format="gptq_v2"),
+        crossgemm.from_gptq(*layer.gptq(less=0, each_less=1), checkpoint_format="gptq_masked"),
         crossgemm.from_gptq(*layer.gptq(), layer.g_idx, group_size=-1 if group == k else group),
         crossgemm.from_awq(*layer.awq()),
         crossgemm.from_awq(*layer.awq(), group_size=-1 if group == k else group),
@@ -68,6 +70,26 @@ def test_a_symmetric_layer_needs_no_zero_points():
     converted = crossgemm.from_gptq(*layer.gptq())
     assert converted.unpack()[2] is None
     assert torch.equal(converted.dequantize(), layer.weight())
+
+
+def test_a_zero_point_of_0_borrows_from_its_neighbour():
+    qweight, qzeros = words(torch.full((8, 32), 8)).T, torch.tensor([[0x7777776F]]).int()
+    weight = crossgemm.from_gptq(qweight, qzeros, torch.ones(1, 8).half())
+    assert weight.dequantize()[:, 0].tolist() == [8, 0, 0, 0, 0, 0, 0, 0]
+
+
+@pytest.mark.parametrize("shape", [(4, 0), (0,)])
+def test_empty_zero_points_are_eights(shape):
+    layer, empty = Layer(), torch.empty(shape, dtype=torch.int32)
+    layer.zeros.fill_(8)
+    for converted in (
+        crossgemm.from_awq(layer.awq()[0], empty, layer.scales),
+        *(
+            crossgemm.from_gptq(layer.gptq()[0], empty, layer.scales, checkpoint_format=format)
+            for format in ("gptq", "gptq_v2", "gptq_masked")
+        ),
+    ):
+        assert torch.equal(converted.dequantize(), layer.weight())
 
 
 def test_what_cannot_be_converted_is_refused_by_name():

@@ -77,6 +77,8 @@ class RocmBackend(TorchCudaBackend):
             config = replace(config, drains_stores=True)
         if self._architecture is None:
             return config
+        if problem.is_fp8 and problem.scaling == "mx":  # which only gfx950 takes
+            config = replace(config, scaled_mma=True)
         options = {"matrix_instr_nonkdim": 16} | dict(config.compiler_options)
         # An MI300A has six dies, and a partition as few as one.
         dies = max(1, self.device.cores // self._architecture.cores_per_die)

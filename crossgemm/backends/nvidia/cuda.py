@@ -112,6 +112,11 @@ class CudaBackend(TorchCudaBackend):
             config = replace(config, wait_each_step=True)
         if self.capability in GEFORCE_BLACKWELL and problem.is_fp8 and problem.scaling != "mx":
             config = replace(config, unit_scales=True)  # plain FP8 runs at half its rate there
+        if problem.is_fp8 and problem.scaling == "mx":  # tcgen05 scales only tiles of 128 rows
+            rows = config.block_n if config.weight_as_a else config.block_m
+            by_tcgen05 = self.capability in DATA_CENTRE_BLACKWELL and rows >= 128
+            is_geforce = self.capability in GEFORCE_BLACKWELL
+            config = replace(config, scaled_mma=by_tcgen05 or is_geforce)
         return replace(config, dependent_launch=self.has_dependent_launch)
 
     def rank(self, problem: Problem, configs: list[KernelConfig]) -> list[KernelConfig]:

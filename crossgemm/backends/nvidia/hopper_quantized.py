@@ -57,7 +57,7 @@ def _blocks(problem: Problem, cores: int) -> list[KernelConfig]:
 
 
 def _mx(problem: Problem, cores: int) -> list[KernelConfig]:
-    """Triton emulates MX here by widening both operands to bf16, which is what takes the time."""
+    """The kernel widens both operands to bf16, which is what takes the time."""
     if problem.m <= 64:
         narrow = _tile(covering_block(problem.m, 16, 64), 128, 128, 4, 3, swapped=True)
         return [split_to_fill(problem, narrow, factor * cores) for factor in (4, 2)]

@@ -55,7 +55,7 @@ class SwapAbLauncher(GluonLauncher):
         ]
         packing = Packing(
             problem.b_dtype if problem.is_packed else "",
-            deferred_bits(problem.b_dtype, problem.a_dtype) if problem.is_packed else 0,
+            deferred_bits(problem),
             problem.group_size,
             groups,
             splits,

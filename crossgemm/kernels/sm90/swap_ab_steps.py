@@ -6,7 +6,8 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia import hopper
 
-from crossgemm.kernels.dequant import as_floats, spread, unpack_weights
+from crossgemm.kernels.block_scaled import spread
+from crossgemm.kernels.dequant import as_floats, unpack_weights
 from crossgemm.kernels.epilogue import column_slices
 from crossgemm.kernels.sm90.pipeline import (
     LineScales,
@@ -80,14 +81,14 @@ def _multiply_add(pairs: gl.tensor, factor: gl.tensor, term: gl.tensor) -> gl.te
 
 
 @gluon.jit
-def _rescale(pairs: gl.tensor, gain: gl.tensor, offset: gl.tensor, scale: gl.tensor) -> gl.tensor:
+def _rescale(pairs: gl.tensor, gain: gl.tensor, offset: gl.tensor, factors: gl.tuple) -> gl.tensor:
     """In PTX, because the compiler would take each pair apart and put it together again."""
     if offset is None:
         pairs = _multiply(pairs, gain)
     else:
         pairs = _multiply_add(pairs, gain, offset)
-    if scale is not None:
-        pairs = _multiply(pairs, scale)
+    for index in gl.static_range(len(factors)):
+        pairs = _multiply(pairs, factors[index])
     return as_floats(pairs, gain.dtype)
 
 
