@@ -68,6 +68,7 @@ class Forecast(NamedTuple):
     compile_core_s: float = 0.0  # for the kernels that no earlier case needs
     first_s: float = 0.0
     repeat_s: float = 0.0  # each later repeat, which tunes nothing
+    providers: tuple[str, ...] = ()  # those with something to run
 
 
 class Suspect(NamedTuple):

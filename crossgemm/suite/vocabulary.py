@@ -25,8 +25,8 @@ check code compilation compile compiled compiler config configuration constexpr 
 directory division driver drivers file float function host image import index indices initialized
 input inputs instruction int integer item iterable key keyword length library list load method
 module name named number object operand operands operation operator option output outputs parameter
-pointer positional power read result return returned runtime set shared side space status str symbol
-takes tuple type types unpack value values variable version write zero
+pointer positional power prepare read result return returned runtime set shared side space status
+str symbol takes tuple type types unpack value values variable version write zero
 """
 _GPUS = """
 accum act activation aligned alignment amd arange arch architecture atomic backend batch batched bf

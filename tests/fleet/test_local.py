@@ -129,6 +129,15 @@ def test_a_dry_run_lists_the_cases_and_writes_nothing(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_a_dry_run_describes_the_chip_that_is_named(tmp_path):
+    cases = ["--workload", "fp8-block,mxfp8", "--shape", "4096x4096x4096"]
+    lines = crossgemm("run", *cases, "--dry-run", "--backend", "rocm", cwd=tmp_path).stdout
+    block, mx = (line for line in lines.splitlines() if "4096x4096x4096" in line)
+    assert "triton,torch,vendor" in block and "native" not in block
+    assert "float8_e4m3fnuz" in mx
+    assert "AMD MI300X" in " ".join(lines.split())
+
+
 def test_a_forecast_counts_tuning_and_compiling_once():
     case = Case("matmul-fp16", 16, 1024, 1024)
     cases = [PlannedCase(one, ("triton",)) for one in (case, replace(case, name="twin"))]

@@ -24,6 +24,7 @@ from crossgemm.suite.workloads.base import (
 
 CACHE_MULTIPLE = 4  # twice would do for true LRU, which GPU caches are not
 DATASETS = 3
+LARGEST_REMEMBERED_BYTES = 1 << 30
 
 
 def operand_elements(case: Case) -> int:
@@ -50,11 +51,12 @@ def footprint_bytes(
     operands, out = map(tensors_of, workload.templates(case, backend))
     elements, out_elements = operand_elements(case), sum(tensor.numel() for tensor in out)
     inputs = (copies + DATASETS) * sum(map(guarded_bytes, operands))
-    results = (outputs * (copies + 1) + DATASETS) * sum(map(guarded_bytes, out))
-    # A gated product keeps both sums, its reference and its tolerance.
-    references = (
-        DATASETS * (4 if out_elements == case.batch * case.m * case.n else 16) * out_elements
-    )
+    out_bytes = sum(map(guarded_bytes, out))
+    results = outputs * (copies + 1) * out_bytes
+    # A gated product keeps both sums and a tolerance too. An activation alone keeps nothing.
+    is_gated = out_elements != case.batch * case.m * case.n
+    reference_bytes = (16 if is_gated else 4) * out_elements if case.k else 0
+    references = DATASETS * (reference_bytes + min(out_bytes, LARGEST_REMEMBERED_BYTES))
     scratch = workload.scratch_bytes_per_element * elements + 5 * 8 * min(
         CHUNK_ELEMENTS, elements + out_elements
     )
@@ -93,7 +95,8 @@ class Judge:
             if all(map(torch.equal, _inverted(tensors), inverted)):
                 return accuracy
         accuracy = self.expected.judge(output)
-        self._passed = form, _inverted(tensors), accuracy
+        if sum(one.nbytes for one in tensors) <= LARGEST_REMEMBERED_BYTES:
+            self._passed = form, _inverted(tensors), accuracy
         return accuracy
 
 

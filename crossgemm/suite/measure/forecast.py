@@ -5,10 +5,12 @@ from contextlib import suppress
 
 from crossgemm.backends.base import Backend
 from crossgemm.backends.chips import find_chip
+from crossgemm.backends.interpreter.stand_in import StandInBackend
 from crossgemm.backends.registry import backend_for
 from crossgemm.errors import Unsupported
 from crossgemm.specs import Case, KernelConfig
 from crossgemm.suite.gate.bench import least_elements
+from crossgemm.suite.measure.planning import choose_providers, entering
 from crossgemm.suite.measure.providers import Provider
 from crossgemm.suite.measure.timer import FIRST_PASS, MIN_ROUNDS
 from crossgemm.suite.settings import Forecast, PlannedCase, Settings
@@ -23,14 +25,21 @@ CALLS_A_PROVIDER = MIN_ROUNDS + 5  # with the warm-up and the checks
 CALLS_A_CANDIDATE = FIRST_PASS.rounds + 4
 
 
+def described_chip(backend: Backend) -> Backend:
+    """With no GPU, the chip that --backend names or else an H100. It takes larger cases too."""
+    if isinstance(backend, StandInBackend):
+        return backend.absent
+    return backend_for(find_chip("sm_90")) if backend.interpreted else backend
+
+
 def forecast(
     planned: Sequence[PlannedCase],
     providers: Mapping[str, Provider],
     backend: Backend,
     settings: Settings,
 ) -> list[Forecast]:
-    """Where there is no GPU the forecast is for an H100, which also takes the larger cases."""
-    chip = backend_for(find_chip("sm_90")) if backend.interpreted else backend
+    chip = described_chip(backend)
+    chosen = choose_providers(providers, settings)
     compiled: set[tuple[object, ...]] = set()
     tuned: set[Case] = set()
     forecasts = []
@@ -40,11 +49,15 @@ def forecast(
             continue
         configs: list[KernelConfig] = []
         candidates = 0
+        if chip is not backend:
+            names = tuple(one.name for one in entering(case, chosen, chip, settings))
+        running = []
         for name in names:
             with suppress(Unsupported):
                 choices = providers[name].choices(case, chip, settings)
                 configs += [choice.config for choice in choices]
                 candidates += len(choices) if len(choices) > 1 else 0
+                running.append(name)
         if case in tuned and settings.tuning != "all":  # another layer of the same shape
             candidates = 0
         tuned.add(case)
@@ -55,8 +68,9 @@ def forecast(
             Forecast(
                 candidates=candidates,
                 compile_core_s=len(kernels) * COMPILE_CORE_S,
-                first_s=_seconds(flops, len(names), candidates),
-                repeat_s=_seconds(flops, len(names), 0),
+                first_s=_seconds(flops, len(running), candidates),
+                providers=tuple(running),
+                repeat_s=_seconds(flops, len(running), 0),
             )
         )
     return forecasts

@@ -26,6 +26,15 @@ def choose_providers(available: Mapping[str, Provider], settings: Settings) -> l
     return [one for one in available.values() if one.name not in skipped]
 
 
+def entering(
+    case: Case, providers: Sequence[Provider], backend: Backend, settings: Settings
+) -> list[Provider]:
+    covering = [provider for provider in providers if provider.enters(case, backend, settings)]
+    if not settings.providers and any(provider.is_library(backend) for provider in covering):
+        return [provider for provider in covering if provider.name != "inductor"]
+    return covering
+
+
 def plan_case(
     case: Case,
     providers: Sequence[Provider],
@@ -34,9 +43,7 @@ def plan_case(
     refusal: str = "",
 ) -> PlannedCase:
     """Allocates nothing."""
-    covering = [provider for provider in providers if provider.enters(case, backend, settings)]
-    if not settings.providers and any(provider.is_library(backend) for provider in covering):
-        covering = [provider for provider in covering if provider.name != "inductor"]
+    covering = entering(case, providers, backend, settings)
     names = tuple(provider.name for provider in covering)
     if refusal:
         return PlannedCase(case, names, refusal)

@@ -17,7 +17,7 @@ def describe_run(request: Request, progress: Progress, devices: str | None = Non
     selection = request.select_shapes()
     with Supervisor(request.settings, progress) as supervisor:
         environment, header, cases, _ = make_plan(request, selection, supervisor.device, dry=True)
-        forecasts = supervisor.device.forecast(cases)
+        forecasts, chip = supervisor.device.forecast(cases), supervisor.device.described_chip()
         gpus = 1 if devices is None else len(choose_gpus(devices, supervisor.device)) or 1
     seconds = [one.first_s + one.repeat_s * (request.repeats - 1) for one in forecasts]
     measuring_s = max(sum(seconds) / gpus, max(seconds, default=0))
@@ -32,7 +32,7 @@ def describe_run(request: Request, progress: Progress, devices: str | None = Non
     ]
     if environment.timer == "none":
         summary.append(
-            "No GPU is in use, so this is what an H100 would do. "
+            f"No GPU is in use, so these are the providers and configs of the {chip}. "
             "Here the interpreter would verify the small cases and time nothing."
         )
     tables = [_table(cases, forecasts, seconds)] if cases else []
@@ -53,7 +53,7 @@ def _table(
             {
                 "case": brief(planned.case.label),
                 "name": planned.case.name,
-                "providers": ",".join(planned.providers),
+                "providers": ",".join(forecast.providers),
                 "configs to try": str(forecast.candidates or ""),
                 "seconds": f"{time_s:.1f}" if time_s else "",
                 "cannot run": forecast.refusal,

@@ -56,9 +56,14 @@ class CrossCompiler:
     def plan(self) -> list[Job]:
         request = self._request
         providers = choose_providers(self._providers, self._settings)
-        for provider in providers:
-            if provider.name not in OUR_KERNELS and not isinstance(provider, UserProvider):
-                raise InputError(f"{provider.name} is a library, with no Triton kernel to compile")
+        libraries = [
+            one
+            for one in providers
+            if not (one.name in OUR_KERNELS or isinstance(one, UserProvider))
+        ]
+        if libraries and request.providers:
+            raise InputError(f"{libraries[0].name} is a library, with no Triton kernel to compile")
+        providers = [one for one in providers if one not in libraries]
         cases = expand_cases(request.shapes, request.workloads, request.variant)
         jobs = [
             job

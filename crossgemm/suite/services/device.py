@@ -21,7 +21,7 @@ from crossgemm.suite.cases import expand_cases
 from crossgemm.suite.gate.edge_cases import edge_cases
 from crossgemm.suite.measure.case import Winners, measure_case, timer_kind
 from crossgemm.suite.measure.ceilings import compile_probes, measure_ceilings
-from crossgemm.suite.measure.forecast import forecast
+from crossgemm.suite.measure.forecast import described_chip, forecast
 from crossgemm.suite.measure.planning import choose_providers, plan_case
 from crossgemm.suite.measure.precompile import compiled_implementations, precompile, process_bytes
 from crossgemm.suite.plugins.providers import load_providers, plugin_digests
@@ -142,6 +142,9 @@ class DeviceService:
             with suppress(Exception):  # whoever needs these meets the same error, and reports it
                 compile_probes(self._backend)
                 torch.compile(lambda x: x + 1)(torch.zeros(1, device=self._backend.torch_device))
+
+    def described_chip(self) -> str:
+        return described_chip(self._backend).device.name
 
     def forecast(self, planned: Sequence[PlannedCase]) -> list[Forecast]:
         return forecast(planned, self._available, self._backend, self._settings)

@@ -1,7 +1,6 @@
 """16-bit activations on 8-bit and 4-bit weights that the kernel unpacks."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import torch
 
@@ -9,15 +8,14 @@ from crossgemm.backends.base import Backend
 from crossgemm.errors import Unsupported
 from crossgemm.ops.dispatch import Product
 from crossgemm.ops.gemm import dequant_matmul, packed_product
-from crossgemm.ops.packed import FORMATS, PackedWeight, decode, meta_weight
+from crossgemm.ops.packed import PackedWeight, decode, meta_weight
 from crossgemm.ops.quantize import quantize_weight
 from crossgemm.specs import Case
 from crossgemm.suite.gate.reference import Factor
-from crossgemm.suite.gate.rounding import Summation
 from crossgemm.suite.workloads.base import Dataset, Implementation, Operands
 from crossgemm.suite.workloads.extremes import Extremes
 from crossgemm.suite.workloads.gemm import GemmWorkload, calling, random_matrices
-from crossgemm.suite.workloads.placement import matrix_template
+from crossgemm.suite.workloads.placement import matrix_template, require_packable
 
 ACTIVATIONS = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -42,11 +40,8 @@ class Dequant(GemmWorkload):
     def templates(self, case: Case, backend: Backend) -> tuple[Operands, torch.Tensor]:
         if case.batch > 1:
             raise Unsupported(f"{self.name} has no batched form")
-        if case.layout[1] != "k":
-            raise Unsupported("a packed weight is K-contiguous, so the layout must be kk or mk")
-        if not case.n or not case.k:
-            raise Unsupported("a packed weight cannot be empty")
-        kind, dtype, n, k = FORMATS[self.name], self.result_dtype(case), case.n, case.k
+        require_packable(case)
+        kind, dtype, n, k = self.format, self.result_dtype(case), case.n, case.k
         group_size = int(case.options.get("group", kind.group_sizes[0]))
         pad = int(case.options.get("pad", 0))
         a = matrix_template(case, case.m, k, dtype, column_major=case.layout[0] == "m", pad=pad)
@@ -70,10 +65,6 @@ class Dequant(GemmWorkload):
     def factors(self, case: Case, operands: Operands) -> tuple[Factor, Factor]:
         values, scales, block = decode(operands[1])
         return Factor(operands[0]), Factor(values.mT, scales.mT, block[::-1])
-
-    def summation(self, case: Case, dataset: Dataset) -> Summation:
-        rounds = self.scaling != "mx"  # a power of two scales exactly
-        return replace(super().summation(case, dataset), rounds_weights=rounds)
 
     def formula(self, case: Case, backend: Backend) -> Callable[..., torch.Tensor]:
         return lambda a, weight: a @ weight.dequantize(a.dtype).mT
@@ -110,10 +101,8 @@ class Int4(Dequant):
 
 
 WORKLOADS = (
-    Dequant("w8a16", "int8 weights, a scale a channel", torch.bfloat16, "row"),
-    Dequant("wfp8a16", "e4m3 weights, a scale a 128×128 block", torch.bfloat16, "block"),
-    Int4(
-        "w4a16", "int4 weights, a scale and perhaps a zero point a group", torch.bfloat16, "group"
-    ),
-    Dequant("wmxfp4a16", "e2m1 weights, a power of two for each 32", torch.bfloat16, "mx"),
+    Dequant("w8a16", "int8 weights, a scale a channel", torch.bfloat16),
+    Dequant("wfp8a16", "e4m3 weights, a scale a 128×128 block", torch.bfloat16),
+    Int4("w4a16", "int4 weights, a scale and perhaps a zero point a group", torch.bfloat16),
+    Dequant("wmxfp4a16", "e2m1 weights, a power of two for each 32", torch.bfloat16),
 )

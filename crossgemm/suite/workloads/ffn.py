@@ -1,21 +1,22 @@
 """What the gated and the grouped workloads share."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import torch
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 from crossgemm.backends.base import Backend
 from crossgemm.kernels.launch import Launch
 from crossgemm.ops.dispatch import Product
 from crossgemm.ops.gated import BLOCK_FORMATS, GatedWeight
-from crossgemm.ops.packed import FORMATS, PackedWeight
+from crossgemm.ops.packed import PackedWeight
 from crossgemm.specs import SCALE_BLOCK, Case, KernelConfig, Problem
 from crossgemm.suite.gate.accuracy import Bounded
 from crossgemm.suite.gate.guarded import bits
 from crossgemm.suite.gate.reference import Expected, Factor
-from crossgemm.suite.gate.rounding import PRECISE_CHAIN, Data, Summation
+from crossgemm.suite.gate.rounding import Data
 from crossgemm.suite.workloads.base import TIMED, Dataset, Expectation, Operands, Output, Workload
 from crossgemm.suite.workloads.dequant import ACTIVATIONS
 from crossgemm.suite.workloads.extremes import Extremes
@@ -26,6 +27,7 @@ from crossgemm.suite.workloads.ffn_reference import (
     expect_swiglu,
     grouped_sums,
 )
+from crossgemm.suite.workloads.gemm import summation_of
 
 ROW_BLOCK = 1, SCALE_BLOCK
 
@@ -88,6 +90,9 @@ class FfnWorkload(Workload):
 
     def draw(self, case: Case, backend: Backend, dataset: Dataset) -> Operands:
         layer, device = self.layer(case, backend), backend.torch_device
+        routes = self.routes(layer, device, dataset)
+        if layer.experts and _experts_share_weights(dataset.data):
+            layer = replace(layer, experts=(1,))
         if dataset.is_extreme:
             extremes = Extremes(case, dataset, device, layer.gated)
             (a, scale_a), halves = layer.extreme_tokens(extremes), layer.extreme_halves(extremes)
@@ -95,8 +100,11 @@ class FfnWorkload(Workload):
             tokens, *weights = layer.draw(device, dataset)
             a, scale_a = layer.quantized_tokens(tokens)
             halves = [layer.quantized_rows(rows) for rows in weights]
-        b, scale_b = layer.packed_weight(halves)
-        return self.arguments(Parts(a, b, *self.routes(layer, device, dataset), scale_a, scale_b))
+        templates, structure = tree_flatten(self.layer(case, backend).weight_templates())
+        drawn = zip(tree_leaves(layer.packed_weight(halves)), templates, strict=True)
+        expanded = [None if one is None else one.expand(like.shape) for one, like in drawn]
+        b, scale_b = tree_unflatten(expanded, structure)
+        return self.arguments(Parts(a, b, *routes, scale_a, scale_b))
 
     def expect(
         self, case: Case, backend: Backend, operands: Operands, dataset: Dataset
@@ -109,7 +117,7 @@ class FfnWorkload(Workload):
 
     def quantization_loss(self, case: Case, backend: Backend, timed: Expectation) -> float | None:
         layer, device = self.layer(case, backend), backend.torch_device
-        if not layer.fp8_dtype and layer.format not in FORMATS:
+        if not layer.fp8_dtype and not layer.operands.packed:
             return None
         tokens, *halves = layer.draw(device, TIMED)
         parts = Parts(tokens, None, *self.routes(layer, device, TIMED))
@@ -125,6 +133,11 @@ class FfnWorkload(Workload):
         self, operands: Operands, out: Output, problem: Problem, config: KernelConfig, cores: int
     ) -> Launch:
         return self.product(operands, out).prepare(problem, config, cores)
+
+
+def _experts_share_weights(data: Data) -> bool:
+    """The timed data shows whose weights a row met, and hundreds of experts are slow to draw."""
+    return data != "random"
 
 
 def _halves(parts: Parts) -> list[tuple[Any, Any]]:
@@ -144,9 +157,8 @@ def _expected(
     if index is not None:
         a, scale_a = bits(a)[index].view(a.dtype), None if scale_a is None else scale_a[index]
     ends = [len(a)] if parts.offsets is None else parts.offsets.tolist()
-    chain = min(k, PRECISE_CHAIN) if layer.fp8_dtype else 0
-    rounds = layer.format in FORMATS and FORMATS[layer.format].scaling != "mx"
-    summation = Summation(k, data, layer.dtype, chain, rounds)
+    ends = ends[-1:] if _experts_share_weights(data) else ends
+    summation = summation_of(layer.operands, k, layer.dtype, data)
     sums = [grouped_sums(Factor(a, scale_a, ROW_BLOCK), *half, ends, summation) for half in halves]
     if layer.gated:
         return expect_swiglu(sums[0], sums[1], summation)

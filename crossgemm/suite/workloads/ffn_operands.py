@@ -9,14 +9,14 @@ import torch
 from crossgemm.backends.configs.tiling import ceil_div
 from crossgemm.errors import Unsupported
 from crossgemm.ops.gated import HALF_FORMATS, GatedWeight, Half, interleave_of, pack_swiglu
-from crossgemm.ops.packed import FORMATS, PackedWeight, meta_weight
+from crossgemm.ops.packed import PackedWeight, meta_weight
 from crossgemm.ops.quantize import quantize, quantize_weight
 from crossgemm.ops.scales import block_count
 from crossgemm.ops.slicing import in_slices
-from crossgemm.specs import SCALE_BLOCK, Case
+from crossgemm.specs import ALL_FORMATS, SCALE_BLOCK, Case, Format
 from crossgemm.suite.workloads.base import Dataset, Output
 from crossgemm.suite.workloads.extremes import Extremes
-from crossgemm.suite.workloads.placement import matrix_template
+from crossgemm.suite.workloads.placement import matrix_template, require_packable
 
 Scaled = tuple[Any, torch.Tensor | None]  # an operand, and its FP8 scales unless it holds its own
 
@@ -41,6 +41,10 @@ class Layer:
         return HALF_FORMATS[self.dtype] if weights == "16bit" else weights
 
     @property
+    def operands(self) -> Format:
+        return ALL_FORMATS.get(self.format) or ALL_FORMATS[f"matmul-{self.format}"]
+
+    @property
     def width(self) -> int:
         return self.case.n // 2 if self.gated else self.case.n
 
@@ -63,14 +67,11 @@ class Layer:
             raise Unsupported(f"{case.workload} has no batched form")
         if self.gated and case.n % 2:
             raise Unsupported("N counts gate and up together, so it must be even")
-        if not self.gated and self.format not in FORMATS:
+        if not self.gated and not self.operands.packed:
             stack = replace(case, batch=self.experts[0])
             b = self._matrix(stack, k, case.n, column_major=case.layout[1] == "k")
             return b if b.dim() == 3 else b[None], self._block_scales(case.n, transposed=True)
-        if case.layout[1] != "k":
-            raise Unsupported("a packed weight is K-contiguous, so the layout must be kk or mk")
-        if not case.n or not k:
-            raise Unsupported("a packed weight cannot be empty")
+        require_packable(case)
         if not self.gated:
             return self._rows_template(case.n), None
         n = 2 * (self.width + -self.width % self.interleave)
@@ -110,7 +111,7 @@ class Layer:
 
     def extreme_tokens(self, extremes: Extremes) -> Scaled:
         a, scales = self.token_templates()
-        tokens = extremes.tokens(a.shape, a.dtype, packed=self.format in FORMATS)
+        tokens = extremes.tokens(a.shape, a.dtype, packed=self.operands.packed)
         return tokens, None if scales is None else extremes.scales(scales.shape, "a")
 
     def extreme_halves(self, extremes: Extremes) -> list[Scaled]:
@@ -132,13 +133,13 @@ class Layer:
         if self.gated:
             pair = scales if self.fp8_dtype else None
             return pack_swiglu(*rows, scales=pair, interleave=self.interleave), None
-        if self.format in FORMATS:
+        if self.operands.packed:
             return rows[0], None
         return rows[0].mT, scales[0].mT if self.fp8_dtype else None
 
     def quantized_rows(self, rows: torch.Tensor) -> Scaled:
         if not self.fp8_dtype:
-            return quantize_weight(rows, self.format) if self.format in FORMATS else rows, None
+            return quantize_weight(rows, self.format) if self.operands.packed else rows, None
         b, scales = quantize(rows.mT, "fp8-block", operand="b", fp8_dtype=self.fp8_dtype)
         return b.mT, scales.mT
 
@@ -148,9 +149,9 @@ class Layer:
 
     def _rows_template(self, n: int) -> Half:
         k = self.case.k
-        if self.format not in FORMATS:
+        if not self.operands.packed:
             return _meta((*self.experts, n, k), self.fp8_dtype or self.dtype)
-        group_size = FORMATS[self.format].group_sizes[0]
+        group_size = self.operands.group_sizes[0]
         return meta_weight(self.format, (*self.experts, n, k), self.dtype, group_size)
 
     def _block_scales(self, n: int, transposed: bool = False) -> torch.Tensor | None:

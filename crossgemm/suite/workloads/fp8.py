@@ -12,7 +12,7 @@ from crossgemm.backends.base import Backend
 from crossgemm.errors import Unsupported
 from crossgemm.specs import Case
 from crossgemm.suite.gate.reference import Expected
-from crossgemm.suite.gate.rounding import PRECISE_CHAIN, Summation
+from crossgemm.suite.gate.rounding import Summation
 from crossgemm.suite.workloads.base import Dataset, Operands
 from crossgemm.suite.workloads.gemm import GemmWorkload
 
@@ -21,14 +21,8 @@ class Fp8(GemmWorkload):
     variants = ("accum=precise", "accum=fast")
     expects_native = True
 
-    def operand_dtype(self, backend: Backend) -> torch.dtype:
-        return getattr(torch, backend.fp8_dtype)
-
     def keywords(self, case: Case) -> dict[str, Any]:
         return {"use_fast_accum": _is_fast(case)}
-
-    def fp8_chain(self, case: Case) -> int:
-        return case.k if _is_fast(case) else min(case.k, PRECISE_CHAIN)
 
     def draw_random(self, case: Case, backend: Backend, dataset: Dataset) -> Operands:
         a, b, *scales = super().draw_random(case, backend, dataset)
@@ -42,8 +36,10 @@ class Fp8(GemmWorkload):
         return partial(torch._scaled_mm, out_dtype=self.out_dtype, **self.keywords(case))
 
     def summation(self, case: Case, dataset: Dataset) -> Summation:
-        exact = _is_constant(case, dataset) and not _is_fast(case)
-        return replace(super().summation(case, dataset), exact=exact)
+        summation = super().summation(case, dataset)
+        if _is_fast(case):
+            return replace(summation, fp8_chain=case.k)
+        return replace(summation, exact=_is_constant(case, dataset))
 
     def expect(
         self, case: Case, backend: Backend, operands: Operands, dataset: Dataset
@@ -64,6 +60,6 @@ def _is_constant(case: Case, dataset: Dataset) -> bool:
 
 
 WORKLOADS = (
-    Fp8("fp8-tensor", "e4m3 in, one scale a tensor, fp16 out", torch.float16, "tensor"),
-    Fp8("fp8-row", "e4m3 in, row and column scales, bf16 out", torch.bfloat16, "row"),
+    Fp8("fp8-tensor", "e4m3 in, one scale a tensor, fp16 out", torch.float16),
+    Fp8("fp8-row", "e4m3 in, row and column scales, bf16 out", torch.bfloat16),
 )

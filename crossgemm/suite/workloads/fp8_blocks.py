@@ -18,24 +18,23 @@ from crossgemm.ops.scales import (
     spread_scales,
     swizzled_scales,
 )
-from crossgemm.specs import MX_BLOCK, SCALE_BLOCK, Case, KernelConfig
+from crossgemm.specs import Case, KernelConfig
 from crossgemm.suite.gate.reference import Factor
-from crossgemm.suite.gate.rounding import PRECISE_CHAIN
+from crossgemm.suite.gate.rounding import Rounding
 from crossgemm.suite.workloads.base import Dataset, Implementation, Operands
 from crossgemm.suite.workloads.extremes import Extremes
-from crossgemm.suite.workloads.gemm import GemmWorkload, followed_by, random_matrices
+from crossgemm.suite.workloads.gemm import GemmWorkload, calling, followed_by, random_matrices
 
 
 class Fp8Block(GemmWorkload):
-    blocks: tuple[Block, Block] = (1, SCALE_BLOCK), (SCALE_BLOCK, SCALE_BLOCK)
     expects_native = True
     scratch_bytes_per_element = 16
 
-    def operand_dtype(self, backend: Backend) -> torch.dtype:
-        return getattr(torch, backend.fp8_dtype)
-
-    def fp8_chain(self, case: Case) -> int:
-        return min(case.k, PRECISE_CHAIN)
+    @property
+    def blocks(self) -> tuple[Block, Block]:
+        """What shares a scale in A, and in B."""
+        group = self.format.group_sizes[0]
+        return (1, group), (group, self.format.rows_per_scale)
 
     def scale_templates(self, case: Case) -> list[torch.Tensor]:
         """Both column-major, as cuBLASLt takes them."""
@@ -56,11 +55,33 @@ class Fp8Block(GemmWorkload):
         return partial(torch._scaled_mm, out_dtype=self.out_dtype)
 
     def vendor(self, case: Case, backend: Backend) -> list[Implementation]:
+        if not backend.takes_block_scales:
+            return self._through_bf16(backend)
         if case.m % 4 == self._scale_shapes(case)[1][0] % 4 == 0:
             return super().vendor(case, backend)
         return [
             replace(followed_by(gemm, lambda out: out[: case.m], ", padded"), prepare=_padded)
             for gemm in super().vendor(replace(case, m=case.m + -case.m % 4), backend)
+        ]
+
+    def _widened(self, *operands: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        a, b, scale_a, scale_b = operands
+        of_a, of_b = self.blocks
+        return _in_bf16(a, scale_a, of_a), _in_bf16(b.mT, scale_b.mT, of_b[::-1]).mT
+
+    def _through_bf16(self, backend: Backend) -> list[Implementation]:
+        compiles = not backend.interpreted
+        widen = torch.compile(self._widened, dynamic=False) if compiles else self._widened
+        return [
+            Implementation(
+                f"widening to bf16 + torch.matmul{suffix}",
+                calling(lambda *operands: torch.matmul(*widen(*operands))),
+                setting=mode,
+                compiles=compiles,
+                weakness="the library takes no 128×128 scales on this chip",
+                rounding=Rounding(weights=True),
+            )
+            for suffix, mode in backend.matmul_modes().items()
         ]
 
     def _scale_shapes(self, case: Case) -> list[list[int]]:
@@ -71,7 +92,6 @@ class Fp8Block(GemmWorkload):
 
 
 class Mxfp8(Fp8Block):
-    blocks = (1, MX_BLOCK), (MX_BLOCK, 1)
     has_library = False  # before Blackwell and gfx950
     expects_native = False
 
@@ -91,7 +111,7 @@ class Mxfp8(Fp8Block):
         return a, b.mT, scale_a, scale_b.mT
 
     def formula(self, case: Case, backend: Backend) -> Callable[..., torch.Tensor]:
-        return lambda a, b, scale_a, scale_b: _widened(a, scale_a) @ _widened(b.mT, scale_b.mT).mT
+        return lambda *operands: torch.matmul(*self._widened(*operands))
 
     def plain_arguments(self, operands: Operands) -> Operands:
         a, b, scale_a, scale_b = operands
@@ -110,7 +130,7 @@ class Mxfp8(Fp8Block):
         layout = backend.mx_scale_layout()
         if layout is None:
             raise Unsupported("no library call takes MXFP8 on this chip")
-        arrange = swizzled_scales if layout == "swizzled" else torch.Tensor.contiguous
+        arrange = swizzled_scales if layout == "swizzled" else _in_whole_tiles
         return [
             replace(one, prepare=lambda a, b, of_a, of_b: (a, b, arrange(of_a), arrange(of_b.mT)))
             for one in self.library_calls(case, backend, super().formula(case, backend))
@@ -126,12 +146,19 @@ def _padded(
     return a, b, of_a, of_b[: len(scale_b)]
 
 
-def _widened(values: torch.Tensor, scales: torch.Tensor) -> torch.Tensor:
-    spread = spread_scales(scale_values(scales), (1, MX_BLOCK), values.shape)
+def _in_whole_tiles(scales: torch.Tensor) -> torch.Tensor:
+    """torch asks for 128×4 tiles of [lines, groups] even where it leaves them unswizzled."""
+    lines, groups = scales.shape
+    padded = pad(scales.view(torch.uint8), (0, -groups % 4, 0, -lines % 128))
+    return padded.contiguous().view(scales.dtype)
+
+
+def _in_bf16(values: torch.Tensor, scales: torch.Tensor, block: Block) -> torch.Tensor:
+    spread = spread_scales(scale_values(scales), block, values.shape)
     return (values.float() * spread).bfloat16()
 
 
 WORKLOADS = (
-    Fp8Block("fp8-block", "e4m3 in, 1×128 and 128×128 scales, bf16 out", torch.bfloat16, "block"),
-    Mxfp8("mxfp8", "e4m3 in, a power of two for each 32, bf16 out", torch.bfloat16, "mx"),
+    Fp8Block("fp8-block", "e4m3 in, 1×128 and 128×128 scales, bf16 out", torch.bfloat16),
+    Mxfp8("mxfp8", "e4m3 in, a power of two for each 32, bf16 out", torch.bfloat16),
 )

@@ -12,9 +12,9 @@ from crossgemm.backends.base import Backend, Multiply
 from crossgemm.kernels.launch import Launch
 from crossgemm.ops.dispatch import Product
 from crossgemm.ops.gemm import matmul, plain_product, scaled_matmul, scaled_product
-from crossgemm.specs import Case, KernelConfig, Problem, Scaling
+from crossgemm.specs import ALL_FORMATS, Case, Format, KernelConfig, Problem, Scaling
 from crossgemm.suite.gate.reference import Expected, Factor, product
-from crossgemm.suite.gate.rounding import Summation
+from crossgemm.suite.gate.rounding import PRECISE_CHAIN, Data, Summation
 from crossgemm.suite.workloads.base import (
     TIMED,
     Call,
@@ -33,7 +33,14 @@ class GemmWorkload(Workload):
     name: str
     description: str
     out_dtype: torch.dtype
-    scaling: Scaling = "none"
+
+    @property
+    def format(self) -> Format:
+        return ALL_FORMATS[self.name]
+
+    @property
+    def scaling(self) -> Scaling:
+        return self.format.scaling
 
     def baseline(self, case: Case) -> str:
         return "matmul-bf16" if self.result_dtype(case) == torch.bfloat16 else "matmul-fp16"
@@ -51,11 +58,8 @@ class GemmWorkload(Workload):
         return self.out_dtype
 
     def operand_dtype(self, backend: Backend) -> torch.dtype:
-        return self.out_dtype
-
-    def fp8_chain(self, case: Case) -> int:
-        """How many products may be summed in the FP8 matrix unit's own precision."""
-        return 0
+        element = self.format.element
+        return getattr(torch, backend.fp8_dtype if element.startswith("float8") else element)
 
     def templates(self, case: Case, backend: Backend) -> tuple[Operands, torch.Tensor]:
         operand = partial(
@@ -106,7 +110,7 @@ class GemmWorkload(Workload):
         return Expected.of(product(*self.factors(case, operands), summation), summation)
 
     def summation(self, case: Case, dataset: Dataset) -> Summation:
-        return Summation(case.k, dataset.data, self.result_dtype(case), self.fp8_chain(case))
+        return summation_of(self.format, case.k, self.result_dtype(case), dataset.data)
 
     def quantization_loss(self, case: Case, backend: Backend, timed: Expectation) -> float | None:
         if self.scaling == "none" or not isinstance(timed, Expected):
@@ -166,6 +170,18 @@ def followed_by(
 def calling(function: Callable[..., object]) -> Callable[[tuple[object, ...], object], partial]:
     """The `bind` of a function that allocates its own output."""
     return lambda arguments, _: partial(function, *arguments)
+
+
+def summation_of(format: Format, k: int, dtype: torch.dtype, data: Data) -> Summation:
+    """What every provider of a format may round."""
+    multiplies = "16 bits" if format.packed else format.element
+    return Summation(
+        terms=0 if multiplies == "int8" else k,
+        data=data,
+        dtype=dtype,
+        fp8_chain=min(k, PRECISE_CHAIN) if multiplies.startswith("float8") else 0,
+        rounds_weights=format.packed and format.scaling != "mx",  # a power of two scales exactly
+    )
 
 
 def random_matrices(case: Case, backend: Backend, dataset: Dataset) -> Operands:

@@ -8,7 +8,6 @@ import torch
 from crossgemm.backends.base import Backend
 from crossgemm.errors import Unsupported
 from crossgemm.specs import Case
-from crossgemm.suite.gate.rounding import Summation
 from crossgemm.suite.workloads.base import Dataset, Implementation, Operands
 from crossgemm.suite.workloads.gemm import GemmWorkload, followed_by
 
@@ -16,12 +15,6 @@ LONGEST_K = 2**17 - 1  # K × 128² must fit in int32
 
 
 class Int8Operands(GemmWorkload):
-    def operand_dtype(self, backend: Backend) -> torch.dtype:
-        return torch.int8
-
-    def summation(self, case: Case, dataset: Dataset) -> Summation:
-        return replace(super().summation(case, dataset), terms=0)
-
     def templates(self, case: Case, backend: Backend) -> tuple[Operands, torch.Tensor]:
         if case.k > LONGEST_K:
             raise Unsupported(f"int8 sums can overflow int32 when K is over {LONGEST_K}")
@@ -80,5 +73,5 @@ def _refuse_batches(case: Case) -> None:
 UNSCALED = Int8("int8", "int8 in, exact int32 out", torch.int32)
 WORKLOADS = (
     UNSCALED,
-    Int8Scaled("int8-scaled", "int8 in, row and column scales, bf16 out", torch.bfloat16, "row"),
+    Int8Scaled("int8-scaled", "int8 in, row and column scales, bf16 out", torch.bfloat16),
 )

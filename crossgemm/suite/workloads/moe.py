@@ -9,7 +9,6 @@ from crossgemm.backends.base import Backend
 from crossgemm.errors import Unsupported
 from crossgemm.ops.dispatch import Product
 from crossgemm.ops.fused import grouped_matmul, grouped_product
-from crossgemm.ops.packed import FORMATS
 from crossgemm.ops.problem import dtype_name
 from crossgemm.specs import MOST_EXPERTS, Case
 from crossgemm.suite.workloads.base import (
@@ -138,7 +137,7 @@ class Moe(FfnWorkload):
 
     def vendor(self, case: Case, backend: Backend) -> list[Implementation]:
         layer = self.layer(case, backend)
-        if layer.format in FORMATS:
+        if layer.operands.packed:
             raise Unsupported(f"no grouped call takes {layer.format} weights; see the torch row")
         return _library(layer, backend, compiled=True)
 

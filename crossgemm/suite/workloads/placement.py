@@ -10,6 +10,13 @@ from crossgemm.specs import Case
 VIEWS = ("", "sliced", "offset", "strided")
 
 
+def require_packable(case: Case) -> None:
+    if case.layout[1] != "k":
+        raise Unsupported("a packed weight is K-contiguous, so the layout must be kk or mk")
+    if not case.n or not case.k:
+        raise Unsupported("a packed weight cannot be empty")
+
+
 def matrix_template(
     case: Case, rows: int, columns: int, dtype: torch.dtype, *, column_major: bool, pad: int = 0
 ) -> torch.Tensor:
