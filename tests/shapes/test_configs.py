@@ -28,6 +28,9 @@ def load(write, in_process):
         (LLAMA | {"model_type": "gemma2"}, {"qkv": (64, (8 + 2 * 4) * 256, 6)}),
         (LLAMA | {"model_type": "mistral", "num_attention_heads": 16}, {"qkv": (64, 128, 6)}),
         (LLAMA | {"model_type": "qwen3", "num_key_value_heads": None}, {"qkv": (64, 3072, 6)}),
+        (LLAMA | {"hidden_act": "SiLU ", "attention_dropout": "n/a"}, {"o": (64, 64, 6)}),
+        (LLAMA | {"model_type": "step3p7", "head_dim": 4}, {"o": (32, 64, 6)}),
+        (LLAMA | {"model_type": "llama4"}, {"head": (64, 1001, 1), "lm_head": None}),
         (LLAMA | {"model_type": "phi"}, {"up": (64, 160, 6), "gate_up": None}),
         (LLAMA | {"model_type": "phi3"}, {"gate_up": (64, 320, 6)}),
         (LLAMA | {"model_type": "bert"}, {"up": (64, 160, 6), "head": None}),
@@ -74,6 +77,7 @@ def test_families(load, config, expected):
         ({"text_config": LLAMA}, "only the text model"),
     ],
 )
+@pytest.mark.filterwarnings("ignore")
 def test_nothing_is_assumed_silently(load, config, remark):
     with pytest.warns(match=remark):
         load(config)
@@ -100,6 +104,7 @@ def test_nothing_is_assumed_silently(load, config, remark):
         ([1], "not a model"),
     ],
 )
+@pytest.mark.filterwarnings("ignore")
 def test_what_cannot_be_worked_out_is_named(load, config, message):
     with pytest.raises(InputError, match=f"config.json: .*{re.escape(message)}"):
         load(config)

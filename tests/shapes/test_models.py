@@ -211,7 +211,8 @@ def test_bad_documents(write, name, content, message):
 
 
 def test_a_specs_scalars_are_read_as_written(write):
-    spec = "layers:\n- {name: off, k: 0100, n: 1_024}\n- name: 1.10\n  k: 14,336\n  n: 8.0"
+    spec = "```yaml\nname:\n"
+    spec += "layers:\n- {name: off, k: 0100, n: 1_024}\n- name: 1.10\n  k: 14,336\n  n: 8.0\n```"
     model = load_model(str(write(spec, "a.yaml")))
     assert weights(model) == {"off": (100, 1024, 1), "1.10": (14336, 8, 1)}
 

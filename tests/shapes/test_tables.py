@@ -23,6 +23,7 @@ SHAPES = [Shape(16, 6144, 4096, name="café"), Shape(1, 4096, 14336, name="down"
         *(TABLE.replace("\n", end) for end in ("\r\n", "\r", "\n\n", "\n,,,\n", ",,\n")),
         *(TABLE.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "utf-32", "cp1252")),
         TABLE.lower(),
+        TABLE.replace("down", "\x1b[1;32mdown\x1b[0m").replace("16", "\uff11\uff16"),
         "Shapes by M, N and K\nOur M N K sizes\nfrom hipblaslt-bench\nsep=,\n" + TABLE,
         TABLE.replace("name,M", "Layer name,M (tokens)"),
         TABLE.replace("down", "# up,2,3,4\nname,M,N,K\ndown"),

@@ -106,7 +106,7 @@ def why_no_header(line: str) -> str:
 
 
 def bare(cell: str) -> str:
-    return cell.strip().strip("\ufeff\u200b")
+    return cell.strip().strip("\ufeff\u200b\0")
 
 
 def _field(heading: str) -> str:

@@ -17,7 +17,9 @@ from crossgemm.suite.shapes.files.record import (
 from crossgemm.suite.shapes.shape import Shape
 from crossgemm.suite.shapes.text import quote
 
-_NAMES_K = re.compile(r"""k\)?["']? ?[=:]|[mn]\)? ?= ?\(?[0-9]+[x,]|(?:dim|size)["']? ?[=:]""")
+_NAMES_A_SIZE = re.compile(
+    r"""[mnk](?<![a-z]{2})(?<!top_k)(?:_size|_dim)?\)?["']? ?[=:]|x[mnk] ?[=:]"""
+)
 # A value is not consumed, as it may be the next key: "shape: m=16". A number keeps its commas.
 _PAIR = re.compile(
     r"""(?<![\w.])(\w++)["']? ?[=:]"""
@@ -44,8 +46,13 @@ def is_from_a_library(lowered: str) -> bool:
 
 
 def read_line(line: str, lowered: str) -> list[Shape]:
-    if not _NAMES_K.search(lowered) or lowered.lstrip().startswith("#"):
+    if not _NAMES_A_SIZE.search(lowered) or lowered.lstrip().startswith("#"):
         return []
+    return _remembered(line) if len(line) < 1000 else _read(line)
+
+
+def _read(line: str) -> list[Shape]:
+    lowered = line.lower()
     pairs: list[tuple[str, str]] = []
     line = _TILE.sub(" ", line) if _NAMES_A_TILE.search(lowered) else line
     listed = _LIST.search(line) if _NAMES_A_LIST.search(lowered) else None
@@ -57,6 +64,9 @@ def read_line(line: str, lowered: str) -> list[Shape]:
         if table in lowered:
             return [replace(shape, workload=workload) for shape in shapes]
     return list(shapes)
+
+
+_remembered = lru_cache(REMEMBERED_CALLS)(_read)
 
 
 @lru_cache(REMEMBERED_CALLS)

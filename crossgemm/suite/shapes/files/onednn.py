@@ -15,6 +15,7 @@ _INNER_PRODUCT = re.compile(r",mb([0-9]{1,18})((?:i[cdhw][0-9]{1,18})+)oc([0-9]{
 _EXECUTED = re.compile(r",exec(?::\w+)?,\w+,(matmul|inner_product),[^,]*,(\w+),(.*),")
 # As in "wei:f16::blocked:ba::f0": the tensor, its type, and its dimensions from outermost in.
 _TENSOR = re.compile(r"\b(src|wei|dst)[:_](\w+):\w*:\w+:(\w*)")
+_JOINT = re.compile(":[0-9]+x[0-9]")
 _OPTION = re.compile(r"--(matmul|reset|dt|stag|wtag|attr-scales)(?:=(\S*))?")
 
 
@@ -48,7 +49,8 @@ class Benchdnn:
         self._options: dict[str, str] = {}
 
     def read_line(self, line: str) -> list[Shape]:
-        if not ("--" in line or line[:1].isdigit()) or line.lstrip().startswith("#"):
+        is_read = ("--" in line and _OPTION.search(line)) or _JOINT.search(line)
+        if not is_read or "_verbose," in line or line.lstrip().startswith("#"):
             return []
         shapes = []
         for word in line.replace(",--", " --").split():

@@ -1,6 +1,7 @@
 """Reading a file of shapes in one pass: detect its kind, and merge its repeats."""
 
 import io
+import re
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -21,6 +22,8 @@ MAX_LINE_CHARACTERS = 2**20
 MAX_SHAPES = 100_000
 HEADER_LINES = 100  # how many non-blank lines may come before a table's header
 
+_COLOUR = re.compile("\x1b\\[[0-9;]*m")  # in what a terminal showed
+
 
 class _Text:
     """A file within the limits, and the number of the line that a message is about."""
@@ -38,7 +41,8 @@ class _Text:
                 self.number += 1
                 if len(line) > MAX_LINE_CHARACTERS:
                     raise InputError(f"longer than the limit of {MAX_LINE_CHARACTERS} characters")
-                yield self._counted(line)
+                self._counted(line)
+                yield _COLOUR.sub("", line) if "\x1b" in line else line
 
     def rest(self) -> Iterator[str]:
         while text := self._file.read(2**16):

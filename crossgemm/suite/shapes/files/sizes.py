@@ -20,6 +20,8 @@ def plain_size(text: str, what: str) -> int:
 
 def spreadsheet_size(text: str, what: str, delimiter: str) -> int:
     """4096 may also be 4096.0, 4,096, 4 096 or 4.096E+03."""
+    if text.isdecimal() and len(text) <= 18:  # in any script
+        return int(text)
     if grouped := _GROUPED.fullmatch(text):
         mark = grouped[1]
         # Semicolons come with decimal commas. A lone decimal mark may still be meant to group.

@@ -33,7 +33,11 @@ def read_trace(start: str, rest: Iterable[str]) -> Iterator[Shape]:
     latest: dict[object, _Call] = {}  # by thread
     for event in _events(start, rest):
         name = event.get("name") if isinstance(event, dict) else None
-        if not isinstance(name, str) or name not in _OPS or event.get("ph") == "E":
+        if (
+            not isinstance(name, str)
+            or (name := name.strip()) not in _OPS
+            or event.get("ph") == "E"
+        ):
             continue
         call, thread = _call(_OPS[name], event), str((event.get("pid"), event.get("tid")))
         outer = latest.get(thread)

@@ -21,6 +21,11 @@ BUILD_TIMEOUT_S = 180
 _REQUIRED = ("hidden_size", "num_hidden_layers", "num_attention_heads", "vocab_size")
 _BLOCKS = re.compile("(n|num)_(hidden_)?(layers?|blocks)")
 _WHOLE = re.compile(r"(n|num|max|first)_.*|(.*_)?(size|dim|rank|embd|id|step|window|layers|top_?k)")
+_ACTIVATION = re.compile("(mlp_)?hidden_act(ivation)?|activation(_function)?")
+# These change no shape, so no value of theirs should stop a build.
+_NO_BEARING = re.compile(
+    r".*(dropout|pdrop|_eps|_epsilon)|initializer_range|(torch_)?dtype|use_cache"
+)
 # Even importing transformers may ask the Hub about kernels.
 _OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "USE_HUB_KERNELS": "0"}
 
@@ -37,11 +42,14 @@ def model_from_config(name: str, document: dict[str, Any]) -> Model:
 def _as_typed(key: str, value: Any) -> Any:
     """transformers checks types, and YAML or an editor may give 64 as "64" or 64.0."""
     if isinstance(value, dict):
-        return {str(own): _as_typed(str(own), item) for own, item in value.items()}
+        items = ((str(own), item) for own, item in value.items())
+        return {own: _as_typed(own, item) for own, item in items if not _NO_BEARING.fullmatch(own)}
     if isinstance(value, list):
         return [_as_typed(key, item) for item in value]
     if key in _REQUIRED and value is not None:
         value = whole_number(value, key)
+    if isinstance(value, str) and _ACTIVATION.fullmatch(key):
+        value = value.strip().lower()
     if isinstance(value, str) and not re.search("version|label|^[0-9]+$", key, re.IGNORECASE):
         with suppress(ValueError):
             value = json.loads(value.lower())

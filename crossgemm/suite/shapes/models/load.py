@@ -26,6 +26,7 @@ MAX_YAML_BYTES = 2**18
 MAX_VALUES = 2**21
 MAX_DEPTH = 50
 MODEL_SUFFIXES = (".json", ".yaml", ".yml")
+_FENCE = re.compile(r"^```\w*$", re.MULTILINE)
 _YAML_LIST = re.compile(r"(?:\s|#.*|---)*+-\s")
 
 
@@ -129,6 +130,7 @@ def _without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _parse(text: str, is_json: bool) -> dict[str, Any]:
+    text = _FENCE.sub("", text).replace("\xa0", " ")  # as copied from a web page
     try:
         if is_json:
             document = json.loads(text, object_pairs_hook=_without_conflicts)

@@ -134,7 +134,14 @@ def _weights(
     elif kind in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
         builder = transformers.AutoModelForCausalLM
     with torch.device("meta"):
-        model = builder.from_config(config, trust_remote_code=False, attn_implementation="eager")
+        if builder is transformers.AutoModel and kind not in transformers.MODEL_MAPPING:
+            # The text part of some multimodal models is known by its name alone.
+            own = getattr(transformers, kind.__name__.removesuffix("Config") + "Model")
+            model = own._from_config(config, attn_implementation="eager")
+        else:
+            model = builder.from_config(
+                config, trust_remote_code=False, attn_implementation="eager"
+            )
     _check_blocks(model, config)
     weights = list(_each_weight(model, config))
     if has_head and not any(weight["path"] == "head" for weight in weights):

@@ -25,7 +25,7 @@ def model_from_spec(name: str, document: dict[str, Any]) -> Model:
         except InputError as error:
             raise InputError(f"layer {position}: {error}") from None
         layers[layer.name] = layer
-    return Model(_name(document.get("name", name)), tuple(layers.values()))
+    return Model(_name(document.get("name") or name), tuple(layers.values()))
 
 
 def _layer(entry: object) -> Layer:

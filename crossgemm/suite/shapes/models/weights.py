@@ -1,5 +1,6 @@
 """A model's weights as a server runs them: fused, under common names, and counted over blocks."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -63,7 +64,7 @@ def layers_of(weights: Sequence[Weight]) -> tuple[Layer, ...]:
     groups: dict[tuple[tuple[str, ...], str], dict[str, Weight]] = {}
     found: list[tuple[tuple[str, ...], Layer]] = []
     for weight in (weight for weight in weights if weight.n and weight.k):
-        if weight.top_k > weight.experts:
+        if weight.top_k > weight.experts and "shared" not in weight.path:
             raise InputError(
                 f"num_experts_per_tok ({weight.top_k}) is above the {weight.experts} experts"
             )
@@ -106,7 +107,7 @@ def _role(weight: Weight, parts: list[str], experts: int) -> tuple[str | None, s
             is_shared = any(part.startswith("shared") for part in parents)
             return "shared_" if is_shared else "experts_" if weight.experts else "", role
     own = [part for part in parents if part not in _PLAIN] or parents
-    return None, "_".join([*own, leaf]).replace("_proj", "")
+    return None, re.sub("_proj(?![a-z])", "", "_".join([*own, leaf]))
 
 
 def _alone(name: str, weight: Weight) -> Layer:
