@@ -110,7 +110,7 @@ def command(
         raise typer.Exit(130) from None
     if unfinished:
         progress.note(
-            f"{unfinished} cases are left, with no GPU to run them. "
+            f"{unfinished} cases are left, with no worker to run them. "
             f"Add --resume --out {quoted} to do the rest."
         )
     print(render_summary(runs), flush=True)

@@ -84,7 +84,7 @@ def make(
     print(render_winners(runs), flush=True)
     progress.note(f"The records are in {cache_folder()}")
     if unfinished:
-        progress.note(f"{unfinished} cases are left, with no GPU to run them; tune again")
+        progress.note(f"{unfinished} cases are left, with no worker to run them; tune again")
     if unfinished or has_failures(runs):
         raise typer.Exit(1)
 

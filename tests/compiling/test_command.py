@@ -88,3 +88,16 @@ def test_one_target_does_not_change_the_code_of_the_next(tmp_path, monkeypatch):
     arguments = ["--target", "sm_90,sm_89", "--workload", "mxfp8", "--shape", "32x128x256"]
     done = CliRunner().invoke(app, ["compile", *arguments, "--format", "csv"])
     assert [row["status"] for row in csv.DictReader(io.StringIO(done.stdout))] == ["ok", "ok"]
+
+
+@pytest.mark.triton
+def test_a_compilers_error_is_saved_without_the_source_that_it_quotes(tmp_path):
+    source = (ROOT / "examples/my_kernel.py").read_text()
+    plugin, saved = tmp_path / "plugin.py", tmp_path / "saved.json"
+    plugin.write_text(source.replace("tl.dot(a, w, acc)", "tl.dot(a, w, misspelt)  # unreleased"))
+    options = ["--target", "sm_90", "--workload", "matmul-fp16", "--shape", "16x32x32"]
+    done = crossgemm("compile", "--plugin", plugin, "--provider", "mine", "--save", saved, *options)
+    assert (done.returncode, "# unreleased" in done.stderr) == (1, True)
+    assert f'File "{plugin}", line' in done.stderr
+    assert "misspelt is not defined" in saved.read_text()
+    assert not any(one in saved.read_text() for one in ("unreleased", "tl.dot", tmp_path.name))

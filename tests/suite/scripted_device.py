@@ -13,7 +13,8 @@ class Service:
         self.folder = Path(os.environ["JOBS"])
 
     def environment(self):
-        return Environment(Device("cuda", "A", "sm_1", 1, 1, 1, 1), {}, "graph", {})
+        plugins = {"mine": "edited" if (self.folder / "edit").exists() else "first"}
+        return Environment(Device("cuda", "A", "sm_1", 1, 1, 1, 1), {}, "graph", plugins)
 
     def configs(self, planned, settings):
         return []

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from crossgemm.errors import InputError
 from crossgemm.results.schema import Measurement, Row
 from crossgemm.specs import Case, KernelConfig
 from crossgemm.suite.processes import ahead
@@ -75,6 +76,14 @@ def supervisor(tmp_path, monkeypatch):
 def test_a_worker_is_replaced_before_its_host_memory_grows_large(supervisor):
     served = Counter(supervisor.measure(PLANNED)[0] for _ in range(450))
     assert list(served.values()) == [200, 200, 50]
+
+
+def test_a_worker_that_starts_with_an_edited_plugin_measures_nothing(supervisor, tmp_path):
+    supervisor.measure(PLANNED)
+    (tmp_path / "edit").touch()
+    for _ in range(2):
+        with pytest.raises(InputError, match="plugin mine's digest was first and is now edited"):
+            supervisor.measure(PLANNED, repeat=1)
 
 
 def test_a_case_is_measured_while_later_ones_still_compile(supervisor, tmp_path, monkeypatch):

@@ -29,7 +29,7 @@ class Outcome(NamedTuple):
 
     def finished(self) -> list[Run]:
         if self.unfinished:
-            raise InputError(f"{self.unfinished} cases are left, with no GPU to run them")
+            raise InputError(f"{self.unfinished} cases are left, with no worker to run them")
         return self.runs
 
 
