@@ -3,6 +3,7 @@
 import json
 import random
 from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 from importlib.resources import files
 
 import pytest
@@ -63,6 +64,15 @@ def test_an_old_night_is_small_and_still_shows_the_reports_figures(publish, monk
     rows = json.loads(render_report(runs[:1], "json"))["rows"]
     assert reader.column("vs best") == [figures.ratio(one["speedup_vs_best"]) for one in rows]
     assert "samples of recent runs only" in reader.click("tbody a").text("dialog")
+
+
+def test_a_long_history_shows_the_chosen_night_and_pages_back_to_the_first(publish):
+    starts = (datetime(2026, 1, 1, tzinfo=UTC) + timedelta(days=day) for day in range(125))
+    runs = [run(trio(), started=start.isoformat()) for start in starts]
+    reader = publish(runs).open(view="history", night=runs[10].header.id)
+    assert reader.on_screen(".night[aria-current]") == [True]
+    reader.click("a:text-is('Earlier nights')")
+    assert reader.texts(".night") == [f"01-0{day}" for day in (5, 4, 3, 2, 1)]
 
 
 def test_a_crowded_plot_keeps_every_row_in_its_line_and_marks_the_outlier(publish):

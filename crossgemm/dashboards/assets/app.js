@@ -49,6 +49,7 @@ async function drawView(top) {
   view.dataset.view = name;
   drawFigures();
   if (isSameView) view.querySelectorAll(".scroll").forEach((holder, index) => (holder.scrollLeft = sideways[index] ?? 0));
+  revealNight();
   scrollTo(0, top ?? (isSameView ? wasAt : 0));
   if (focused) byId(focused)?.focus({ preventScroll: true });
 }

@@ -2,7 +2,7 @@
 
 const GRID_NIGHTS = 120;
 const QUIET = ["added", "not ok", "not compared"];
-const LEGEND = ["slower", "still slower", "broken", "still broken", "missing", "not compared", "recovered", "faster", "incomplete"];
+const WORDS = { same: "passed", added: "nothing earlier", "not ok": "unsupported" };
 
 /** The gravest thing that happened to a workload on a night. An incomplete night is never "same". */
 function cellMark(night, cell) {
@@ -25,20 +25,31 @@ function nightsGrid(track, nights, selected, format) {
     dateOf(night).slice(5, 10), night.environment.length > 0 && " •");
   const cell = (night, workload) => {
     const mark = cellMark(night, night.cells.find((each) => each.format === workload));
-    const words = `${workload}, ${dateOf(night)}: ${mark || "not run"}`;
+    const words = `${workload}, ${dateOf(night)}: ${WORDS[mark] ?? (mark || "not run")}`;
     const href = linkTo({ night: night.run, workload, shape: "" });
     return square(mark, { role: "cell", href, title: words, "aria-label": words, "aria-current": current(night), tabindex: -1 });
   };
   const name = (workload) => h("a.name", { role: "rowheader", href: linkTo({ workload, shape: "" }), title: workload, "aria-current": workload === format }, workload);
+  const used = new Set(columns.flatMap((night) => night.cells.map((each) => cellMark(night, each))));
+  const legend = ["same", ...data.marks, "inconclusive", "incomplete", "added"].filter((mark) => used.has(mark));
   const page = (index, words) => nights[index] && link({ night: nights[index].run }, words);
   return [
     h("div.scroll", { tabindex: 0 }, h("div.nights", { role: "table", "aria-label": "Nights by workloads" },
       h("div", { role: "row" }, h("span.name.corner", { role: "columnheader" }, "newest first"), columns.map(heading)),
       track.formats.map((workload) => h("div", { role: "row" }, name(workload), columns.map((night) => cell(night, workload)))))),
     h("p.causes.legend", null,
-      ["same", ...LEGEND].map((mark) => h("span", null, square(mark), mark === "same" ? "passed" : mark)), h("span", null, "• the environment changed"),
+      legend.map((mark) => h("span", null, square(mark), WORDS[mark] ?? mark)), h("span", null, "• the environment changed"),
       page(newest + GRID_NIGHTS, "Later nights"), page(newest - GRID_NIGHTS, "Earlier nights")),
   ];
+}
+
+/** Scrolls the grid sideways, if the chosen night is out of sight or under the workloads' names. */
+function revealNight() {
+  const [night, names] = [".night[aria-current]", ".nights .name"].map((selector) => document.querySelector(selector)?.getBoundingClientRect());
+  if (!night) return;
+  const holder = document.querySelector(".nights").parentElement;
+  const { right } = holder.getBoundingClientRect();
+  if (night.left < names.right || night.right > right) holder.scrollLeft += night.left - (names.right + right) / 2;
 }
 
 /** The night in a line: what is wrong with it, or else that it passed. */
@@ -77,7 +88,7 @@ async function nightSection(night, format) {
       { title: "Likely cause", cell: (row) => h("div.summary", null, row.why || row.reason) },
     ], gravestFirst)),
     !night.shortfall && others.size > 0 && note(`${marked.length ? "Other rows" : "Rows"}: `,
-      [...others].map(([verdict, counts]) => `${sum(counts.map(([, count]) => count))} ${verdict === "not ok" ? "unsupported" : verdict}`).join(", "), "."));
+      [...others].map(([verdict, counts]) => `${sum(counts.map(([, count]) => count))} ${verdict === "not ok" ? WORDS[verdict] : verdict}`).join(", "), "."));
 }
 
 function stepsSection(nights) {
