@@ -1,7 +1,8 @@
-"""The process-wide settings that change what a GEMM computes, or how fast."""
+"""The process-wide settings that change what a GEMM computes, how fast, or whether it runs."""
 
 import os
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, partial
@@ -14,6 +15,13 @@ from triton.runtime import _allocation
 _ABSENT = object()
 _BACKENDS: Any = torch.backends
 _FP32_FLAGS = (_BACKENDS, _BACKENDS.cuda.matmul, _BACKENDS.mkldnn.matmul)
+_ATTRIBUTES = (  # flags, and the functions that a drop-in GEMM replaces
+    (_BACKENDS.cuda.matmul, "allow_fp16_accumulation"),
+    (_BACKENDS.mkldnn, "enabled"),
+    (torch, "matmul mm bmm addmm einsum _int_mm _scaled_mm _grouped_mm"),
+    (torch.Tensor, "__matmul__ matmul mm"),
+    (torch.nn.functional, "linear"),
+)
 
 
 class _Store(NamedTuple):
@@ -89,11 +97,15 @@ def _torch_settings() -> dict[str, tuple[Callable[[], Any], Callable[[Any], Any]
         "threads": (torch.get_num_threads, torch.set_num_threads),
         "denormals": (lambda: sys.float_info.min / 2 == 0, torch.set_flush_denormal),
         "deterministic": (torch.get_deterministic_debug_mode, torch.set_deterministic_debug_mode),
+        "folder": (os.getcwd, os.chdir),
+        "warnings": (lambda: list(warnings.filters), _set_warning_filters),
         "blas": (blas, blas),
         "allocator": (_allocation._allocator.get, triton.set_allocator),
     }
-    name = "allow_fp16_accumulation"
-    settings[name] = partial(getattr, matmul, name), partial(setattr, matmul, name)
+    for owner, names in _ATTRIBUTES:
+        for name in names.split():
+            pair = partial(getattr, owner, name), partial(setattr, owner, name)
+            settings[f"{id(owner)} {name}"] = pair
     for dtype in ("fp16", "bf16"):
         name = f"allow_{dtype}_reduced_precision_reduction"
         settings[name] = partial(_reduction, name), partial(setattr, matmul, name)
@@ -103,6 +115,11 @@ def _torch_settings() -> dict[str, tuple[Callable[[], Any], Callable[[Any], Any]
     if torch.cuda.is_available():
         settings["tunableop"] = torch.cuda.tunable.is_enabled, torch.cuda.tunable.enable
     return settings
+
+
+def _set_warning_filters(filters: list[Any]) -> None:
+    warnings.resetwarnings()
+    warnings.filters.extend(filters)  # type: ignore[attr-defined]
 
 
 def _default_device() -> torch.device | None:

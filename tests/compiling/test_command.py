@@ -12,7 +12,7 @@ from crossgemm.errors import InputError
 from crossgemm.results.compiled.report import render_compilation
 from crossgemm.results.compiled.schema import read_compiled
 from crossgemm.suite.processes import pool
-from tests.commands import crossgemm
+from tests.commands import ROOT, crossgemm
 
 PLUGIN = Path(__file__).with_name("user_kernels.py")
 PROVIDERS = "tuned,wrong flavour,=sum,library,typo,abort"

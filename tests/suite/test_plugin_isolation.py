@@ -3,6 +3,7 @@
 import os
 import sys
 import textwrap
+import warnings
 
 import pytest
 import torch
@@ -88,6 +89,10 @@ SETTINGS = {
     "torch.autocast('cpu').__enter__()": "torch.is_autocast_enabled('cpu')",
     "os.environ['TRITON_F32_DEFAULT'] = 'ieee'": "os.environ.get('TRITON_F32_DEFAULT')",
     "triton.knobs.language.default_fp_fusion = False": "triton.knobs.language.default_fp_fusion",
+    "torch.mm = torch.add": "torch.mm",
+    "torch.Tensor.matmul = torch.add": "torch.Tensor.matmul",
+    "os.chdir('/')": "os.getcwd()",
+    "warnings.simplefilter('error', EncodingWarning)": "str(warnings.filters[0])",
     "inductor.max_autotune = True": "inductor.max_autotune",
 }
 
@@ -96,11 +101,13 @@ SETTINGS = {
 @pytest.mark.parametrize(("change", "probe"), SETTINGS.items())
 def test_a_global_setting_holds_for_its_plugin_alone(tmp_path, backend, change, probe, when):
     names = {"os": os, "torch": torch, "triton": triton, "inductor": inductor}
+    names["warnings"] = warnings
     names["matmul"] = torch.backends.cuda.matmul
     usual = eval(probe, names)
     source = f"""
         from torch._inductor import config as inductor
         matmul = torch.backends.cuda.matmul
+        import warnings
         seen = []
         {{}}
         def gemm(a, b):
