@@ -3,8 +3,8 @@
 import pytest
 
 from crossgemm.backends.registry import live_backend
-from crossgemm.suite.cases import expand_cases
 from crossgemm.suite.shapes.suites import SUITES
+from crossgemm.suite.workloads.cases import expand_cases
 
 SUITE = SUITES["smoke" if live_backend().interpreted else "quick"]
 

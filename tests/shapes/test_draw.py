@@ -6,10 +6,10 @@ import pytest
 
 from crossgemm.errors import InputError
 from crossgemm.specs import Case
-from crossgemm.suite.cases import expand_cases
 from crossgemm.suite.shapes.select import select_shapes
 from crossgemm.suite.shapes.shape import Shape
 from crossgemm.suite.shapes.suites import find_suite
+from crossgemm.suite.workloads.cases import expand_cases
 from crossgemm.suite.workloads.moe_routing import draw_routing
 from crossgemm.suite.workloads.registry import WORKLOADS
 

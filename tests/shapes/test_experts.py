@@ -7,8 +7,8 @@ import pytest
 from crossgemm.results.reports.forward_pass import forward_passes
 from crossgemm.results.reports.report import render_report
 from crossgemm.results.sweep import merge_sweeps
-from crossgemm.suite.cases import expand_cases
 from crossgemm.suite.shapes.select import select_shapes
+from crossgemm.suite.workloads.cases import expand_cases
 from crossgemm.suite.workloads.registry import WORKLOADS
 from tests.results.synthetic import row, run, trio
 

@@ -10,8 +10,8 @@ from tabulate import tabulate
 
 from crossgemm.cli.shapes import command
 from crossgemm.errors import InputError
-from crossgemm.suite.cases import expand_cases
 from crossgemm.suite.shapes.select import shapes_of
+from crossgemm.suite.workloads.cases import expand_cases
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

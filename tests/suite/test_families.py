@@ -8,7 +8,6 @@ import torch
 
 from crossgemm import InputError
 from crossgemm.specs import Case
-from crossgemm.suite.cases import expand_cases
 from crossgemm.suite.gate.accuracy import Accuracy, Incorrect
 from crossgemm.suite.gate.bench import Bench
 from crossgemm.suite.gate.contender import Contender
@@ -17,6 +16,7 @@ from crossgemm.suite.measure.providers import TritonProvider
 from crossgemm.suite.run.request import Request
 from crossgemm.suite.settings import PlannedCase, Settings
 from crossgemm.suite.workloads.base import Implementation
+from crossgemm.suite.workloads.cases import expand_cases
 from crossgemm.suite.workloads.dense import Dense
 from crossgemm.suite.workloads.registry import WORKLOADS
 

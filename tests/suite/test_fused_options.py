@@ -4,10 +4,10 @@ import pytest
 
 import crossgemm
 from crossgemm.results.reports.labels import USUAL_OPTIONS
-from crossgemm.suite.cases import expand_cases
 from crossgemm.suite.measure.in_process import measure_here
 from crossgemm.suite.shapes.files.read import read_shapes
 from crossgemm.suite.shapes.shape import Shape
+from crossgemm.suite.workloads.cases import expand_cases
 from crossgemm.suite.workloads.registry import WORKLOADS
 
 

@@ -3,8 +3,8 @@
 import pytest
 
 from crossgemm import InputError
-from crossgemm.suite.cases import expand_cases
 from crossgemm.suite.shapes.files.read import read_shapes
+from crossgemm.suite.workloads.cases import expand_cases
 from crossgemm.suite.workloads.registry import WORKLOADS
 
 

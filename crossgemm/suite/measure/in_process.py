@@ -11,7 +11,6 @@ from crossgemm.backends.registry import live_backend
 from crossgemm.errors import InputError, Uncapturable, Unsupported
 from crossgemm.results.schema import Measurement
 from crossgemm.suite.arguments import check_experts, shape_text
-from crossgemm.suite.cases import expand_cases
 from crossgemm.suite.measure.case import measure_case
 from crossgemm.suite.measure.planning import choose_providers, plan_case
 from crossgemm.suite.measure.providers import BUILT_IN, Provider
@@ -19,6 +18,7 @@ from crossgemm.suite.plugins.providers import UserKernel, UserProvider
 from crossgemm.suite.rivals.provider import rival_providers
 from crossgemm.suite.settings import NO_GPU, Settings
 from crossgemm.suite.shapes.sweeps import parse_sweep
+from crossgemm.suite.workloads.cases import expand_cases
 
 
 def measure_here(

@@ -17,7 +17,6 @@ from crossgemm.errors import InputError, Unsupported
 from crossgemm.ops.selection import kernel_source_digest
 from crossgemm.results.compiled.schema import CompiledRow
 from crossgemm.specs import Case
-from crossgemm.suite.cases import expand_cases
 from crossgemm.suite.compiling.request import CompileRequest, Job
 from crossgemm.suite.gate.bench import least_elements
 from crossgemm.suite.gate.contender import prepared
@@ -29,6 +28,7 @@ from crossgemm.suite.services.inspection import dump_kernel, inspect_kernel
 from crossgemm.suite.services.warm_cache import compile_kernel
 from crossgemm.suite.settings import Settings, Suspect
 from crossgemm.suite.workloads.base import tensors_of
+from crossgemm.suite.workloads.cases import expand_cases
 from crossgemm.suite.workloads.registry import WORKLOADS
 
 OUR_KERNELS = ("triton", "native")

@@ -17,7 +17,6 @@ from crossgemm.errors import InputError, Unsupported
 from crossgemm.ops.selection import kernel_source_digest
 from crossgemm.results.schema import Ceilings, Measurement, Row
 from crossgemm.specs import Case, KernelConfig
-from crossgemm.suite.cases import expand_cases
 from crossgemm.suite.gate.edge_cases import edge_cases
 from crossgemm.suite.measure.case import Winners, measure_case, timer_kind
 from crossgemm.suite.measure.ceilings import compile_probes, measure_ceilings
@@ -36,6 +35,7 @@ from crossgemm.suite.settings import (
 )
 from crossgemm.suite.shapes.shape import Shape
 from crossgemm.suite.tuning.replay import case_records, replay, staleness
+from crossgemm.suite.workloads.cases import expand_cases
 from crossgemm.suite.workloads.registry import WORKLOADS
 from crossgemm.tuned.record import TuningRecord
 
