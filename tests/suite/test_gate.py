@@ -13,6 +13,7 @@ from crossgemm.suite.gate.bench import Bench
 from crossgemm.suite.gate.contender import Contender
 from crossgemm.suite.measure.in_process import measure_here
 from crossgemm.suite.workloads.base import Implementation
+from crossgemm.suite.workloads.gemm import calling
 from crossgemm.suite.workloads.registry import WORKLOADS
 
 SHAPE = (128, 128, 4096)  # square, so that swapped scales still have the right shape
@@ -181,6 +182,22 @@ def test_an_answer_that_goes_stale_after_the_first_checks(backend):
     row = measure_here(stale, "matmul-fp16", (8, 16, 32)).rows[0]
     assert row.status == "incorrect"
     assert row.reason.startswith("on new data in the same buffers")
+
+
+def test_a_fault_that_timing_leaves_behind_shows_on_the_timed_data(backend):
+    """The bits of an earlier pass are remembered, and must not excuse other bits."""
+    case, is_worn = Case("matmul-fp16", 8, 16, 32), []
+
+    def kernel(a, b):
+        return a @ b * (1.01 if is_worn else 1)
+
+    bench = Bench(WORKLOADS[case.workload], case, backend, copies=1)
+    contender = Contender(Implementation("", calling(kernel)), bench, "none")
+    contender.record("chained")
+    contender.recheck()
+    is_worn.append(True)
+    with pytest.raises(Incorrect, match=r"^on random data"):
+        contender.recheck()
 
 
 def test_prepared_copies_follow_the_data():
