@@ -7,11 +7,14 @@ from threading import Lock
 from typing import Any, NamedTuple, Protocol
 
 import torch
+from torch.autograd import forward_ad
+from torch.autograd.graph import increment_version
 from triton import knobs
 
 from crossgemm.backends.base import Backend
 from crossgemm.backends.registry import live_backend
 from crossgemm.kernels.launch import Launch, current_stream
+from crossgemm.ops import gradients
 from crossgemm.ops.counters import counters_of
 from crossgemm.ops.plan import Plan, can_plan
 from crossgemm.ops.selection import remembered_config
@@ -43,10 +46,11 @@ class Call(Protocol):
 
 
 class Op(NamedTuple):
-    """Both functions take the op's arguments."""
+    """`check` and `slots` take the op's arguments, with any `out` as a keyword."""
 
     check: Callable[..., Call]
     slots: Callable[..., Slots]
+    attach: gradients.Attach | None = None  # None if the result is meant to be detached
 
 
 @contextmanager
@@ -71,22 +75,41 @@ def forget_choices() -> None:
 
 
 def call_op(op: Op, *arguments: Any, **keywords: Any) -> Any:
+    tensors, parts = op.slots(*arguments, **keywords)
     if torch.compiler.is_compiling():
+        if gradients.wants_gradient(tensors):
+            return _with_gradient(op, arguments, keywords)
         call = op.check(*arguments, **keywords)
         call.trace()
         return call.result
-    tensors, parts = op.slots(*arguments, **keywords)
     parts += (op.check, _forced.get(), knobs.runtime.debug, knobs.compilation.instrumentation_mode)
+    if forward_ad._current_level >= 0 and op.attach:
+        gradients.refuse_tangents(tensors)
     try:
         addresses = sign(tensors, parts)
         plan = _plans.get(key := tuple(parts))
     except (RuntimeError, TypeError):  # the checks will say what is wrong with that argument
         addresses = None
     if addresses is None:
+        if gradients.wants_gradient(tensors):
+            return _with_gradient(op, arguments, keywords)
         return _launch(op.check(*arguments, **keywords), None, tensors)
     if plan is not None and (result := plan.run(tensors, addresses)) is not None:
         return result
     return _launch(op.check(*arguments, **keywords), key, tensors)
+
+
+def _with_gradient(op: Op, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    """A given `out` is filled by a copy, for which autograd knows every rule."""
+    out = keywords.get("out")
+    if out is not None:
+        keywords = {**keywords, "out": gradients.stand_in(out)}
+    with torch.no_grad():
+        result = call_op(op, *arguments, **keywords)
+    if op.attach is None:
+        return result
+    tensors, _ = op.slots(*arguments, **{**keywords, "out": None})
+    return gradients.attached(result, op.attach, [one for one in tensors if one is not None], out)
 
 
 def _launch(call: Call, key: tuple[Any, ...] | None, given: list[Any]) -> Any:
@@ -100,6 +123,7 @@ def _launch(call: Call, key: tuple[Any, ...] | None, given: list[Any]) -> Any:
     with nullcontext() if backend.interpreted else backend.runtime.device(device):
         if launch := call.bind(backend, counters):
             launch()
+            increment_version(call.outputs.values())
             if key is not None and can_plan(launch, given):
                 _remember(key, Plan(launch, backend, given, call.outputs))
     return call.result

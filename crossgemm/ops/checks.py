@@ -1,12 +1,14 @@
 """Argument checks whose messages say what was expected."""
 
+import math
 from collections.abc import Sequence
 from itertools import combinations, product
 from numbers import Integral
 
 import torch
 
-from crossgemm.ops.problem import dtype_name, overlaps
+from crossgemm.ops.overlap import overlaps, overlaps_itself
+from crossgemm.ops.problem import dtype_name
 
 HALF_TYPES = (torch.float16, torch.bfloat16)
 FP8_TYPES = (torch.float8_e4m3fn, torch.float8_e4m3fnuz)
@@ -39,7 +41,13 @@ def require_tensor(
     return tensor
 
 
-def require_apart(outputs: dict[str, torch.Tensor], inputs: dict[str, torch.Tensor]) -> None:
+def require_writable(outputs: dict[str, torch.Tensor], inputs: dict[str, torch.Tensor]) -> None:
+    """What only real tensors can show, and so not torch.compile's."""
+    for name, output in outputs.items():
+        if output.is_neg():
+            raise ValueError(f"{name} is a lazily negated view, which a kernel cannot write")
+        if overlaps_itself(output):
+            raise ValueError(f"{name} is a view whose elements share memory")
     for (name, output), (other, tensor) in product(outputs.items(), inputs.items()):
         if overlaps(output, tensor):
             raise ValueError(
@@ -48,6 +56,21 @@ def require_apart(outputs: dict[str, torch.Tensor], inputs: dict[str, torch.Tens
     for (name, output), (other, tensor) in combinations(outputs.items(), 2):
         if overlaps(output, tensor):
             raise ValueError(f"{name} shares memory with {other}, and both are written")
+
+
+def as_rows(tensor: torch.Tensor) -> torch.Tensor:
+    """[..., K] as [M,K]. It is copied if the rows are not evenly spaced."""
+    return tensor if tensor.dim() == 2 else tensor.reshape(row_count(tensor), tensor.shape[-1])
+
+
+def output_rows(out: torch.Tensor) -> torch.Tensor:
+    if (rows := as_rows(out)).data_ptr() != out.data_ptr():
+        raise ValueError(f"the rows of out must be evenly spaced; its strides are {out.stride()}")
+    return rows
+
+
+def row_count(tensor: torch.Tensor) -> int:
+    return math.prod(tensor.shape[:-1])
 
 
 def optional_integer(name: str, value: object) -> int | None:

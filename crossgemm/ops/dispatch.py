@@ -10,7 +10,7 @@ from crossgemm.kernels.epilogue import SMALLEST_PEAK
 from crossgemm.kernels.launch import Launch, Tensors
 from crossgemm.kernels.registry import launcher_class
 from crossgemm.ops.calling import Op, call_op, config_for
-from crossgemm.ops.checks import require_apart
+from crossgemm.ops.checks import as_rows, output_rows, require_writable
 from crossgemm.ops.gated import GatedWeight
 from crossgemm.ops.packed import PackedWeight
 from crossgemm.ops.problem import dtype_name, is_aligned, runs_along_last, span
@@ -112,16 +112,25 @@ class Product(NamedTuple):
                 scales.fill_(SMALLEST_PEAK.value / torch.finfo(out.dtype).max)
             return None
         outputs = {"out": out} if scales is None else {"out[0]": out, "out[1]": scales}
-        require_apart(outputs, self.inputs)
-        for name, output in outputs.items():
-            if output.is_neg():
-                raise ValueError(f"{name} is a lazily negated view, which a kernel cannot write")
+        require_writable(outputs, self.inputs)
         # A negative view's sign is not in its memory.
         fields: list[Any] = [one.resolve_neg() if torch.is_tensor(one) else one for one in self]
-        product = Product(*fields)
+        product = Product(*fields)._flattened()
         problem = product.describe()
         config = config_for(backend, problem)
         return product.prepare(problem, config, backend.device.cores, counters)
+
+    def _flattened(self) -> "Product":
+        """With the leading dimensions of the activations as one, unless they are a batch."""
+        if self.b.dim() == 3 and self.offsets is None:
+            return self
+        scale_a, out_scales = self.scale_a, self.out_scales
+        return self._replace(
+            a=as_rows(self.a),
+            out=output_rows(self.out),
+            scale_a=scale_a if scale_a is None or self.scaling == "tensor" else as_rows(scale_a),
+            out_scales=None if out_scales is None else output_rows(out_scales),
+        )
 
 
 def gemm_slots(

@@ -5,13 +5,14 @@ from typing import Any
 import torch
 
 from crossgemm.ops.calling import Op, call_op
-from crossgemm.ops.checks import FP8_TYPES, HALF_TYPES, require_tensor, shaped_output
+from crossgemm.ops.checks import FP8_TYPES, HALF_TYPES, require_tensor, row_count, shaped_output
 from crossgemm.ops.dispatch import Product, gemm_slots
 from crossgemm.ops.gated import GatedWeight, Half, Pair
 from crossgemm.ops.gemm import require_activations, scaled_output_type, unpacking_product
+from crossgemm.ops.gradients import without_gradient
 from crossgemm.ops.packed import PackedWeight
 from crossgemm.ops.problem import dtype_name
-from crossgemm.ops.scales import block_count
+from crossgemm.ops.scales import block_count, group_count
 from crossgemm.specs import MOST_EXPERTS, SCALE_BLOCK
 
 Weight = Half | GatedWeight
@@ -25,9 +26,9 @@ def swiglu_matmul(
     *,
     out: Output | None = None,
 ) -> Any:
-    """silu(a @ gate.T) * (a @ up.T) as [M,H], from float32 sums and in one launch.
+    """silu(a @ gate.T) * (a @ up.T) as [..., H], from float32 sums and in one launch.
 
-    16-bit activations give a tensor of their type. FP8 ones need `scale_a`, [M,K/128], and give
+    16-bit activations give a tensor of their type. FP8 ones need `scale_a`, [..., K/128], and give
     (codes, scales) as quantize(..., "fp8-block") does; `out` is then such a pair.
     """
     return call_op(_SWIGLU_MATMUL, a, weight, scale_a, out=out)
@@ -84,7 +85,7 @@ def swiglu_product(
     if len(weight.shape) == 3:
         raise ValueError(f"the weight holds {weight.shape[0]} experts; use grouped_matmul")
     require_activations(a, weight._rows, weight.shape)
-    return _gated_product(a, weight, scale_a, a.shape[0], out)
+    return _gated_product(a, weight, scale_a, a.shape[:-1], out)
 
 
 def grouped_product(
@@ -106,12 +107,12 @@ def grouped_product(
             f"offsets must be [{b.shape[0]}], the row at which each expert ends, with no leading "
             f"zero; got {list(offsets.shape)}"
         )
-    m = a.shape[0]
+    leading = a.shape[:-1]
     if index is not None:
         require_tensor("index", index, [torch.int32, torch.int64], dimensions=1, device=a.device)
-        m = index.shape[0]
-        if m >= 2**31:
-            raise ValueError(f"index must name under 2^31 rows, not {m}")
+        leading = index.shape
+        if index.shape[0] >= 2**31:
+            raise ValueError(f"index must name under 2^31 rows, not {len(index)}")
         index = index.contiguous()
 
     if isinstance(b, torch.Tensor) and b.dtype in FP8_TYPES:
@@ -121,16 +122,16 @@ def grouped_product(
             f"this result has a's type, {dtype_name(a.dtype)}, so out_dtype cannot be {out_dtype}"
         )
     if isinstance(b, GatedWeight):
-        product = _gated_product(a, b, scale_a, m, out)
+        product = _gated_product(a, b, scale_a, leading, out)
     else:
         rows = b.mT if isinstance(b, torch.Tensor) else b
-        result = shaped_output(a, [m, rows.shape[1]], out, out_dtype or a.dtype)
+        result = shaped_output(a, [*leading, rows.shape[1]], out, out_dtype or a.dtype)
         product = _product(a, rows, result, scale_a, scale_b)
     return product._replace(offsets=offsets.contiguous(), index=index)
 
 
-_SWIGLU_MATMUL = Op(swiglu_product, gemm_slots)
-_GROUPED_MATMUL = Op(grouped_product, gemm_slots)
+_SWIGLU_MATMUL = Op(swiglu_product, gemm_slots, without_gradient("swiglu_matmul"))
+_GROUPED_MATMUL = Op(grouped_product, gemm_slots, without_gradient("grouped_matmul"))
 
 
 def _refuse_transposed(a: object) -> None:
@@ -153,9 +154,9 @@ def _check_experts(a: torch.Tensor, b: Weight, scale_b: torch.Tensor | None) -> 
         require_tensor("b", b, (*HALF_TYPES, *FP8_TYPES))
         require_tensor("a", a, [b.dtype], device=b.device)
         found = f"{list(a.shape)} and {list(b.shape)}"
-        if a.dim() != 2 or b.dim() != 3 or a.shape[1] != b.shape[1]:
-            raise ValueError(f"a and b must be [M,K] and [E,K,N]; got {found}")
-        if max(*a.shape, *b.shape) >= 2**31:
+        if not a.dim() or b.dim() != 3 or a.shape[-1] != b.shape[1]:
+            raise ValueError(f"a and b must be [...,K] and [E,K,N]; got {found}")
+        if max(row_count(a), *b.shape) >= 2**31:
             raise ValueError(f"each dimension must be under 2^31; got {found}")
         if b.dtype in FP8_TYPES:
             shape = block_count(b.shape, (SCALE_BLOCK, SCALE_BLOCK))
@@ -167,16 +168,21 @@ def _check_experts(a: torch.Tensor, b: Weight, scale_b: torch.Tensor | None) -> 
 
 
 def _gated_product(
-    a: torch.Tensor, weight: GatedWeight, scale_a: torch.Tensor | None, m: int, out: Output | None
+    a: torch.Tensor,
+    weight: GatedWeight,
+    scale_a: torch.Tensor | None,
+    leading: torch.Size,
+    out: Output | None,
 ) -> Product:
-    shape = [m, weight.shape[-2]]
+    shape = [*leading, weight.shape[-2]]
     if weight._scales is None:
         product = _product(a, weight._rows, shaped_output(a, shape, out, a.dtype), scale_a, None)
         return product._replace(interleave=weight.interleave)
-    blocks = block_count((m, shape[1]), (1, SCALE_BLOCK))
+    blocks = group_count(shape, SCALE_BLOCK)
     if out is None:
         # M-contiguous, as quantize makes them.
-        codes, scales = a.new_empty(shape), a.new_empty(blocks[::-1], dtype=torch.float32).mT
+        by_group = a.new_empty(blocks[-1], *leading, dtype=torch.float32)
+        codes, scales = a.new_empty(shape), by_group.movedim(0, -1)
     elif isinstance(out, tuple | list) and len(out) == 2 and all(map(torch.is_tensor, out)):
         codes = shaped_output(a, shape, out[0], a.dtype, "out[0]")
         scales = shaped_output(a, blocks, out[1], torch.float32, "out[1]")
@@ -200,6 +206,6 @@ def _product(
         return unpacking_product(a, rows, out)
     if a.dtype in HALF_TYPES:
         return Product(a, rows.mT, out)
-    shape = block_count(a.shape, (1, SCALE_BLOCK))
+    shape = group_count(a.shape, SCALE_BLOCK)
     require_tensor("scale_a", scale_a, [torch.float32], shape=shape, device=a.device)
     return Product(a, rows.mT, out, scale_a, scale_b, scaling="block", group_size=SCALE_BLOCK)

@@ -1,14 +1,17 @@
 """The public GEMMs. Each has a twin that checks its arguments and describes the product."""
 
+from typing import Any
+
 import torch
 
 from crossgemm.ops.calling import Op, call_op
-from crossgemm.ops.checks import HALF_TYPES, output_for, require_tensor
+from crossgemm.ops.checks import HALF_TYPES, as_rows, output_for, require_tensor, row_count
 from crossgemm.ops.dispatch import Product, gemm_slots
 from crossgemm.ops.gated import GatedWeight
+from crossgemm.ops.gradients import handed_on, without_gradient
 from crossgemm.ops.packed import FORMATS, PackedWeight
 from crossgemm.ops.problem import dtype_name
-from crossgemm.ops.scales import E8M0, block_count
+from crossgemm.ops.scales import E8M0, block_count, group_count
 from crossgemm.specs import MX_BLOCK, SCALE_BLOCK, Scaling
 
 SCALED_TYPES = (torch.float8_e4m3fn, torch.float8_e4m3fnuz, torch.int8)
@@ -16,7 +19,7 @@ GROUP_SIZES = {"block": SCALE_BLOCK, "mx": MX_BLOCK}
 
 
 def matmul(a: torch.Tensor, b: torch.Tensor, *, out: torch.Tensor | None = None) -> torch.Tensor:
-    """[M,K] @ [K,N], or [B,M,K] @ [B,K,N], with any strides.
+    """[..., K] @ [K,N], or [B,M,K] @ [B,K,N], with any strides. It is differentiable.
 
     float16 and bfloat16 are summed in float32 and keep their type; int8 gives exact int32.
     """
@@ -35,7 +38,8 @@ def scaled_matmul(
 ) -> torch.Tensor:
     """(a * scale_a) @ (b * scale_b) for FP8 e4m3 or int8 operands with any strides.
 
-    The scales' shapes and type say what shares one. Sizes round up.
+    The scales' shapes and type say what shares one. Sizes round up. For a [K,N] `b`, M
+    stands for any leading dimensions.
 
     - float32, one element each: a tensor.
     - float32 [M,1] and [1,N]: a row of a, a column of b. Either may be one element instead.
@@ -61,7 +65,7 @@ def scaled_matmul(
 def dequant_matmul(
     a: torch.Tensor, weight: PackedWeight, *, out: torch.Tensor | None = None
 ) -> torch.Tensor:
-    """a @ weight.dequantize().T for float16 or bfloat16 [M,K] activations with any strides.
+    """a @ weight.dequantize().T for float16 or bfloat16 [..., K] activations with any strides.
 
     Each weight is unpacked to the activations' type inside the kernel, and summed in float32.
     """
@@ -112,9 +116,37 @@ def packed_product(a: torch.Tensor, weight: PackedWeight, *, out: torch.Tensor |
     return unpacking_product(a, weight, output_for(a, weight.shape[0], out, a.dtype))
 
 
-_MATMUL = Op(plain_product, gemm_slots)
-_SCALED_MATMUL = Op(scaled_product, gemm_slots)
-_DEQUANT_MATMUL = Op(packed_product, gemm_slots)
+class _MatmulGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, result: torch.Tensor, a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+        ctx.save_for_backward(a if b.requires_grad else None, b if a.requires_grad else None)
+        ctx.is_batched, ctx.b_by_k = b.dim() == 3, b.stride(-2) == 1
+        return handed_on(result)
+
+    @staticmethod
+    def backward(ctx: Any, grad: torch.Tensor) -> Any:
+        a, b = ctx.saved_tensors
+        grad_a, grad_b = None if b is None else _times(grad, b.mT), None
+        if a is not None:
+            if not ctx.is_batched:
+                a, grad = as_rows(a), as_rows(grad)
+            # In b's own layout, which spares autograd a copy.
+            grad_b = _times(grad.mT, a).mT if ctx.b_by_k else _times(a.mT, grad)
+        return None, grad_a, grad_b
+
+
+def _times(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    """matmul in a backward pass, where torch.compile forbids the checks to look at a layout."""
+    if not torch.compiler.is_compiling():
+        return matmul(a, b)
+    product = Product(a, b, output_for(a, b.shape[-1], None, a.dtype))
+    product.trace()
+    return product.out
+
+
+_MATMUL = Op(plain_product, gemm_slots, lambda *tensors: _MatmulGradient.apply(*tensors))
+_SCALED_MATMUL = Op(scaled_product, gemm_slots, without_gradient("scaled_matmul"))
+_DEQUANT_MATMUL = Op(packed_product, gemm_slots, without_gradient("dequant_matmul"))
 
 
 def scaled_output_type(wanted: torch.dtype | None, out: object, usual: torch.dtype) -> torch.dtype:
@@ -130,12 +162,12 @@ def require_activations(
 ) -> None:
     """`shape` is the weight's as the caller knows it, and ends in K."""
     types = HALF_TYPES if isinstance(weight, PackedWeight) else [weight.dtype]
-    require_tensor("a", a, types, dimensions=2, device=weight.device)
+    require_tensor("a", a, types, device=weight.device)
     if isinstance(weight, PackedWeight) and not FORMATS[weight.format].scale_type:
         require_tensor(f"for this {weight.format} weight's scales, a", a, [weight._scales.dtype])
-    if a.shape[1] != shape[-1] or len(a) >= 2**31:
+    if not a.dim() or a.shape[-1] != shape[-1] or row_count(a) >= 2**31:
         raise ValueError(
-            f"a must be [M,{shape[-1]}] for a {list(shape)} weight, not {list(a.shape)}"
+            f"a must be [...,{shape[-1]}] for a {list(shape)} weight, not {list(a.shape)}"
         )
 
 
@@ -173,12 +205,12 @@ def _check_operands(a: torch.Tensor, b: torch.Tensor, allowed: tuple[torch.dtype
         )
     require_tensor("a", a, allowed)
     require_tensor("b", b, allowed)
-    ranks_match = a.dim() == b.dim() and a.dim() in (2, 3)
-    if not ranks_match or a.shape[:-2] != b.shape[:-2] or a.shape[-1] != b.shape[-2]:
+    is_batch = a.dim() == b.dim() == 3 and a.shape[0] == b.shape[0]
+    if not (is_batch or (a.dim() and b.dim() == 2)) or a.shape[-1] != b.shape[-2]:
         raise ValueError(
-            f"expected [M,K] @ [K,N] or [B,M,K] @ [B,K,N]; got {list(a.shape)} @ {list(b.shape)}"
+            f"expected [...,K] @ [K,N] or [B,M,K] @ [B,K,N]; got {list(a.shape)} @ {list(b.shape)}"
         )
-    if max(*a.shape, *b.shape) >= 2**31:
+    if max(*a.shape, *b.shape, 0 if is_batch else row_count(a)) >= 2**31:
         raise ValueError(
             f"each dimension must be under 2^31; got {list(a.shape)} @ {list(b.shape)}"
         )
@@ -193,20 +225,20 @@ def _row_shapes(a: torch.Tensor, b: torch.Tensor) -> tuple[list[int], list[int]]
 def _scaling(
     a: torch.Tensor, b: torch.Tensor, scale_a: torch.Tensor, scale_b: torch.Tensor
 ) -> Scaling:
-    takes_blocks = a.dim() == 2 and a.dtype.is_floating_point
+    takes_blocks = b.dim() == 2 and a.dtype.is_floating_point
     types = (
-        (torch.float32, E8M0) if a.dim() == 2 and a.dtype == SCALED_TYPES[0] else [torch.float32]
+        (torch.float32, E8M0) if b.dim() == 2 and a.dtype == SCALED_TYPES[0] else [torch.float32]
     )
     require_tensor("scale_a", scale_a, types, device=a.device)
     require_tensor("scale_b", scale_b, [scale_a.dtype], device=a.device)
     shapes: dict[Scaling, tuple[list[int], list[int]]] = {}
     if scale_a.dtype == E8M0:
-        shapes["mx"] = block_count(a.shape, (1, MX_BLOCK)), block_count(b.shape, (MX_BLOCK, 1))
+        shapes["mx"] = group_count(a.shape, MX_BLOCK), block_count(b.shape, (MX_BLOCK, 1))
     else:
         shapes["row"] = _row_shapes(a, b)
         if takes_blocks:
             square = SCALE_BLOCK, SCALE_BLOCK
-            shapes["block"] = block_count(a.shape, (1, SCALE_BLOCK)), block_count(b.shape, square)
+            shapes["block"] = group_count(a.shape, SCALE_BLOCK), block_count(b.shape, square)
     found = list(scale_a.shape), list(scale_b.shape)
     is_scalar = scale_a.dtype != E8M0 and scale_a.numel() == scale_b.numel() == 1
     if is_scalar and found != shapes["row"]:

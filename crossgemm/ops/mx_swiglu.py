@@ -10,7 +10,16 @@ from crossgemm.kernels.launch import Launch
 from crossgemm.kernels.mx_swiglu_launch import SwigluTensors
 from crossgemm.kernels.registry import launcher_class
 from crossgemm.ops.calling import Op, call_op, config_for
-from crossgemm.ops.checks import HALF_TYPES, refuse_broadcast, require_apart, require_tensor
+from crossgemm.ops.checks import (
+    HALF_TYPES,
+    as_rows,
+    output_rows,
+    refuse_broadcast,
+    require_tensor,
+    require_writable,
+    row_count,
+)
+from crossgemm.ops.gradients import without_gradient
 from crossgemm.ops.problem import dtype_name, span
 from crossgemm.ops.scales import E8M0, Block, block_count, swizzled_size
 from crossgemm.ops.signature import Slots
@@ -38,6 +47,8 @@ def swiglu_mxfp8(
 ) -> Tensors:
     """silu(a) * b as [M,H] MXFP8, for a float16 or bfloat16 x = [a, b] of [M,2H] with any strides.
 
+    M stands for any leading dimensions, which columnwise and swizzled scales have as one.
+
     Returns codes and float8_e8m0fnu scales. 32 elements share a scale: of a row if `axes` is
     "rowwise", which is how scaled_matmul takes its first operand, or of a column if "columnwise".
     "both" returns the rowwise pair and then the columnwise one.
@@ -45,7 +56,7 @@ def swiglu_mxfp8(
     The codes are float8_e4m3fn, unless `fp8_dtype` or `out` says float8_e5m2. `clamped` selects
     gpt-oss's form of SwiGLU. `swizzled` scales are flat, in cuBLASLt's padded 128×4 tiles.
     """
-    return call_op(_SWIGLU_MXFP8, (x,), axes, fp8_dtype, clamped, swizzled, out)
+    return call_op(_FORWARD, (x,), axes, fp8_dtype, clamped, swizzled, out=out)
 
 
 def swiglu_mxfp8_backward(
@@ -62,7 +73,7 @@ def swiglu_mxfp8_backward(
 
     The keywords and the results are those of swiglu_mxfp8.
     """
-    return call_op(_SWIGLU_MXFP8, (x, grad), axes, fp8_dtype, clamped, swizzled, out)
+    return call_op(_BACKWARD, (x, grad), axes, fp8_dtype, clamped, swizzled, out=out)
 
 
 class MxSwiglu(NamedTuple):
@@ -117,9 +128,14 @@ class MxSwiglu(NamedTuple):
         x, grad = self.x, self.grad
         if x.numel() == 0:
             return None
-        require_apart({f"out[{index}]": one for index, one in enumerate(self.out)}, self.inputs)
+        require_writable({f"out[{index}]": one for index, one in enumerate(self.out)}, self.inputs)
         # A negative view's sign is not in its memory.
-        call = self._replace(x=x.resolve_neg(), grad=None if grad is None else grad.resolve_neg())
+        x, grad = as_rows(x.resolve_neg()), None if grad is None else as_rows(grad.resolve_neg())
+        out = tuple(
+            one if self.swizzled and index % 2 else output_rows(one)
+            for index, one in enumerate(self.out)
+        )
+        call = self._replace(x=x, grad=grad, out=out)
         problem = call.describe()
         return call.prepare(problem, config_for(backend, problem), backend.device.cores)
 
@@ -133,14 +149,16 @@ def checked_swiglu(
     out: Tensors | None = None,
 ) -> MxSwiglu:
     """`inputs` is x, with its result's gradient in the backward direction."""
-    x = require_tensor("x", inputs[0], HALF_TYPES, dimensions=2)
-    (m, n), grad = x.shape, None
-    if n % 2:
-        raise ValueError(f"x must be [M,2H], two halves side by side, not {[m, n]}")
-    if max(m, n) >= 2**31:
-        raise ValueError(f"each dimension must be under 2^31; got {[m, n]}")
+    x, grad = require_tensor("x", inputs[0], HALF_TYPES), None
+    if not x.dim() or x.shape[-1] % 2:
+        raise ValueError(f"x must be [...,2H], two halves side by side, not {list(x.shape)}")
+    *leading, n = x.shape
+    if max(row_count(x), n) >= 2**31:
+        raise ValueError(f"each dimension must be under 2^31; got {list(x.shape)}")
     if len(inputs) > 1:
-        grad = require_tensor("grad", inputs[1], [x.dtype], shape=[m, n // 2], device=x.device)
+        grad = require_tensor(
+            "grad", inputs[1], [x.dtype], shape=[*leading, n // 2], device=x.device
+        )
     if axes not in get_args(ScaleAxes):
         raise ValueError(f'axes must be "rowwise", "columnwise" or "both", not {axes!r}')
     for name, flag in (("clamped", clamped), ("swizzled", swizzled)):
@@ -148,7 +166,10 @@ def checked_swiglu(
             raise TypeError(f"{name} must be True or False, not {flag!r}")
     if fp8_dtype is not None and fp8_dtype not in FP8_TYPES:
         raise TypeError(f"fp8_dtype must be {' or '.join(map(str, FP8_TYPES))}, not {fp8_dtype!r}")
-    shapes = output_shapes(m, n // 2 if grad is None else n, axes, swizzled)
+    shapes = output_shapes(row_count(x), n // 2 if grad is None else n, axes, swizzled)
+    for index, shape in enumerate(shapes):  # codes and rowwise scales keep the leading dimensions
+        if index % 2 == 0 or (index == 1 and axes != "columnwise" and not swizzled):
+            shapes[index] = [*leading, shape[-1]]
     if out is None:
         dtypes = (fp8_dtype or FP8_TYPES[0], E8M0) * 2
         out = tuple(x.new_empty(shape, dtype=dtypes[i]) for i, shape in enumerate(shapes))
@@ -198,7 +219,8 @@ def _slots(inputs: Any, axes: Any, fp8_dtype: Any, clamped: Any, swizzled: Any, 
     return [*(*inputs, None)[:2], *outputs], others
 
 
-_SWIGLU_MXFP8 = Op(checked_swiglu, _slots)
+_FORWARD = Op(checked_swiglu, _slots, without_gradient("swiglu_mxfp8"))
+_BACKWARD = Op(checked_swiglu, _slots, without_gradient("swiglu_mxfp8_backward"))
 _TRACED = Op(MxSwiglu, lambda x, grad, out, *rest: ([x, grad, *_by_axis(out, rest[0])], [*rest]))
 
 

@@ -5,12 +5,14 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch.autograd.graph import increment_version
 from triton.runtime import driver
 
 from crossgemm.backends.base import Backend
 from crossgemm.kernels.launch import Launch
 from crossgemm.ops.counters import counters_of
-from crossgemm.ops.problem import reach
+from crossgemm.ops.overlap import overlaps
+from crossgemm.ops.problem import span
 
 
 class Plan:
@@ -34,10 +36,11 @@ class Plan:
             (size, None if is_counters else _allocator([size], [1], dtype, self._device))
             for size, dtype, is_counters in launch.launcher.workspace
         ]
+        self._overwritten = [slot for slot in outputs if given[slot] is not None]
+        # Two tensors can overlap only if the distance between their starts is within these bounds.
         self._apart = [
-            (written, other, -reach(tensor), reach(given[written]))
-            for written in outputs
-            if given[written] is not None
+            (written, other, -_span_bytes(tensor), _span_bytes(given[written]))
+            for written in self._overwritten
             for other, tensor in enumerate(given)
             if other != written and tensor is not None
         ]
@@ -45,7 +48,8 @@ class Plan:
     def run(self, tensors: list[Any], addresses: list[int]) -> Any:
         """The op's result, or None if an output overlaps another tensor. Fills both lists."""
         for written, other, below, above in self._apart:
-            if below < addresses[other] - addresses[written] < above:
+            is_near = below < addresses[other] - addresses[written] < above
+            if is_near and overlaps(tensors[written], tensors[other]):
                 return None
         stream = None
         if self._device_index is not None:
@@ -61,6 +65,8 @@ class Plan:
             tensors.append(tensor := scratch() if scratch else self._counters.zeroed(size, stream))
             addresses.append(tensor.data_ptr())
         self._launch(tensors, addresses, stream)
+        for slot in self._overwritten:  # so that autograd knows if it had saved the old values
+            increment_version(tensors[slot])
         if self._gives_tuple:
             return tuple([tensors[slot] for slot in self._outputs])
         return tensors[self._outputs[0]]
@@ -70,6 +76,10 @@ def can_plan(launch: Launch, given: Sequence[Any]) -> bool:
     """Not if an input was copied, to resolve its sign or close its gaps: that must be redone."""
     pairs = zip(given, launch.addresses, strict=False)
     return all(one is None or one.data_ptr() == address for one, address in pairs)
+
+
+def _span_bytes(tensor: torch.Tensor) -> int:
+    return span(tensor) * tensor.itemsize
 
 
 def _allocator(

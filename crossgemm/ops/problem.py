@@ -16,16 +16,6 @@ def span(tensor: torch.Tensor) -> int:
     )
 
 
-def reach(tensor: torch.Tensor) -> int:
-    """Bytes from its start that are surely its own. Views with gaps may interleave with others."""
-    return tensor.nbytes if span(tensor) == tensor.numel() else 1
-
-
-def overlaps(first: torch.Tensor, second: torch.Tensor) -> bool:
-    """Whether they surely share memory."""
-    return -reach(second) < second.data_ptr() - first.data_ptr() < reach(first)
-
-
 def runs_along_last(matrix: torch.Tensor) -> bool:
     return matrix.stride(-1) == 1 or matrix.stride(-2) != 1
 

@@ -1,5 +1,7 @@
 """Block arithmetic that the quantizers share. A matrix may have a leading expert dimension."""
 
+from collections.abc import Sequence
+
 import torch
 from torch.nn.functional import pad
 
@@ -10,6 +12,11 @@ Block = tuple[int, int]  # the rows and columns that share a scale
 def block_count(shape: tuple[int, ...], block: Block) -> list[int]:
     *experts, rows, columns = shape
     return [*experts, -(-rows // block[0]), -(-columns // block[1])]
+
+
+def group_count(shape: Sequence[int], group_size: int) -> list[int]:
+    """The shape of the scales of [..., K] activations."""
+    return [*shape[:-1], -(-shape[-1] // group_size)]
 
 
 def in_blocks(matrix: torch.Tensor, block: Block) -> torch.Tensor:

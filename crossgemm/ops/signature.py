@@ -12,7 +12,7 @@ Slots = tuple[list[Any], list[Any]]
 
 
 def sign(tensors: Sequence[Any], key: list[Any]) -> list[int] | None:
-    """Extends the key and gives the addresses, or None if no plan can stand for these tensors.
+    """Extends the key and gives the addresses, or None if no plan can serve these tensors.
 
     Raises RuntimeError for a tensor with no strides or no address, such as a sparse one.
     """
@@ -22,6 +22,8 @@ def sign(tensors: Sequence[Any], key: list[Any]) -> list[int] | None:
             key.append(None)
             addresses.append(0)
         elif type(one) is Tensor or type(one) is Parameter:
+            if one.requires_grad and torch.is_grad_enabled():
+                return None
             address = one.data_ptr()
             key += (one.shape, one.stride(), one.dtype, one.device, address & 15, one.is_neg())
             addresses.append(address)
