@@ -83,10 +83,19 @@ class Buffer(NamedTuple):
 class Compiled(Protocol):
     """What `crossgemm compile` reads of a kernel. Triton's compiled kernels have this form."""
 
-    name: str
-    hash: str
-    asm: Any  # text or bytes by stage: "ptx" and "cubin", or "amdgcn"
-    metadata: Any  # with `num_warps`, and `shared` in bytes
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def hash(self) -> str: ...
+
+    @property
+    def asm(self) -> Any:
+        """Text or bytes by stage: "ptx" and "cubin", or "amdgcn"."""
+
+    @property
+    def metadata(self) -> Any:
+        """With `num_warps`, and `shared` in bytes."""
 
 
 class Launcher(ABC):

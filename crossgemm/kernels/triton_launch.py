@@ -2,6 +2,7 @@
 
 import contextvars
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,6 +12,9 @@ from triton import knobs
 
 from crossgemm.kernels.launch import Launcher, View
 from crossgemm.specs import KernelConfig
+
+_new: Any = object.__new__
+_new_tuple: Any = tuple.__new__
 
 
 class TritonLauncher(Launcher):
@@ -46,28 +50,22 @@ class TritonLauncher(Launcher):
 
     def launch(self, tensors: Sequence[Any], addresses: Sequence[int], stream: Any) -> None:
         if stream is None:
-            self._interpret(tensors)
-        elif self._allocates:  # in a copy of the context, which keeps the user's allocator
-            contextvars.copy_context().run(self._run_with_allocator, tensors, addresses, stream)
-        else:
-            self._run(tensors, addresses, stream)
-
-    def _run(self, tensors: Sequence[Any], addresses: Sequence[int], stream: Any) -> None:
+            return self._interpret(tensors)
         if (compiled := self._compiled) is None:
             compiled = self.compile()
             self._call = compiled.run  # loads the kernel, or raises if it does not fit the chip
             self._compiled = compiled
-        arguments = self._template.fill(addresses, tensors)
+        # Calling empty chains of hooks, and describing the launch to them, would take time.
+        call, kernel, about = self._call, compiled.function, compiled.packed_metadata
+        leading: tuple[Any, ...] = (self.programs, 1, 1, stream, kernel, about, None, None, None)
         enter, leave = knobs.runtime.launch_enter_hook, knobs.runtime.launch_exit_hook
         if getattr(enter, "calls", enter) or getattr(leave, "calls", leave):
-            compiled[self.programs, 1, 1](*arguments, stream=stream)
-        else:  # calling empty chains of hooks, and describing the launch to them, takes time
-            kernel, about = compiled.function, compiled.packed_metadata
-            self._call(self.programs, 1, 1, stream, kernel, about, None, None, None, *arguments)
-
-    def _run_with_allocator(self, tensors: Sequence[Any], *rest: Any) -> None:
-        triton.set_allocator(lambda size, *_: tensors[0].new_empty(size, dtype=torch.int8))
-        self._run(tensors, *rest)
+            call, leading = partial(compiled[self.programs, 1, 1], stream=stream), ()
+        if self._allocates:  # in a copy of the context, which keeps the user's allocator
+            context, empty = contextvars.copy_context(), tensors[0].new_empty
+            context.run(triton.set_allocator, lambda size, *_: empty(size, dtype=torch.int8))
+            call = partial(context.run, call)
+        return call(*leading, *self._template.fill(addresses, tensors))
 
     def _interpret(self, tensors: Sequence[Any]) -> None:
         # The interpreter takes each pointer's type from its tensor, and knows no E8M0.
@@ -100,7 +98,7 @@ class _Template:
             elif isinstance(getattr(one, "base", None), View):
                 self._descriptors.append((position, one.base.slot, type(one), vars(one)))
             elif isinstance(one, tuple) and (inner := _Template(one)).has_holes:
-                self._tuples.append((position, getattr(one, "_make", tuple), inner))
+                self._tuples.append((position, type(one), inner))
 
     @property
     def has_holes(self) -> bool:
@@ -112,10 +110,8 @@ class _Template:
         for position, slot in self._pointers:
             arguments[position] = pointers[slot]
         for position, slot, kind, fields in self._descriptors:
-            descriptor: Any = object.__new__(kind)  # its constructor's checks have passed once
-            descriptor.__dict__ = fields.copy()
-            descriptor.base = bases[slot]
-            arguments[position] = descriptor
-        for position, make, inner in self._tuples:
-            arguments[position] = make(inner.fill(pointers, bases))
+            arguments[position] = descriptor = _new(kind)  # its constructor's checks passed once
+            descriptor.__dict__ = {**fields, "base": bases[slot]}
+        for position, kind, inner in self._tuples:
+            arguments[position] = _new_tuple(kind, inner.fill(pointers, bases))
         return arguments

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol
 import torch
 from torch.autograd import forward_ad
 from torch.autograd.graph import increment_version
+from torch.compiler import is_compiling
 from triton import knobs
 
 from crossgemm.backends.base import Backend
@@ -76,7 +77,7 @@ def forget_choices() -> None:
 
 def call_op(op: Op, *arguments: Any, **keywords: Any) -> Any:
     tensors, parts = op.slots(*arguments, **keywords)
-    if torch.compiler.is_compiling():
+    if is_compiling():
         if gradients.wants_gradient(tensors):
             return _with_gradient(op, arguments, keywords)
         call = op.check(*arguments, **keywords)

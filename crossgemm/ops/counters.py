@@ -37,7 +37,7 @@ class Counters:
         if capture is None and self._left < ARENA_COUNTERS // 2:
             self._refill()
         counters = self._by_queue.get((stream, capture))
-        if counters is None or len(counters) < count:
+        if counters is None or counters.numel() < count:
             counters = self._take(count, (stream, capture))
         return counters
 

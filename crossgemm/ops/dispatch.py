@@ -146,15 +146,18 @@ def gemm_slots(
     use_fast_accum: Any = False,
 ) -> Slots:
     """The arguments of any public GEMM, in the order of Tensors."""
-    others = [type(b), type(out), scale_b is None, out_dtype, bool(use_fast_accum)]
+    others = [out_dtype, bool(use_fast_accum)]
     zeros = out_scales = None
-    if isinstance(b, GatedWeight):
-        others += (b.format, b.shape, b.interleave)
-        b, scale_b = b._rows, b._scales
-    if isinstance(b, PackedWeight):
-        others += (b.format, b.shape, b.group_size, b._has_tiny_scales)
-        b, scale_b, zeros = b._words, b._scales, b._zeros
-    if isinstance(out, (tuple, list)) and len(out) == 2:
+    if type(b) is not torch.Tensor:
+        others.append(scale_b is None)
+        if isinstance(b, GatedWeight):
+            others += (b.format, b.shape, b.interleave)
+            b, scale_b = b._rows, b._scales
+        if isinstance(b, PackedWeight):
+            others += (b.format, b.shape, b.group_size, b._has_tiny_scales)
+            b, scale_b, zeros = b._words, b._scales, b._zeros
+    if out is not None and isinstance(out, (tuple, list)) and len(out) == 2:
+        others.append("a pair")
         out, out_scales = out
     return [a, b, out, scale_a, scale_b, zeros, out_scales, offsets, index], others
 

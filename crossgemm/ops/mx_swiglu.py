@@ -213,10 +213,11 @@ def _by_axis(out: Any, axes: Any) -> list[Any]:
 
 
 def _slots(inputs: Any, axes: Any, fp8_dtype: Any, clamped: Any, swizzled: Any, out: Any) -> Slots:
-    is_sequence = isinstance(out, (tuple, list))
-    outputs = _by_axis(out, axes) if is_sequence else [out, None, None, None]
-    others = [len(inputs), len(out) if is_sequence else None, axes, fp8_dtype, clamped, swizzled]
-    return [*(*inputs, None)[:2], *outputs], others
+    grad = inputs[1] if len(inputs) > 1 else None
+    others = [len(inputs), axes, fp8_dtype, clamped, swizzled]
+    if out is None or not isinstance(out, (tuple, list)):
+        return [inputs[0], grad, out, None, None, None], others
+    return [inputs[0], grad, *_by_axis(out, axes)], [*others, len(out)]
 
 
 _FORWARD = Op(checked_swiglu, _slots, without_gradient("swiglu_mxfp8"))

@@ -24,7 +24,12 @@ class Plan:
         """`given` has the caller's tensor or None in each slot, and `outputs` is by slot."""
         self._launch, self._backend = launch.launcher.launch, backend
         self._device = launch.tensors[0].device
-        self._device_index = None if backend.interpreted else driver.active.get_current_device()
+        self._device_index = None
+        if not backend.interpreted:
+            self._current_device = driver.active.get_current_device
+            self._current_stream = driver.active.get_current_stream
+            self._device_index = self._current_device()
+            self._has_other_devices = backend.runtime.device_count() > 1
         self._outputs, self._gives_tuple = list(outputs), isinstance(launch.out, tuple)
         self._allocators = [
             (slot, _allocator(one.shape, one.stride(), one.dtype, self._device))
@@ -46,18 +51,19 @@ class Plan:
         ]
 
     def run(self, tensors: list[Any], addresses: list[int]) -> Any:
-        """The op's result, or None if an output overlaps another tensor. Fills both lists."""
+        """The op's result, or None if the checks must see this call. Fills both lists."""
         for written, other, below, above in self._apart:
             is_near = below < addresses[other] - addresses[written] < above
             if is_near and overlaps(tensors[written], tensors[other]):
                 return None
         stream = None
         if self._device_index is not None:
-            active = driver.active
-            if active.get_current_device() != self._device_index:
+            if self._has_other_devices and self._current_device() != self._device_index:
                 with self._backend.runtime.device(self._device):
                     return self.run(tensors, addresses)
-            stream = active.get_current_stream(self._device_index)
+            stream = self._current_stream(self._device_index)
+        elif any(one is not None and one.device != self._device for one in tensors):
+            return None  # a signature does not tell the CPU from the meta device
         for slot, allocate in self._allocators:
             tensors[slot] = tensor = allocate()
             addresses[slot] = tensor.data_ptr()

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-Tensor, Parameter = torch.Tensor, torch.nn.Parameter
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
 
 # What the caller gave for each of the launcher's slots, unchecked, and all else that matters.
 Slots = tuple[list[Any], list[Any]]
@@ -16,17 +16,15 @@ def sign(tensors: Sequence[Any], key: list[Any]) -> list[int] | None:
 
     Raises RuntimeError for a tensor with no strides or no address, such as a sparse one.
     """
-    addresses = []
-    for one in tensors:
-        if one is None:
-            key.append(None)
-            addresses.append(0)
-        elif type(one) is Tensor or type(one) is Parameter:
-            if one.requires_grad and torch.is_grad_enabled():
+    addresses = [0] * len(tensors)
+    for slot, one in enumerate(tensors):
+        if one is not None:
+            if type(one) not in _PLAIN or (one.requires_grad and torch.is_grad_enabled()):
                 return None
-            address = one.data_ptr()
-            key += (one.shape, one.stride(), one.dtype, one.device, address & 15, one.is_neg())
-            addresses.append(address)
-        else:
-            return None
+            addresses[slot] = address = one.data_ptr()
+            # The device's index is cheaper than the device, and a process has one kind of GPU.
+            key += (
+                slot, one.shape, one.stride(), one.dtype,
+                one.get_device(), address & 15, one.is_neg(),
+            )  # fmt: skip
     return addresses

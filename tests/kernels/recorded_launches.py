@@ -61,6 +61,7 @@ def pretend(launch=record):
     type(backend).torch_device = "cpu"
     type(backend).runtime = SimpleNamespace(
         device=on_device,
+        device_count=lambda: 2,
         current_stream=lambda device: SimpleNamespace(synchronize=lambda: None),
         synchronize=lambda: None,
     )
@@ -139,6 +140,10 @@ def main():
     compare(crossgemm.matmul, plain, KernelConfig(64, 16, 32, *tma), "gemm_kernel")
     split = KernelConfig(64, 16, 32, *tma, "split_k", split_k=2)
     compare(crossgemm.matmul, plain, split, "gemm_kernel")
+    own = KernelConfig(64, 16, 32, 4, 2, "device_descriptors")
+    with calling.forced(own):  # whose kernel needs scratch from an allocator that we must set
+        crossgemm.matmul(*plain())
+    assert any(torch.is_tensor(one) and one.dtype == torch.int8 for one in launches.pop())
     tokens_first = KernelConfig(
         128, 64, 64, 8, 2, "host_descriptors", "persistent", kernel="sm90_tokens"
     )

@@ -151,8 +151,8 @@ def test_bad_arguments(device):
     codes, scales = swiglu_mxfp8(x)
     for error, message, inputs, options in [
         (TypeError, "x must be a float16 or bfloat16 tensor, not float32", [x.float()], {}),
-        (ValueError, "x must have 2 dimensions", [x[0]], {}),
-        (ValueError, r"x must be \[M,2H\]", [x[:, 1:]], {}),
+        (ValueError, r"side by side, not \[\]", [x[0, 0]], {}),
+        (ValueError, r"x must be \[\.\.\.,2H\]", [x[:, 1:]], {}),
         (ValueError, r"under 2\^31", [x[:1].expand(2**31, 64)], {}),
         (TypeError, "grad must be a bfloat16 tensor, not NoneType", [x, None], {}),
         (ValueError, r"grad must have the shape \[4, 32\]", [x, x], {}),

@@ -118,7 +118,7 @@ def test_wrong_activations_say_what_was_expected(device):
     weight = crossgemm.quantize_weight(a, "w4a16")
     for arguments, message in (
         ((a.bfloat16(), weight), "scales, a must be a float16 tensor, not bfloat16"),
-        ((a[:, :32], weight), r"a must be \[M,64\] for a \[4, 64\] weight, not \[4, 32\]"),
+        ((a[:, :32], weight), r"a must be \[\.\.\.,64\] for a \[4, 64\] weight, not \[4, 32\]"),
         ((a.to("meta"), weight), "a must be on .* not meta"),
         ((a, a), "must be a crossgemm.PackedWeight, not Tensor"),
     ):
