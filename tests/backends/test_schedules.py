@@ -55,7 +55,7 @@ def one_of_each_kind():
 
 def for_this_device(backend, chip, config):
     if backend.interpreted:
-        return replace(config, dependent_launch=False)
+        return replace(config, dependent_launch=False, drains_stores=False)
     if backend.device.arch == chip:
         return config
     if "clc" in dict(config.compiler_options):
@@ -63,6 +63,7 @@ def for_this_device(backend, chip, config):
     # Intel's warps are half as wide, so its tiles ask for more than other chips can hold.
     warps = min(config.num_warps, 8)
     overlap = config.dependent_launch and backend.has_dependent_launch
+    config = replace(config, drains_stores=False)  # an AMD instruction
     return replace(config, num_warps=warps, compiler_options=(), dependent_launch=overlap)
 
 

@@ -13,7 +13,6 @@ pytestmark = pytest.mark.triton
 
 E2M1 = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6, 0, -0.5, -1, -1.5, -2, -3, -4, -6]).double()
 M, N, K = 48, 256, 768
-SMALLEST_BF16_WEIGHT = 2.0**-100  # the kernel holds weights 2^32 times too small
 
 
 class Draw:
@@ -88,7 +87,7 @@ def test_packed_weights(format, dtype, backend):
     codes = (codes.view(torch.uint8) * fits).view(codes.dtype)
     weight = crossgemm.pack_weight(format.split()[0], codes, scales, zeros).to(device)
     a = draw.one_a_row(torch.ones(M, 1, dtype=dtype))
-    floor = SMALLEST_BF16_WEIGHT
+    floor = 2.0**-126
     if dtype == torch.float16:  # a scale may be rounded to a subnormal, as well as the weight
         floor = 2.0**-24 * (1 + a.double() @ values.abs().T)
     found = crossgemm.dequant_matmul(a.to(device), weight)

@@ -76,7 +76,7 @@ def test_a_persistent_loop_with_wide_offsets(backend, workload):
     out = tuple(torch.empty_like(one, device=backend.torch_device) for one in templates)
     for tensor in out:
         tensor.view(torch.uint8).fill_(0xFF)
-    config = KernelConfig(64, 64, 8, num_warps=16, schedule="persistent")
+    config = KernelConfig(64, 64, 8, num_warps=16, schedule="persistent", kernel="mx_swiglu")
     expected.judge(workload.launch(operands, out, problem, config, cores=1)())
 
 
