@@ -73,6 +73,14 @@ def row_count(tensor: torch.Tensor) -> int:
     return math.prod(tensor.shape[:-1])
 
 
+def require_32_bit(*sizes: int) -> None:
+    """The kernels count rows and columns in int32."""
+    if max(sizes) >= 2**31:
+        raise ValueError(
+            f"each dimension, and the rows in all, must be under 2^31, not {max(sizes)}"
+        )
+
+
 def optional_integer(name: str, value: object) -> int | None:
     if value is None:
         return None

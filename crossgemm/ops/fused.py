@@ -5,7 +5,14 @@ from typing import Any
 import torch
 
 from crossgemm.ops.calling import Op, call_op
-from crossgemm.ops.checks import FP8_TYPES, HALF_TYPES, require_tensor, row_count, shaped_output
+from crossgemm.ops.checks import (
+    FP8_TYPES,
+    HALF_TYPES,
+    require_32_bit,
+    require_tensor,
+    row_count,
+    shaped_output,
+)
 from crossgemm.ops.dispatch import Product, gemm_slots
 from crossgemm.ops.gated import GatedWeight, Half, Pair
 from crossgemm.ops.gemm import require_activations, scaled_output_type, unpacking_product
@@ -110,10 +117,8 @@ def grouped_product(
     leading = a.shape[:-1]
     if index is not None:
         require_tensor("index", index, [torch.int32, torch.int64], dimensions=1, device=a.device)
-        leading = index.shape
-        if index.shape[0] >= 2**31:
-            raise ValueError(f"index must name under 2^31 rows, not {len(index)}")
-        index = index.contiguous()
+        require_32_bit(*index.shape)
+        leading, index = index.shape, index.contiguous()
 
     if isinstance(b, torch.Tensor) and b.dtype in FP8_TYPES:
         out_dtype = scaled_output_type(out_dtype, out, torch.bfloat16)
@@ -153,11 +158,10 @@ def _check_experts(a: torch.Tensor, b: Weight, scale_b: torch.Tensor | None) -> 
     else:
         require_tensor("b", b, (*HALF_TYPES, *FP8_TYPES))
         require_tensor("a", a, [b.dtype], device=b.device)
-        found = f"{list(a.shape)} and {list(b.shape)}"
-        if not a.dim() or b.dim() != 3 or a.shape[-1] != b.shape[1]:
+        if b.dim() != 3 or a.shape[-1:] != b.shape[1:2]:
+            found = f"{list(a.shape)} and {list(b.shape)}"
             raise ValueError(f"a and b must be [...,K] and [E,K,N]; got {found}")
-        if max(row_count(a), *b.shape) >= 2**31:
-            raise ValueError(f"each dimension must be under 2^31; got {found}")
+        require_32_bit(row_count(a), *b.shape)
         if b.dtype in FP8_TYPES:
             shape = block_count(b.shape, (SCALE_BLOCK, SCALE_BLOCK))
             require_tensor("scale_b", scale_b, [torch.float32], shape=shape, device=b.device)

@@ -5,7 +5,14 @@ from typing import Any
 import torch
 
 from crossgemm.ops.calling import Op, call_op
-from crossgemm.ops.checks import HALF_TYPES, as_rows, output_for, require_tensor, row_count
+from crossgemm.ops.checks import (
+    HALF_TYPES,
+    as_rows,
+    output_for,
+    require_32_bit,
+    require_tensor,
+    row_count,
+)
 from crossgemm.ops.dispatch import Product, gemm_slots
 from crossgemm.ops.gated import GatedWeight
 from crossgemm.ops.gradients import handed_on, without_gradient
@@ -165,10 +172,11 @@ def require_activations(
     require_tensor("a", a, types, device=weight.device)
     if isinstance(weight, PackedWeight) and not FORMATS[weight.format].scale_type:
         require_tensor(f"for this {weight.format} weight's scales, a", a, [weight._scales.dtype])
-    if not a.dim() or a.shape[-1] != shape[-1] or row_count(a) >= 2**31:
+    if not a.dim() or a.shape[-1] != shape[-1]:
         raise ValueError(
             f"a must be [...,{shape[-1]}] for a {list(shape)} weight, not {list(a.shape)}"
         )
+    require_32_bit(row_count(a), *shape)
 
 
 def unpacking_product(a: torch.Tensor, weight: PackedWeight, out: torch.Tensor) -> Product:
@@ -210,10 +218,7 @@ def _check_operands(a: torch.Tensor, b: torch.Tensor, allowed: tuple[torch.dtype
         raise ValueError(
             f"expected [...,K] @ [K,N] or [B,M,K] @ [B,K,N]; got {list(a.shape)} @ {list(b.shape)}"
         )
-    if max(*a.shape, *b.shape, 0 if is_batch else row_count(a)) >= 2**31:
-        raise ValueError(
-            f"each dimension must be under 2^31; got {list(a.shape)} @ {list(b.shape)}"
-        )
+    require_32_bit(a.shape[1] if is_batch else row_count(a), *b.shape)
     if a.device != b.device:
         raise ValueError(f"a is on {a.device} but b is on {b.device}")
 

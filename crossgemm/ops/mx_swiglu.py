@@ -15,6 +15,7 @@ from crossgemm.ops.checks import (
     as_rows,
     output_rows,
     refuse_broadcast,
+    require_32_bit,
     require_tensor,
     require_writable,
     row_count,
@@ -153,8 +154,7 @@ def checked_swiglu(
     if not x.dim() or x.shape[-1] % 2:
         raise ValueError(f"x must be [...,2H], two halves side by side, not {list(x.shape)}")
     *leading, n = x.shape
-    if max(row_count(x), n) >= 2**31:
-        raise ValueError(f"each dimension must be under 2^31; got {list(x.shape)}")
+    require_32_bit(row_count(x), n)
     if len(inputs) > 1:
         grad = require_tensor(
             "grad", inputs[1], [x.dtype], shape=[*leading, n // 2], device=x.device

@@ -7,7 +7,6 @@ import pytest
 from crossgemm.results.reader import read_run
 from crossgemm.suite.workloads.registry import WORKLOADS
 from tests.commands import ROOT, crossgemm, report_rows, write_plugin
-from tests.interpreter_gaps import uninterpretable
 
 TINY = ["--workload", "int8", "--shape", "32x16x16"]
 
@@ -27,7 +26,7 @@ def test_the_main_job_without_a_gpu(tmp_path, backend):
     rows = report_rows(folder)
     assert {
         row["workload"] for row in rows if row["provider"] == "triton" and row["status"] == "ok"
-    } == set(WORKLOADS) - set(uninterpretable(backend))
+    } == set(WORKLOADS)
     assert not any(
         row["median_us"] or row["speedup_vs_torch"] or row["speedup_vs_vendor"] for row in rows
     )

@@ -6,7 +6,7 @@ from functools import partial
 
 import pytest
 
-from crossgemm.backends.triton_features import has_block_pointers
+from crossgemm.backends.triton_features import has_block_pointers, interprets_dot_scaled
 from crossgemm.specs import Case, KernelConfig
 from crossgemm.suite.gate.bench import Bench
 from crossgemm.suite.gate.contender import Contender
@@ -90,6 +90,13 @@ TILES = {
         Case("moe-bf16", 40, 144, 144, GATHERED, experts=3),
     ),
 }
+
+
+def test_mx_by_the_scaled_instruction(backend):
+    if backend.interpreted and not interprets_dot_scaled():
+        pytest.skip("Triton's interpreter runs tl.dot_scaled from version 3.9 on")
+    config = replace(BASE, scaled_mma=True, wait_each_step=True)
+    assert check(backend, Case("mxfp8", 70, 80, 160), config) <= 1
 
 
 @pytest.mark.parametrize("tile", TILES)

@@ -8,7 +8,6 @@ from crossgemm.suite.measure.case import measure_case
 from crossgemm.suite.measure.planning import plan_case
 from crossgemm.suite.measure.providers import TritonProvider
 from crossgemm.suite.settings import Settings
-from tests.interpreter_gaps import uninterpretable
 
 pytestmark = pytest.mark.triton
 CHECK = Settings(timed=False)
@@ -20,6 +19,4 @@ def test_edge_case(case):
     if refusal := plan_case(case, providers, backend, CHECK).refusal:
         pytest.skip(refusal)
     (row,) = measure_case(case, providers, backend, CHECK).rows
-    launches_a_kernel = case.m and case.n and case.k
-    reason = uninterpretable(backend).get(case.workload, "") if launches_a_kernel else ""
-    assert (row.status, row.reason) == ("unsupported" if reason else "ok", reason)
+    assert (row.status, row.reason) == ("ok", "")

@@ -4,7 +4,6 @@ import pytest
 import torch
 
 import crossgemm
-from tests.interpreter_gaps import uninterpretable
 
 pytestmark = pytest.mark.triton
 
@@ -18,8 +17,6 @@ def device(backend):
 
 
 def multiplied(a, b, format, backend):
-    if reason := uninterpretable(backend).get(format):
-        pytest.skip(reason)
     flavour = getattr(torch, backend.fp8_dtype)
     a, scale_a = crossgemm.quantize(a.to(backend.torch_device), format, fp8_dtype=flavour)
     b, scale_b = crossgemm.quantize(b.to(a.device), format, operand="b", fp8_dtype=flavour)

@@ -7,7 +7,6 @@ import pytest
 import torch
 
 import crossgemm
-from tests.interpreter_gaps import uninterpretable
 
 pytestmark = pytest.mark.triton
 
@@ -106,8 +105,6 @@ def test_packed_weights(format, dtype, backend):
     ],
 )
 def test_scaled_operands(format, of_a, of_b, seed, backend):
-    if reason := uninterpretable(backend).get(format):
-        pytest.skip(reason)
     draw, dtype = Draw(seed), torch.int8
     if format != "int8-scaled":
         try:

@@ -4,7 +4,6 @@ import pytest
 import torch
 
 import crossgemm
-from tests.interpreter_gaps import uninterpretable
 
 pytestmark = pytest.mark.triton
 
@@ -61,8 +60,6 @@ def test_only_tiny_weights_pay_for_the_wider_range_and_gating_keeps_it(backend):
 @pytest.mark.parametrize("tokens", [8, 256])
 @pytest.mark.parametrize(("of_a", "of_b"), [(0, 227), (254, 0), (255, 127)])
 def test_mx_scale_bytes_0_254_and_255(of_a, of_b, tokens, backend):
-    if reason := uninterpretable(backend).get("mxfp8"):
-        pytest.skip(reason)
     a, b = (torch.ones(rows, 128, device=backend.torch_device).to(E4M3) for rows in (tokens, 64))
     scale_a, scale_b = (
         torch.full((len(one), 4), byte, device=one.device).byte().view(E8M0)

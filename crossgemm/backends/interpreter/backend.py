@@ -12,7 +12,6 @@ from crossgemm.backends.configs import fused
 from crossgemm.backends.configs.tiling import covering_block
 from crossgemm.backends.interpreter.repairs import repair_interpreter
 from crossgemm.backends.interpreter.shortcuts import shorten_interpreter
-from crossgemm.backends.triton_features import interprets_dot_scaled
 from crossgemm.errors import Unsupported
 from crossgemm.specs import Device, KernelConfig, Problem
 
@@ -46,8 +45,6 @@ class InterpreterBackend(Backend):
         return [fused.adapt(problem, one, self.device) for one in configs]
 
     def candidates(self, problem: Problem) -> list[KernelConfig]:
-        if problem.is_fp8 and problem.scaling == "mx" and not interprets_dot_scaled():
-            raise Unsupported("Triton's interpreter runs tl.dot_scaled from version 3.9 on")
         return self.propose(problem)  # speed means nothing here, so none is ranked out
 
     def native_candidates(self, problem: Problem) -> list[KernelConfig]:

@@ -23,6 +23,7 @@ class StandInBackend(InterpreterBackend):
                 prefetch_bytes=0,
                 drains_stores=False,
                 unit_scales=one.unit_scales and interprets_dot_scaled(),
+                scaled_mma=one.scaled_mma and interprets_dot_scaled(),
             )
             for one in self.absent.candidates(problem)
         ]
