@@ -1,9 +1,11 @@
 """Makes .venv with crossgemm in it, reusing the torch and Triton of the Python that runs this."""
 
+import ctypes
 import subprocess
 import sys
 import sysconfig
 import venv
+from ctypes.util import find_library
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -11,6 +13,8 @@ ROOT = Path(__file__).resolve().parent.parent
 VENV = ROOT / ".venv"
 PYTHON = VENV / "bin" / "python"
 DEFAULT_TORCH = "torch==2.13.0"
+DEFAULT_TORCH_CUDA = 13  # PyPI has this one build
+AMD_DRIVER = Path("/dev/kfd")
 
 
 def in_venv(code: str) -> str:
@@ -37,13 +41,37 @@ def share_installed_torch() -> None:
         (ours / "installed-torch.pth").write_text("\n".join(dict.fromkeys(folders)) + "\n")
 
 
+def driver_cuda() -> int:
+    """The newest major version of CUDA that NVIDIA's driver runs, or 0 without a driver."""
+    version = ctypes.c_int()
+    try:
+        ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
+    except OSError:
+        return 0
+    return version.value // 1000
+
+
+def other_build_needed() -> str | None:
+    """Why the default torch could not use this machine's GPU, and which build can."""
+    # NVIDIA first: such a card often sits beside the graphics in an AMD or Intel processor.
+    if cuda := driver_cuda():
+        if cuda >= DEFAULT_TORCH_CUDA:
+            return None
+        return f"this NVIDIA driver stops at CUDA {cuda}; install torch's CUDA {cuda} build"
+    if AMD_DRIVER.exists():
+        return "this machine has an AMD GPU; install torch's ROCm build"
+    if find_library("ze_intel_gpu"):
+        return "this machine has Intel's GPU driver; install torch's XPU build"
+    return None
+
+
 def main(extras: str) -> None:
     if not PYTHON.exists():
         venv.create(VENV, with_pip=True, symlinks=True)
     share_installed_torch()
     if not venv_has("torch"):
-        if Path("/dev/kfd").exists():
-            sys.exit("error: this machine has an AMD GPU; install torch's ROCm build first")
+        if advice := other_build_needed():
+            sys.exit(f"error: {advice} from pytorch.org first, or its CPU build to use no GPU")
         install(DEFAULT_TORCH)
     install("--editable", f".[{extras}]" if extras else ".")
     # Only a CPU build of torch comes without Triton. PyPI's would not drive an AMD or Intel build.
