@@ -112,7 +112,7 @@ def test_launch_control_takes_effect_and_hopper_refuses_it(compiler):
         compile_one(compiler, Job(target, FP8, "triton", config)) for target in ("sm_100", "sm_90")
     )
     assert blackwell.status == "ok" and blackwell.code.launch_control
-    assert hopper.status == "failed" and "clc" in hopper.reason
+    assert hopper.status == "failed" and "SM100" in hopper.reason
 
 
 def test_a_kernel_that_compiles_but_cannot_launch_fails(compiler):
