@@ -15,6 +15,7 @@ from crossgemm.errors import InputError
 COMMANDS = (
     "run",
     "check",
+    "advise",
     "report",
     "compare",
     "explain",

@@ -1,13 +1,13 @@
 """crossgemm run"""
 
 import shlex
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from crossgemm.cli import options
 from crossgemm.cli.options import names, option, seconds
+from crossgemm.cli.saving import run_folder, run_into
 from crossgemm.errors import InputError
 
 
@@ -44,22 +44,19 @@ def command(
     devices: options.Devices = None,
     ray: options.Ray = None,
     dry_run: Annotated[bool, option("List the cases and estimate the time.", "--dry-run")] = False,
-    resume: Annotated[bool, option("Finish the run in --out.", "--resume")] = False,
-    out: Annotated[
-        Path | None, option("[default: a new folder under runs/]", metavar="DIR")
-    ] = None,
+    resume: options.Resume = False,
+    out: options.Out = None,
 ) -> None:
     """Verify and time the kernels, print the speed-ups and write a dashboard."""
     from crossgemm.dashboards.site import check_destination, write_dashboard
     from crossgemm.results.reports.scoreboard import render_summary
-    from crossgemm.suite.run.files import RUN_FILE, check_folder, new_run_folder
-    from crossgemm.suite.run.loop import has_failures, run_suite
+    from crossgemm.suite.run.files import check_folder
+    from crossgemm.suite.run.loop import has_failures
     from crossgemm.suite.run.progress import Progress
     from crossgemm.suite.run.request import Request
     from crossgemm.suite.settings import Settings
 
-    if resume and out is None:
-        raise InputError("--resume needs --out, the folder of the run to finish")
+    folder, progress = run_folder(out, resume), Progress()
     choices: dict[str, Any] = {"tuning": tuning, "timer": timer, "cache": cache, "launch": launch}
     request = Request(
         Settings(
@@ -87,7 +84,6 @@ def command(
         repeats=repeats,
         shard=shard,
     )
-    folder, progress = out or new_run_folder(), Progress()
     if dry_run:
         from crossgemm.suite.run.dry_run import describe_run
 
@@ -100,19 +96,7 @@ def command(
     quoted = shlex.quote(str(folder))
     check_folder(folder, resume)
     check_destination(folder)
-    try:
-        runs, unfinished = run_suite(
-            request, folder, progress, devices=devices, ray=ray, resume=resume
-        )
-    except KeyboardInterrupt:
-        if (folder / RUN_FILE).exists():
-            progress.note(f"Interrupted. Add --resume --out {quoted} to do the rest.")
-        raise typer.Exit(130) from None
-    if unfinished:
-        progress.note(
-            f"{unfinished} cases are left, with no worker to run them. "
-            f"Add --resume --out {quoted} to do the rest."
-        )
+    runs, unfinished = run_into(folder, request, progress, resume, devices, ray)
     print(render_summary(runs), flush=True)
     page = write_dashboard(runs, folder)
     progress.note(f"Saved {', '.join(str(run.path) for run in runs)} and {page}")

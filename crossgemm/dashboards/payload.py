@@ -14,6 +14,7 @@ from crossgemm.dashboards.headlines import (
 from crossgemm.dashboards.history_parts import Track
 from crossgemm.dashboards.packing import Part, packed, plain
 from crossgemm.dashboards.run_part import run_part
+from crossgemm.results.advice import advice_of
 from crossgemm.results.compare import DEFAULT_FAIL_ON
 from crossgemm.results.compiled.schema import Compilation
 from crossgemm.results.frame import COLUMNS
@@ -21,6 +22,7 @@ from crossgemm.results.grouping import BANDS
 from crossgemm.results.headline import headline_sweeps
 from crossgemm.results.history import FAULTS, MARKS, history
 from crossgemm.results.portability import portability_scores
+from crossgemm.results.reports.advice import advice_sheet
 from crossgemm.results.reports.report import NOT_PERFORMANCE
 from crossgemm.results.result import FLAGS
 from crossgemm.results.schema import LIBRARIES, OURS
@@ -67,6 +69,11 @@ def page_parts(sweeps: list[Sweep], compilations: Iterable[Compilation]) -> Iter
         "portability": [
             asdict(score) | {"format": workload_label(score.workload, score.variant)}
             for score in portability_scores(sweeps)
+        ],
+        "advice": [
+            advice_sheet(advice)._asdict() | {"run": sweep.header.id, "model": advice.model}
+            for sweep in sweeps
+            if (advice := advice_of(sweep))
         ],
         "tracks": [track.summary() for track in tracks.values()],
         "compiled": compiled,

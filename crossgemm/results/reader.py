@@ -9,7 +9,17 @@ from crossgemm.errors import InputError
 from crossgemm.results.codec import DecodeError, check_version, decode, parse
 from crossgemm.results.compiled.schema import Compilation, compiled_files, find_compiled
 from crossgemm.results.files import files_under
-from crossgemm.results.schema import FORMAT, VERSION, Ceilings, Header, Measurement, Run
+from crossgemm.results.schema import (
+    FORMAT,
+    LINE_TYPES,
+    VERSION,
+    Ceilings,
+    FormatCosts,
+    Header,
+    Measurement,
+    Record,
+    Run,
+)
 
 RUN_FILE_NAME = "run.jsonl"
 _LONGEST_HEADER_BYTES = 1 << 24
@@ -44,7 +54,7 @@ def find_runs(paths: Iterable[str | Path], optional: Container[Path] = ()) -> li
             raise
         for run in runs:
             copy = found.get(run.header.id)
-            if copy is None or len(run.measurements) > len(copy.measurements):
+            if copy is None or _length(run) > _length(copy):
                 found[run.header.id] = run
     return sorted(found.values(), key=lambda run: run.header.started)
 
@@ -54,6 +64,10 @@ def find_results(paths: list[Path]) -> tuple[list[Run], list[Compilation]]:
     with_compilations = [path for path in paths if compiled_files(path)]
     compilations = find_compiled(with_compilations)
     return find_runs(paths, optional=with_compilations), compilations
+
+
+def _length(run: Run) -> int:
+    return len(run.measurements) + len(run.formats)
 
 
 def _read_folder(folder: Path) -> list[Run]:
@@ -85,8 +99,10 @@ def _read_header(path: Path, line: bytes) -> Header:
         raise InputError(f"{path}, line 1: {error}") from error
 
 
-def _read_records(path: Path, file: BinaryIO) -> tuple[Ceilings | None, list[Measurement]]:
-    ceilings, measurements = None, []
+def _read_records(
+    path: Path, file: BinaryIO
+) -> tuple[Ceilings | None, list[Measurement], list[FormatCosts]]:
+    ceilings, measurements, formats = None, [], []
     for number, line in enumerate(file, start=2):
         if line.isspace():
             continue
@@ -102,25 +118,26 @@ def _read_records(path: Path, file: BinaryIO) -> tuple[Ceilings | None, list[Mea
             raise InputError(f"{path}, line {number}: {error}") from error
         if isinstance(record, Measurement):
             measurements.append(record)
+        elif isinstance(record, FormatCosts):
+            formats.append(record)
         elif record is not None:
             ceilings = record
-    return ceilings, measurements
+    return ceilings, measurements, formats
 
 
-def _decode_record(data: dict[str, Any]) -> Ceilings | Measurement | None:
+def _decode_record(data: dict[str, Any]) -> Record | None:
     """None for a type of line that a later crossgemm added."""
     if "format" in data:
         raise DecodeError("a second header; keep each run in a file of its own")
     if "type" not in data:
         raise DecodeError("type is missing")
-    if data["type"] == "ceilings":
-        return decode(Ceilings, data)
-    if data["type"] != "measurement":
+    if str(data["type"]) not in LINE_TYPES:
         return None
-    measurement = decode(Measurement, data)
-    if len({row.provider for row in measurement.rows}) < len(measurement.rows):
+    record = decode(LINE_TYPES[data["type"]], data)
+    rows = record.rows if isinstance(record, Measurement) else []
+    if len({row.provider for row in rows}) < len(rows):
         raise DecodeError("rows name a provider twice")
-    return measurement
+    return record
 
 
 def _starts_like_a_header(line: bytes) -> bool:

@@ -17,6 +17,9 @@ OURS = ("crossgemm", "triton", "native")  # the public op, and the two kernels t
 OPEN_RIVALS = ("deepgemm", "marlin", "machete", "humming", "cutlass", "triton-kernels")
 LIBRARIES = (*BASELINES, "inductor", *OPEN_RIVALS)  # a provider of any other name is the user's
 
+# The activations behind FormatCosts.loss: one channel in so many is so many times larger.
+OUTLIER_SPACING, OUTLIER_SIZE = 128, 6
+
 # "spaced": an ordinary kernel runs before each call. "chained": each call follows the last.
 LaunchMode = Literal["spaced", "chained"]
 
@@ -122,6 +125,32 @@ class Measurement:
 
 
 @dataclass(frozen=True)
+class Quantizing:
+    """crossgemm.quantize on one layer's 16-bit activations."""
+
+    layer: str  # the name of the layer's case
+    rows: Count
+    k: Count
+    count: Count  # calls per forward pass
+    samples_us: list[float] = field(default_factory=list)
+    failure: str = ""  # why there are no samples
+
+
+@dataclass(frozen=True)
+class FormatCosts:
+    """What a format costs one GPU of a model, besides its GEMMs. Line type "format"."""
+
+    model: str
+    parallelism: str  # such as "tp=2 ep=4"
+    workload: str
+    variant: str
+    weight_bytes: Count | None = None  # with their scales
+    loss: float | None = None  # as Row.quantization_loss, on activations with outliers
+    refusal: str = ""  # why it does not suit this model or chip
+    quantizing: list[Quantizing] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
 class Run:
     """A run file, read."""
 
@@ -129,3 +158,12 @@ class Run:
     header: Header
     ceilings: Ceilings | None
     measurements: list[Measurement]
+    formats: list[FormatCosts] = field(default_factory=list)  # only from crossgemm advise
+
+
+Record = Ceilings | Measurement | FormatCosts
+LINE_TYPES: dict[str, type[Record]] = {
+    "ceilings": Ceilings,
+    "measurement": Measurement,
+    "format": FormatCosts,
+}

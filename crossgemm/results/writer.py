@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from crossgemm.errors import InputError
 from crossgemm.results.codec import encode, parse
-from crossgemm.results.schema import FORMAT, VERSION, Ceilings, Header, Measurement
+from crossgemm.results.schema import FORMAT, LINE_TYPES, VERSION, Header, Record
 
 
 class RunWriter:
@@ -32,11 +32,11 @@ class RunWriter:
         if resume:
             self._end_last_line()
 
-    def write(self, record: Header | Ceilings | Measurement) -> None:
+    def write(self, record: Header | Record) -> None:
         if isinstance(record, Header):
             tag: dict[str, Any] = {"format": FORMAT, "version": VERSION}
         else:
-            tag = {"type": "ceilings" if isinstance(record, Ceilings) else "measurement"}
+            tag = {"type": next(name for name, kind in LINE_TYPES.items() if type(record) is kind)}
         text = encode(tag | asdict(record))
         remaining = memoryview(f"{text}\n".encode())
         try:

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from crossgemm.results.schema import LaunchMode, Status
+from crossgemm.results.schema import FormatCosts, LaunchMode, Status
 from crossgemm.specs import Case, Device
 
 # "missing": tune where no record matches. "all": tune again. "never": use records, else defaults.
@@ -58,6 +58,11 @@ class PlannedCase(NamedTuple):
     providers: tuple[str, ...]
     refusal: str = ""  # why no provider can run it here
     too_big: bool = False
+
+
+class PlannedFormat(NamedTuple):
+    costs: FormatCosts  # whose quantizing is yet to be timed
+    cases: list[PlannedCase]
 
 
 class Forecast(NamedTuple):

@@ -101,7 +101,7 @@ def compilation(day=1, instruction="wgmma"):
 
 def save(run, path):
     with RunWriter(path) as writer:
-        for record in filter(None, [run.header, run.ceilings, *run.measurements]):
+        for record in filter(None, [run.header, run.ceilings, *run.measurements, *run.formats]):
             writer.write(record)
     return path
 

@@ -30,7 +30,7 @@ function deadLink() {
 
 function viewContent(name) {
   const hasContent = data.providers.length || (data.compiled.length && ["overview", "portability"].includes(name));
-  return deadLink() || (hasContent ? VIEWS.get(name)[1]() : empty("These runs hold no results."));
+  return deadLink() || (hasContent ? VIEWS.get(name)[1]() : data.advice.length ? adviceSections() : empty("These runs hold no results."));
 }
 
 /** `top` is where the page was when the reader last left this entry of the browser's history. */

@@ -98,6 +98,16 @@ function forwardPasses(totals) {
   ], [...groupBy(totals, (total) => keyOf(total.model, total.settings, total.format)).values()]));
 }
 
+/** The tables of crossgemm advise: the chosen run's, or else each model's newest on each device. */
+function adviceSections() {
+  const offered = data.advice.filter(({ run }) => (chosenRun() ? run === chosenRun().id : [runs.get(run).device, ""].includes(state.get("device") ?? "")));
+  const newest = new Map(offered.map((advice) => [keyOf(runs.get(advice.run).device, advice.model), advice]));
+  return [...newest.values()].map(({ run, title, columns, rows, remarks, limits }) => h("section.advice", null,
+    h("h2", null, title), aboutRun(runs.get(run)),
+    table(columns.map((name, index) => ({ title: name, numeric: rows.some((row) => /^\d/.test(row[index])), cell: (row) => row[index] })), rows),
+    [...remarks, ...limits].map((text) => note(text))));
+}
+
 function aboutRun(run) {
   const versions = ["torch", "triton"].filter((name) => run.software[name]).map((name) => `${name} ${run.software[name]}`);
   return note([`${run.evidence} ${run.date} UTC`, run.suite, run.method, ...versions, run.shortfall].filter(Boolean).join(" · "));
@@ -129,13 +139,16 @@ async function overviewView() {
   const shown = narrowToDevice(filters, scope.runs, "All devices");
   const baseline = chooseBaseline(filters, scope.rows);
   if (providersOf(scope.scores).length > 1 || scope.scores.some((score) => !isShown(score.provider))) filters.push(providerFilter(scope.scores));
+  const isOneRun = runs.size === 1 || Boolean(chosenRun());
   const isTimed = scope.rows.some((row) => row.median_us != null);
   return [
     chipCards(scope, method, baseline),
     newerRuns(scope),
+    isOneRun && adviceSections(),
     filterBar(filters, isTimed && note("Above 1× is faster. On each case the best rival is the fastest provider that passed, has the same operands and is not ours. ",
       `Within ${share(TIE)} is level. † is a weak baseline. A bar runs from the worst case to the best.`)),
     devicesOf(shown).map((device) => deviceSection(device, scope, method, baseline)),
+    !isOneRun && adviceSections(),
     !runs.size && compiledSection(),
   ];
 }

@@ -12,7 +12,7 @@ from crossgemm.results.summary import providers_of
 from crossgemm.results.sweep import Sweep
 
 # As in "llama3-8b/qkv tokens=16". The model's own name may hold slashes.
-_LAYER_NAME = re.compile(r"(?P<model>.+)/(?P<layer>[^/ ]+) (?P<settings>tokens=\S+( \w+=\S+)*)")
+LAYER_NAME = re.compile(r"(?P<model>.+)/(?P<layer>[^/ ]+) (?P<settings>tokens=\S+( \w+=\S+)*)")
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ def forward_passes(sweep: Sweep) -> list[ForwardPass]:
     grouped: dict[tuple[str, str], list[tuple[str, CaseResults]]] = {}
     model_layers: dict[str, dict[str, None]] = {}
     for entry in sweep.cases if sweep.is_measured else ():
-        case, name = entry.case, _LAYER_NAME.fullmatch(entry.case.name)
+        case, name = entry.case, LAYER_NAME.fullmatch(entry.case.name)
         if not name:
             continue
         model_layers.setdefault(name["model"], {})[name["layer"]] = None

@@ -16,7 +16,7 @@ from crossgemm.suite.settings import Forecast, PlannedCase
 def describe_run(request: Request, progress: Progress, devices: str | None = None) -> str:
     selection = request.select_shapes()
     with Supervisor(request.settings, progress) as supervisor:
-        environment, header, cases, _ = make_plan(request, selection, supervisor.device, dry=True)
+        environment, header, cases, *_ = make_plan(request, selection, supervisor.device, dry=True)
         forecasts, chip = supervisor.device.forecast(cases), supervisor.device.described_chip()
         gpus = 1 if devices is None else len(choose_gpus(devices, supervisor.device)) or 1
     seconds = [one.first_s + one.repeat_s * (request.repeats - 1) for one in forecasts]

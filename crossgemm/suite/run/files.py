@@ -12,7 +12,7 @@ from pathlib import Path
 
 from crossgemm.errors import InputError
 from crossgemm.results.reader import read_run
-from crossgemm.results.schema import Run
+from crossgemm.results.schema import FormatCosts, Run
 from crossgemm.results.writer import RunWriter
 from crossgemm.suite.run.plan import Plan
 from crossgemm.suite.settings import Environment, PlannedCase, first_change
@@ -27,6 +27,7 @@ class RunFile:
     writer: RunWriter
     work: list[list[PlannedCase]]  # by repeat
     has_ceilings: bool
+    formats: list[FormatCosts]
 
 
 def new_run_folder() -> Path:
@@ -75,6 +76,8 @@ def open_run(plan: Plan, path: Path, resume: bool) -> Iterator[RunFile]:
         [one for one in plan.cases if (one.case, one.case.name, repeat) not in done]
         for repeat in range(plan.header.plan["repeats"])
     ]
+    saved = {one.workload for one in earlier.formats} if earlier else set()
+    formats = [one.costs for one in plan.formats if one.costs.workload not in saved]
     with RunWriter(path, resume=resume) as writer:
         if not earlier:
             try:
@@ -82,7 +85,7 @@ def open_run(plan: Plan, path: Path, resume: bool) -> Iterator[RunFile]:
             except InputError:
                 path.unlink()  # half a header could be neither resumed nor overwritten
                 raise
-        yield RunFile(writer, work, bool(earlier and earlier.ceilings))
+        yield RunFile(writer, work, bool(earlier and earlier.ceilings), formats)
 
 
 def _run_files(folder: Path) -> list[Path]:

@@ -1,6 +1,6 @@
 """The run loop. Every kind of GPU gets the whole suite, and a single GPU is a fleet of one."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -33,7 +33,9 @@ class Outcome(NamedTuple):
         return self.runs
 
 
-def has_failures(runs: Iterable[Run]) -> bool:
+def has_failures(runs: Sequence[Run]) -> bool:
+    if any(one.failure for run in runs for costs in run.formats for one in costs.quantizing):
+        return True
     rows = (row for run in runs for measurement in run.measurements for row in measurement.rows)
     return any(row.status in FAILURES for row in rows)
 
@@ -68,8 +70,12 @@ def run_suite(
         files = {
             kind: stack.enter_context(open_run(plan, path, resume)) for kind, plan, path in parts
         }
-        _prepare(fleet, files, progress)
+        if not request.advises or any(plan.cases for plan in plans):
+            _prepare(fleet, files, progress)
         unfinished = _measure_all(request, fleet, files, progress)
+        for kind, file in () if unfinished else files.items():
+            for costs in file.formats:
+                file.writer.write(kind.device.time_quantizing(costs))
     return Outcome([read_run(path) for path in paths], unfinished)
 
 

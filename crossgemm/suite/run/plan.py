@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from crossgemm.errors import InputError
 from crossgemm.results.schema import Header
 from crossgemm.suite.run.request import Request
-from crossgemm.suite.settings import Environment, PlannedCase
+from crossgemm.suite.settings import Environment, PlannedCase, PlannedFormat
 from crossgemm.suite.shapes.shape import Shape
 from crossgemm.tuned.record import TUNED_PROVIDERS
 
@@ -23,6 +23,7 @@ class Plan(NamedTuple):
     header: Header
     cases: list[PlannedCase]  # this shard's
     refusal: str  # set if no case can run, and one is too large for the device
+    formats: list[PlannedFormat]  # if the request advises
 
 
 def make_plan(
@@ -40,14 +41,19 @@ def make_plan(
         raise InputError("tuning needs a GPU, and none is in use: the interpreter times nothing")
     if interpreted and suite != "custom" and not dry:
         suite, shapes = request.select_shapes("smoke")
-    cases = device.plan(shapes, request.workloads, request.variant)
+    formats = []
+    if request.advises:
+        formats = device.plan_formats(shapes, request.workloads, request.variant)
+        cases = [one for format in formats for one in format.cases]
+    else:
+        cases = device.plan(shapes, request.workloads, request.variant)
     if request.only_tune:
         cases = [
             one._replace(providers=tuple(name for name in one.providers if name in TUNED_PROVIDERS))
             for one in cases
         ]
     too_big = [f"{one.case.label} is refused: it {one.refusal}" for one in cases if one.too_big]
-    refusal = too_big[0] if too_big and all(one.refusal for one in cases) else ""
+    refusal = too_big[0] if too_big and all(one.refusal for one in cases) and not formats else ""
 
     index, count = request.shard_of()
     settings = request.settings
@@ -75,6 +81,7 @@ def make_plan(
             "providers": list(dict.fromkeys(name for one in cases for name in one.providers)),
             "cases": len(cases),
             "digest": hashlib.sha256(everything.encode()).hexdigest()[:16],
-        },
+        }
+        | ({"model": formats[0].costs.model, "formats": len(formats)} if formats else {}),
     )
-    return Plan(environment, header, cases[index::count], refusal)
+    return Plan(environment, header, cases[index::count], refusal, formats)

@@ -37,6 +37,7 @@ class Request:
     only_tune: bool = False  # leave out the providers that have no configs to tune
     experts: int | None = None  # for `shapes` and `shapes_file`
     draw: int | None = None  # seeds the models suite
+    advises: bool = False  # also save what each format costs the model; time nothing with no GPU
 
     def __post_init__(self) -> None:
         for option, value, allowed in (
@@ -76,7 +77,7 @@ class Request:
             batch=self.batch,
             experts=self.experts,
             draw=self.draw,
-            fused_layers=bool(self.workloads),
+            fused_layers=bool(self.workloads) and not self.advises,
         )
 
     def shard_of(self) -> tuple[int, int]:
@@ -119,7 +120,8 @@ class Request:
         ]
         words = [(f"--{name}", str(value)) for name, value, usual in options if value != usual]
         flags = ["--no-tunableop"] if settings.tunableop is False else []
-        return shlex.join(["crossgemm", "run", *(word for pair in words for word in pair), *flags])
+        verb = "advise" if self.advises else "run"
+        return shlex.join(["crossgemm", verb, *(word for pair in words for word in pair), *flags])
 
     def command_for(self, planned: PlannedCase) -> str:
         """The command that runs one case alone."""

@@ -15,8 +15,10 @@ from crossgemm.backends.registry import live_backend
 from crossgemm.backends.visibility import local_masks
 from crossgemm.errors import InputError, Unsupported
 from crossgemm.ops.selection import kernel_source_digest
-from crossgemm.results.schema import Ceilings, Measurement, Row
+from crossgemm.results.schema import Ceilings, FormatCosts, Measurement, Row
 from crossgemm.specs import Case, KernelConfig
+from crossgemm.suite.advice.formats import plan_formats
+from crossgemm.suite.advice.quantizing import time_quantizing
 from crossgemm.suite.gate.edge_cases import edge_cases
 from crossgemm.suite.measure.case import Winners, measure_case, timer_kind
 from crossgemm.suite.measure.ceilings import compile_probes, measure_ceilings
@@ -30,6 +32,7 @@ from crossgemm.suite.settings import (
     Forecast,
     Losses,
     PlannedCase,
+    PlannedFormat,
     Settings,
     Suspect,
 )
@@ -99,6 +102,14 @@ class DeviceService:
         self, shapes: Sequence[Shape], workloads: Sequence[str], variant: str
     ) -> list[PlannedCase]:
         return self._plan(expand_cases(shapes, workloads, variant))
+
+    def plan_formats(
+        self, shapes: Sequence[Shape], names: Sequence[str], variant: str
+    ) -> list[PlannedFormat]:
+        return plan_formats(shapes, names, variant, self._chosen, self._backend, self._settings)
+
+    def time_quantizing(self, costs: FormatCosts) -> FormatCosts:
+        return time_quantizing(costs, self._backend, self._settings)
 
     def plan_edge_cases(self, workloads: Sequence[str]) -> list[PlannedCase]:
         cases = edge_cases(workloads, interpreted=self._backend.interpreted)

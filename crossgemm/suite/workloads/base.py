@@ -58,6 +58,7 @@ class Dataset(NamedTuple):
     seed: int
     data: Data = "random"
     limit: Limit = NO_LIMIT  # of extreme data
+    outliers: bool = False  # a few channels of the activations are far larger than the rest
 
     @property
     def same_sign(self) -> bool:

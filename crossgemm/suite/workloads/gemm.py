@@ -12,6 +12,7 @@ from crossgemm.backends.base import Backend, Multiply
 from crossgemm.kernels.launch import Launch
 from crossgemm.ops.dispatch import Product
 from crossgemm.ops.gemm import matmul, plain_product, scaled_matmul, scaled_product
+from crossgemm.results.schema import OUTLIER_SIZE, OUTLIER_SPACING
 from crossgemm.specs import ALL_FORMATS, Case, Format, KernelConfig, Problem, Scaling
 from crossgemm.suite.gate.reference import Expected, Factor, product
 from crossgemm.suite.gate.rounding import PRECISE_CHAIN, Data, Summation
@@ -196,6 +197,8 @@ def random_matrices(case: Case, backend: Backend, dataset: Dataset) -> Operands:
         # Rows differ up to fourfold, so that a scale applied to the wrong one shows.
         spread = torch.rand((*batch, rows, 1), generator=generator, device=device)
         matrices.append(values.mul_(size * 2 ** (2 * spread - 1)))
+    if dataset.outliers:
+        matrices[0][..., ::OUTLIER_SPACING] *= OUTLIER_SIZE
     return tuple(matrices)
 
 

@@ -1,0 +1,1 @@
+"""What a worker finds out for crossgemm advise, besides the times of the GEMMs."""
