@@ -273,7 +273,6 @@ class KernelConfig:
     cluster_n: int = 1  # the same along N, for their tokens
     blocks_per_sm: int = 1  # that share an SM's registers and shared memory
     mma_parts: int = 1  # matrix instructions that cover a tile's width, where sums are promoted
-    ping_pong: bool = False  # warpgroups take turns at the matrix unit
 
     @property
     def provider(self) -> str:

@@ -108,7 +108,7 @@ class Backend(ABC):
 
     def native_candidates(self, problem: Problem) -> list[KernelConfig]:
         """Like `candidates`, for a kernel that is written for this architecture alone."""
-        raise Unsupported("the native kernels are for Hopper GPUs")
+        raise Unsupported("the native kernel is for Hopper GPUs")
 
     def rank(self, problem: Problem, configs: list[KernelConfig]) -> list[KernelConfig]:
         """The likeliest winner first, and without the hopeless."""

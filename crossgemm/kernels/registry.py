@@ -4,13 +4,11 @@ from importlib import import_module
 
 from crossgemm.kernels.launch import Launcher
 
-# The module and the class of each launcher. They load on first use: not every Triton has Gluon.
+# The module and the class of each launcher. They load on first use: Hopper's needs NVRTC.
 KERNELS = {
     "gemm": ("gemm_launch", "GemmLauncher"),
     "mx_swiglu": ("mx_swiglu_launch", "MxSwigluLauncher"),
     "sm90_wgmma": ("sm90.wgmma_launch", "WgmmaLauncher"),
-    "sm90_tokens": ("sm90.tokens_launch", "TokensLauncher"),
-    "sm90_swap_ab": ("sm90.swap_ab_launch", "SwapAbLauncher"),
 }
 
 

@@ -1,4 +1,4 @@
-"""What the launchers of Triton and Gluon kernels share."""
+"""What the launchers of Triton kernels share."""
 
 import contextvars
 from collections.abc import Sequence

@@ -98,7 +98,7 @@ remembered_config = lru_cache(maxsize=4096)(fastest_config)  # records are read 
 
 def candidates_of(backend: Backend, problem: Problem, provider: str) -> list[KernelConfig]:
     if provider == "native" and problem.activation != "none":
-        raise Unsupported("the native kernels are GEMMs")
+        raise Unsupported("the native kernel is a GEMM")
     configs = (backend.native_candidates if provider == "native" else backend.candidates)(problem)
     declined = {one.kernel: launcher_class(one.kernel).declined(problem) for one in configs}
     if declined and all(declined.values()):

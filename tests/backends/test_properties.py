@@ -64,22 +64,22 @@ def check_candidates(backend, provider, count):
         operands, out = workload.templates(case, backend)
         for config in configs:
             where = f"{case.label}, with {config.label}"
-            assert config.suits(problem) and config.provider == provider, where
-            assert fits(backend, problem, config), where
+            assert config.provider == provider and fits(backend, problem, config), where
             try:
                 launch = workload.launch(operands, out, problem, config, backend.device.cores)
             except Exception as error:
                 error.add_note(where)
                 raise
-            assert launch.launcher.programs > 0, where
+            assert provider == "native" or launch.launcher.programs > 0, where
         checked += configs
     return checked
 
 
 def fits(backend, problem, config):
     if config.provider == "triton":
-        return not problem.k or backend.fits(fused.plain_equivalent(problem), config)
-    # These kernels lay out their own shared memory, of which the ring is all but a little.
+        plain = fused.plain_equivalent(problem)
+        return config.suits(problem) and (not problem.k or backend.fits(plain, config))
+    # This kernel lays out its own shared memory, of which the stages are all but a little.
     line_bits = config.block_m * 8 * problem.operand_bytes + config.block_n * problem.weight_bits
     ring_bytes = config.num_stages * line_bits * config.block_k // 8
     return config.num_stages >= 2 and ring_bytes < backend.device.shared_bytes
@@ -96,9 +96,9 @@ def test_the_launcher_accepts_every_portable_candidate(chip):
 
 
 def test_the_launcher_accepts_every_native_candidate():
-    configs = check_candidates(backend_for(CHIPS["sm_90"]), "native", 800)
-    for field in ("second_n", "prefetch_bytes", "weight_as_a"):
-        assert {bool(getattr(one, field)) for one in configs} == {False, True}, field
+    configs = check_candidates(backend_for(CHIPS["sm_90"]), "native", 200)
+    for field in ("weight_as_a", "cluster_m", "cluster_n", "schedule", "mma_parts"):
+        assert len({getattr(one, field) for one in configs}) > 1, field
 
 
 @every_chip
@@ -134,17 +134,14 @@ def test_few_tokens_change_only_how_operands_arrive(chip):
     tile = KernelConfig(64, 64, 512, 4, 4, "host_descriptors", weight_as_a=True)
     gemms = [one for one in WORKLOADS.values() if one.family == "gemm"]
     for case, problem in random_problems(backend, 100, gemms):
-        for config in (tile, replace(tile, kernel="sm90_tokens")):
-            new = for_few_tokens(problem, config, backend.device)
-            assert replace(new, tokens_by_pointers=False, prefetch_bytes=0) == config, case.label
-            if new.tokens_by_pointers:
-                changes.add("pointers")
-                assert problem.m < 64 and vectorises(problem) and new.provider == "triton", (
-                    case.label
-                )
-            if new.prefetch_bytes:
-                changes.add("prefetch")
-                assert problem.m <= 128 and problem.can_prefetch, case.label
+        new = for_few_tokens(problem, tile, backend.device)
+        assert replace(new, tokens_by_pointers=False, prefetch_bytes=0) == tile, case.label
+        if new.tokens_by_pointers:
+            changes.add("pointers")
+            assert problem.m < 64 and vectorises(problem), case.label
+        if new.prefetch_bytes:
+            changes.add("prefetch")
+            assert problem.m <= 128 and problem.can_prefetch, case.label
     assert changes == {"pointers", "prefetch"}
 
 

@@ -144,12 +144,8 @@ def main():
     with calling.forced(own):  # whose kernel needs scratch from an allocator that we must set
         crossgemm.matmul(*plain())
     assert any(torch.is_tensor(one) and one.dtype == torch.int8 for one in launches.pop())
-    tokens_first = KernelConfig(
-        128, 64, 64, 8, 2, "host_descriptors", "persistent", kernel="sm90_tokens"
-    )
-    compare(crossgemm.matmul, plain, tokens_first, "tokens_first_kernel")
-    weights_first = KernelConfig(8, 64, 128, *tma, weight_as_a=True, kernel="sm90_swap_ab")
-    compare(crossgemm.dequant_matmul, packed, weights_first, "swap_ab_kernel")
+    swapped = KernelConfig(16, 64, 128, *tma, weight_as_a=True)
+    compare(crossgemm.dequant_matmul, packed, swapped, "gemm_kernel")
 
 
 if __name__ == "__main__":

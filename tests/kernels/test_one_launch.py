@@ -13,6 +13,7 @@ from crossgemm.errors import Unsupported
 from crossgemm.kernels import probes
 from crossgemm.kernels.launch import Launcher, Tensors
 from crossgemm.kernels.registry import KERNELS
+from crossgemm.kernels.sm90.wgmma_launch import WgmmaLauncher
 from crossgemm.kernels.triton_launch import TritonLauncher
 from crossgemm.ops import calling
 from crossgemm.ops.selection import candidates_of
@@ -22,6 +23,8 @@ from crossgemm.suite.workloads.registry import WORKLOADS
 
 
 def declared(launcher):
+    if isinstance(launcher, WgmmaLauncher):
+        return launcher.problem, launcher.config, launcher.numbers, launcher.boxes
     return launcher.kernel, launcher.programs, launcher.arguments, launcher.options
 
 
@@ -29,13 +32,13 @@ def declared(launcher):
 def test_every_route_declares_the_same_launch(workload, backend, monkeypatch):
     seen, hopper = [], backend_for(replace(CHIPS["sm_90"], cores=backend.device.cores))
     monkeypatch.setattr(calling, "_plans", {})
-    monkeypatch.setattr(
-        TritonLauncher,
-        "launch",
-        lambda self, tensors, addresses, stream: seen.append(
-            (declared(self), self.workspace, addresses[: len(addresses) - len(self.workspace)])
-        ),
-    )
+
+    def note(self, tensors, addresses, stream):
+        own = addresses[: len(addresses) - len(self.workspace)]
+        seen.append((declared(self), self.workspace, own))
+
+    for kind in (TritonLauncher, WgmmaLauncher):
+        monkeypatch.setattr(kind, "launch", note)
     for m in (8, 256):
         k = 0 if workload.family == "activation" else 1024
         case = Case(workload.name, m, 512, k, workload.variants[0])
@@ -43,8 +46,7 @@ def test_every_route_declares_the_same_launch(workload, backend, monkeypatch):
         ((operands, out),) = GuardedCopies(templates, 1, backend.torch_device).copies
         configs = candidates_of(hopper, problem, "triton")[:2]
         with suppress(Unsupported):
-            offered = candidates_of(hopper, problem, "native")
-            configs += [one for one in offered if one.kernel in ("sm90_swap_ab", "sm90_tokens")][:1]
+            configs += candidates_of(hopper, problem, "native")[:1]
         for config in configs:
             seen.clear()
             workload.launch(operands, out, problem, config, hopper.device.cores)()

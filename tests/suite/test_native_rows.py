@@ -9,7 +9,7 @@ from crossgemm.suite.measure.providers import NativeProvider
 from crossgemm.suite.settings import Settings
 
 HOPPER = backend_for(CHIPS["sm_90"])
-UNEVEN, DECODE = (777, 2880, 2880), (16, 8192, 8192)
+UNEVEN = (777, 2880, 2880)
 optional = pytest.mark.parametrize(
     ("workload", "variant"), [("matmul-bf16", ""), ("int8", ""), ("fp8-row", "accum=fast")]
 )
@@ -21,10 +21,10 @@ def has_row(case, backend, *named):
 
 @optional
 def test_only_where_the_backend_has_a_native_config(workload, variant):
-    uneven, decode = (Case(workload, *shape, variant) for shape in (UNEVEN, DECODE))
+    uneven, other = (Case(workload, *UNEVEN, variant, layout=layout) for layout in ("kk", "kn"))
     assert {name for name in CHIPS if has_row(uneven, backend_for(CHIPS[name]))} == {"sm_90"}
-    assert not has_row(decode, HOPPER)
-    assert has_row(decode, HOPPER, "native")
+    assert not has_row(other, HOPPER)
+    assert has_row(other, HOPPER, "native")
 
 
 @optional

@@ -79,7 +79,7 @@ def test_only_code_counts(digest_of, old, new, is_code):
 @pytest.mark.parametrize(
     ("file", "stale"),
     [
-        ("sm90/swap_ab_launch.py", {"sm90_swap_ab"}),
+        ("sm90/wgmma_launch.py", {"sm90_wgmma"}),
         ("split_k.py", {"gemm"}),
         ("mx_swiglu.py", {"mx_swiglu"}),
         ("dequant.py", set()),  # for a problem with no packed weights

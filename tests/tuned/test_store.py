@@ -14,7 +14,7 @@ from crossgemm.tuned.record import TuningRecord
 from tests.tuned.records import CONFIG, imaginary, live, write
 
 OTHER = KernelConfig(64, 64, 32)
-NATIVE = replace(OTHER, kernel="sm90_tokens")
+NATIVE = replace(OTHER, kernel="sm90_wgmma")
 # Frozen: only the fields that have no default, so every later one is missing.
 OLDEST = (
     '{"format":"crossgemm-tuning","version":1,"key":{"device":"Chip","arch":"sm_1","cores":8,'

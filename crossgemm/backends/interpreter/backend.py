@@ -48,7 +48,7 @@ class InterpreterBackend(Backend):
         return self.propose(problem)  # speed means nothing here, so none is ranked out
 
     def native_candidates(self, problem: Problem) -> list[KernelConfig]:
-        raise Unsupported("the interpreter runs neither Gluon nor inline PTX")
+        raise Unsupported("the interpreter cannot run CUDA C++")
 
     def libraries(self, problem: Problem, by_torch: Multiply, *like: torch.Tensor) -> list[Library]:
         return [Library("torch on the CPU", by_torch)]

@@ -17,8 +17,8 @@ from crossgemm.backends.nvidia import (
     blackwell,
     cublaslt,
     hopper,
-    hopper_native,
     hopper_quantized,
+    hopper_wgmma,
     nvml,
 )
 from crossgemm.backends.offline.machine_code import Assembly, read_ptx
@@ -86,9 +86,7 @@ class CudaBackend(TorchCudaBackend):
     def native_candidates(self, problem: Problem) -> list[KernelConfig]:
         if self.capability != 90:
             return super().native_candidates(problem)
-        if not self._suits_wgmma(problem):
-            raise Unsupported("the native kernels load by TMA, from aligned K-contiguous operands")
-        return [self.adapt(problem, one) for one in hopper_native.propose(problem, self.device)]
+        return hopper_wgmma.propose(problem, self.device)
 
     def _suits_wgmma(self, problem: Problem) -> bool:
         return self.capability == 90 and problem.aligned and problem.layout == "kk"
@@ -103,11 +101,7 @@ class CudaBackend(TorchCudaBackend):
         # Triton promotes for wgmma alone. Ada needs an add of our own, and Blackwell none.
         if config.promote_every and self.capability != 90:
             config = replace(config, promote_every=EVERY_STEP if self.capability < 90 else 0)
-        if (
-            self.capability == 90
-            and config.provider == "triton"
-            and (problem.is_packed or problem.scaling == "mx")
-        ):
+        if self.capability == 90 and (problem.is_packed or problem.scaling == "mx"):
             # Else Triton unpacks the next step into registers that a wgmma is still reading.
             config = replace(config, wait_each_step=True)
         if self.capability in GEFORCE_BLACKWELL and problem.is_fp8 and problem.scaling != "mx":

@@ -87,7 +87,7 @@ def _narrow(problem: Problem, cores: int) -> list[KernelConfig]:
 def for_few_tokens(problem: Problem, config: KernelConfig, device: Device) -> KernelConfig:
     """Keeps memory busy: between launches, and where TMA would be filling rows with zeros."""
     if 1 < problem.m < config.block_m and problem.batch == 1 and vectorises(problem):
-        config = replace(config, tokens_by_pointers=config.provider == "triton")
+        config = replace(config, tokens_by_pointers=True)
     # A program that could start beside the previous kernel's would prefetch far too early.
     is_alone = 2 * shared_bytes(problem, config) > device.shared_bytes
     is_busy = tile_count(problem, config) * config.split_k >= BUSY_SHARE * device.cores

@@ -12,18 +12,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from crossgemm.backends.configs.tiling import ceil_div, covering_block
 from crossgemm.specs import Problem
 
-SHARED_BYTES = {1: 232448, 2: 115712}  # by blocks on an SM
+ALONE_BYTES, PAIRED_BYTES = 232448, 115712  # of shared memory, for one block on an SM and for two
 # A consumer thread's registers, by consumer warpgroups and blocks on an SM.
 REGISTERS = {(1, 1): 255, (2, 1): 232, (3, 1): 160, (4, 1): 112, (1, 2): 168, (2, 2): 96}
-GATHERING_REGISTERS = {(1, 1): 255, (2, 1): 224, (3, 1): 152, (1, 2): 128}
+COPYING_REGISTERS = {(1, 1): 255, (2, 1): 224, (3, 1): 152, (1, 2): 128}
 BOOKKEEPING_REGISTERS = 32
 WIDTHS = (*range(8, 144, 8), *range(144, 257, 16))
 # One instruction must fit the registers that a thread starts with, by consumer warpgroups.
 WIDEST = {3: 192, 4: 128}
 CLUSTERS = ((1, 1), (2, 1), (1, 2), (2, 2), (4, 1), (1, 4))  # blocks along M and N
-SPLITS = (1, 2, 3, 4, 6, 8)
+SPLITS = (1, 2, 3, 4, 5, 6, 8)
 LARGEST_CLUSTER = 8
 
 
@@ -35,17 +36,39 @@ class Kind(NamedTuple):
     is_packed: bool
     is_integer: bool
     promotes: bool
-    has_blocks: bool
+    scaling: str
+    group_size: int
+    zero_points: bool
     interleave: int
     gathered: bool
+    slice_pitch: int  # bytes of a token's results in a store's buffer, with swap-AB
+    routing_bytes: int
 
     @classmethod
     def of(cls, problem: Problem, promotes: bool) -> "Kind":
         return cls(
-            *(problem.operand_bytes, problem.weight_bits, problem.is_packed),
-            *(problem.a_dtype == "int8", promotes, problem.scaling == "block"),
-            *(problem.interleave, problem.gathered),
+            operand_bytes=problem.operand_bytes,
+            weight_bits=problem.weight_bits,
+            is_packed=problem.is_packed,
+            is_integer=problem.a_dtype == "int8",
+            promotes=promotes,
+            scaling=problem.scaling,
+            group_size=problem.group_size,
+            zero_points=problem.zero_points,
+            interleave=problem.interleave,
+            gathered=problem.gathered,
+            slice_pitch=256 if problem.out_dtype == "int32" else 128,
+            routing_bytes=problem.experts and 8 + 8 * covering_block(problem.experts, 32, 1024),
         )
+
+    @property
+    def has_blocks(self) -> bool:
+        return self.scaling == "block"
+
+    @property
+    def has_exponents(self) -> bool:
+        """As MXFP8 does."""
+        return self.scaling == "mx" and not self.is_packed
 
 
 class Tile(NamedTuple):
@@ -63,47 +86,77 @@ class Tile(NamedTuple):
     cluster_n: Any
     split_k: Any
 
+    @property
+    def rows(self) -> Any:
+        return np.where(self.swaps, self.n, self.m)
+
+    @property
+    def cluster_size(self) -> Any:
+        return self.cluster_m * self.cluster_n * self.split_k
+
+    @property
+    def local_splits(self) -> Any:
+        """Warpgroups that have the same rows, and split each step's K."""
+        return -(-64 * self.consumers // self.rows)
+
+    def where(self, chosen: Any) -> "Tile":
+        return Tile(*(field[chosen] for field in self))
+
 
 @cache
 def tiles_for(kind: Kind) -> Tile:
-    found = []
-    for tile, inbox_bytes in _single_blocks(kind):
-        for (cluster_m, cluster_n), split_k in product(CLUSTERS, SPLITS):
-            sharers = cluster_m * cluster_n
-            warps = 4 * tile.consumers
-            if (
-                sharers * split_k <= LARGEST_CLUSTER
-                and (sharers == 1 or tile.blocks_per_sm == 1)
-                and (cluster_n == 1 or not kind.gathered)
-                and -(-warps // split_k) * (split_k - 1) * 4 * tile.m * tile.n
-                <= warps * inbox_bytes
-            ):
-                found.append((*tile[:-3], cluster_m, cluster_n, split_k))
-    return Tile(*np.array(found, dtype=np.int64).reshape(-1, len(Tile._fields)).T)
+    blocks = np.array(list(_single_blocks(kind)))
+    clusters = np.array([(*sharers, split) for sharers, split in product(CLUSTERS, SPLITS)])
+    pairs = np.repeat(blocks, len(clusters), axis=0), np.tile(clusters, (len(blocks), 1))
+    m, n, k, swaps, consumers, mma_parts, blocks_per_sm, *cluster = np.hstack(pairs).T
+    tile = Tile(m, n, k, swaps, consumers, mma_parts, blocks_per_sm, 0, *cluster)
+
+    # Shared memory, as kernels/sm90/cuda/layout.cuh shares it out
+    shared_bytes = np.where(blocks_per_sm == 1, ALONE_BYTES, PAIRED_BYTES)
+    stage_bytes = k * (m * kind.operand_bytes * 8 + n * kind.weight_bits) // 8
+    scale_bytes = -(-k // (kind.group_size or k)) * _bytes_per_group(kind, m, n)
+    warps = 4 * consumers // tile.local_splits
+    inbox_bytes = -(-warps // tile.split_k) * (tile.split_k * tile.local_splits - 1) * 4 * m * n
+    inbox_bytes //= warps
+    fixed_bytes = consumers * np.minimum(np.where(swaps, m, 64) * kind.slice_pitch, 8192) + 8
+    if kind.scaling == "row":
+        fixed_bytes += consumers * 4 * (m * n // tile.rows + 4 * tile.rows // warps)
+    fixed_bytes += np.where(inbox_bytes > shared_bytes // 12, 0, inbox_bytes) + kind.routing_bytes
+    stages = (shared_bytes - fixed_bytes) // (stage_bytes + scale_bytes + 16)
+
+    usable = (stages >= 3) & (stages <= 24) & (inbox_bytes <= stages * stage_bytes)
+    usable &= tile.cluster_size <= LARGEST_CLUSTER
+    usable &= (tile.cluster_size == tile.split_k) | (blocks_per_sm == 1)
+    usable &= (tile.cluster_n == 1) | (not kind.gathered)
+    return tile._replace(stages=stages).where(usable)
 
 
-def _single_blocks(kind: Kind) -> Iterator[tuple[Tile, int]]:
-    """Each with the room that its stages leave for split-K's sums."""
-    budgets = GATHERING_REGISTERS if kind.gathered else REGISTERS
-    for ((consumers, blocks), registers), parts, swaps, width in product(
-        budgets.items(), (1, 2), (False, True), WIDTHS
+def _single_blocks(kind: Kind) -> Iterator[tuple[int, ...]]:
+    """Tile's fields before `stages`."""
+    budgets = COPYING_REGISTERS if kind.gathered or kind.has_exponents else REGISTERS
+    for ((consumers, blocks), registers), rows, swaps, width in product(
+        budgets.items(), (64, 128, 192, 256), (False, True), WIDTHS
     ):
-        rows = 64 * consumers * parts
-        m, n = (width, rows) if swaps else (rows, width)
-        mma_parts = _mma_parts(kind, registers, parts, swaps, width)
-        if rows > 256 or not mma_parts or not _suits(kind, swaps, width):
+        local = ceil_div(64 * consumers, rows)
+        parts, left_over = divmod(rows * local, 64 * consumers)
+        if left_over or parts > 2 or (local > 1 and not kind.is_packed) or local == 3:
             continue
         if width > WIDEST.get(consumers, 256) or (consumers == 1 and parts * width > 256):
             continue
-        for slabs in (1, 2, 4, 8) if kind.is_packed else (1, 2, 4):
-            k = slabs * 128 // kind.operand_bytes
-            stage_bytes = k * (m * kind.operand_bytes * 8 + n * kind.weight_bits) // 8
-            scale_bytes = n * k // 8 if kind.is_packed else (4 * m + 64) * slabs * kind.has_blocks
-            buffer_bytes = consumers * 128 * (min(width, 64) if swaps else 64)
-            stages = (SHARED_BYTES[blocks] - buffer_bytes - 4096) // (stage_bytes + scale_bytes)
-            if 3 <= stages <= 24:
-                tile = Tile(m, n, k, swaps, consumers, mma_parts, blocks, stages, 1, 1, 1)
-                yield tile, (stages - 1) * stage_bytes
+        mma_parts = _mma_parts(kind, registers, parts, swaps, width)
+        if mma_parts and _suits(kind, swaps, width):
+            m, n = (width, rows) if swaps else (rows, width)
+            for k in (64, 128, 256, 512):
+                if k * kind.operand_bytes >= 128 and (local == 1 or k >= 128 * local):
+                    yield m, n, k, swaps, consumers, mma_parts, blocks
+
+
+def _bytes_per_group(kind: Kind, m: Any, n: Any) -> Any:
+    if kind.is_packed and not kind.has_blocks:
+        return (2 + 2 * kind.zero_points) * n * bool(kind.group_size)
+    if kind.has_exponents:
+        return 4 * (m + n)
+    return (4 * m * (not kind.is_packed) + 64) * kind.has_blocks
 
 
 def _mma_parts(kind: Kind, registers: int, parts: int, swaps: bool, width: int) -> int:
@@ -114,7 +167,7 @@ def _mma_parts(kind: Kind, registers: int, parts: int, swaps: bool, width: int) 
     for mma_parts in (1, 2):
         mma_n = width // mma_parts
         runs = -(-mma_n // math.gcd(width, 128))
-        factors = (mma_n // 4 if swaps else 2 * runs) * kind.has_blocks
+        factors = (mma_n // 4 if swaps else 2 * runs) * kind.has_blocks + 24 * kind.has_exponents
         if mma_n % 8 == 0 and left + 8 >= mma_n // 2 + factors:
             return mma_parts
     return 0

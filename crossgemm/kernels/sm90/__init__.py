@@ -1,1 +1,1 @@
-"""Hopper's own kernels, kept only where they measurably beat the portable one."""
+"""Hopper's own kernel, in CUDA C++."""

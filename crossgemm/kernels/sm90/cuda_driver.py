@@ -88,11 +88,8 @@ class Boxes(NamedTuple):
             (ctypes.c_uint32 * 3)(1, 1, 1),
             int(driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE),
             int(SWIZZLES[self.swizzle_bytes]),
-            PROMOTION[0],
+            int(driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B),
             int(driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
         )
         checked(driver.CUresult(status))
         return driver.CUtensorMap(_ptr=at)
-
-
-PROMOTION = [3]

@@ -10,8 +10,7 @@ from cuda.bindings import nvrtc
 from triton.runtime.cache import get_cache_manager
 
 # Warnings 39 and 179 are of divisions by zero, in branches that a format never takes.
-OPTIONS = (b"-std=c++17", b"-arch=sm_90a", b"-Xptxas=-v", b"-diag-suppress=39,179")
-STAGES = ("ptx", "log", "cubin")  # the last is written last, so it vouches for the others
+OPTIONS = (b"-std=c++17", b"-arch=sm_90a", b"-diag-suppress=39,179")
 
 
 class Metadata(NamedTuple):
@@ -35,13 +34,12 @@ def compile_file(path: Path, name: str, prelude: str, metadata: Metadata) -> Bin
     source = f'{prelude}\n#include "{path.name}"'
     key = hashlib.sha256((source + _toolchain_digest(path.parent)).encode()).hexdigest()
     folder = get_cache_manager(key)
-    if not folder.has_file(f"{name}.cubin"):
-        for stage, output in zip(
-            STAGES, _compile(name, source, _headers(path.parent)), strict=True
-        ):
-            folder.put(output, f"{name}.{stage}")
-    ptx, log, cubin = (Path(folder.get_file(f"{name}.{stage}")).read_bytes() for stage in STAGES)
-    return Binary(name, key, {"ptx": ptx.decode(), "log": log.decode(), "cubin": cubin}, metadata)
+    files = f"{name}.ptx", f"{name}.cubin"
+    if not all(map(folder.has_file, files)):
+        for file, output in zip(files, _compile(name, source, _headers(path.parent)), strict=True):
+            folder.put(output, file)
+    ptx, cubin = (Path(folder.get_file(file)).read_bytes() for file in files)
+    return Binary(name, key, {"ptx": ptx.decode(), "cubin": cubin}, metadata)
 
 
 @cache
@@ -55,7 +53,8 @@ def _toolchain_digest(folder: Path) -> str:
     return hashlib.sha256(repr(inputs).encode()).hexdigest()
 
 
-def _compile(name: str, source: str, headers: dict[bytes, bytes]) -> tuple[bytes, bytes, bytes]:
+def _compile(name: str, source: str, headers: dict[bytes, bytes]) -> tuple[bytes, bytes]:
+    """The PTX and the machine code."""
     _, program = nvrtc.nvrtcCreateProgram(
         source.encode(), name.encode(), len(headers), list(headers.values()), list(headers)
     )
@@ -67,11 +66,11 @@ def _compile(name: str, source: str, headers: dict[bytes, bytes]) -> tuple[bytes
 
     try:
         (status,) = nvrtc.nvrtcCompileProgram(program, len(OPTIONS), list(OPTIONS))
-        log = fetch(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog).rstrip(b"\0")
         if status:
+            log = fetch(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
             errors = re.findall(r".*error.*", log.decode())
             raise CompileError("\n".join(errors[:8]) or status.name)
         ptx = fetch(nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX).rstrip(b"\0")
-        return ptx, log, fetch(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
+        return ptx, fetch(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
     finally:
         nvrtc.nvrtcDestroyProgram(program)

@@ -13,15 +13,16 @@ from crossgemm.kernels.launch import Launcher, Tensors, View
 from crossgemm.kernels.sm90 import cuda_driver
 from crossgemm.kernels.sm90.cuda_driver import TENSOR_MAP_BYTES, Boxes, checked
 from crossgemm.kernels.sm90.nvrtc import Binary
-from crossgemm.kernels.sm90.wgmma_source import cluster_size, compile_gemm
+from crossgemm.kernels.sm90.wgmma_source import cluster_size, compile_gemm, local_splits
 from crossgemm.specs import KernelConfig, Problem
 
 SPAN = 128  # bytes of a row that TMA swizzles together
 MAPS = ("tokens", "weights", "out", "group_scales", "zero_points")
 STRIDED = ("token_scales", "weight_scales", "out_scales")
 STRIDES = ("line_stride", "group_stride", "expert_stride")
-SIZES = ("m", "n", "k", "out_row_bytes", "source_rows", "experts", "tiles_m", "tiles_n", "group")
-HABITS = ("last_feature", "token_box_rows", "weights_read_once", "prefetch_steps")
+SIZES = ("m", "n", "k", "out_row_bytes", "source_rows", "experts")
+TILING = ("tiles", "tiles_m", "tiles_n", "group")
+HABITS = ("last_feature", "token_box_rows", "weights_read_once")
 
 
 class Arguments(ctypes.Structure):
@@ -32,7 +33,7 @@ class Arguments(ctypes.Structure):
         *((name, ctypes.c_uint64) for name in ("token_rows", "out_rows", "offsets", "index")),
         *((f"{name}_{part}", ctypes.c_int64) for name in STRIDED for part in ("at", *STRIDES)),
         *((name, ctypes.c_int64) for name in ("token_pitch", "out_pitch")),
-        *((name, ctypes.c_int32) for name in (*SIZES, *HABITS)),
+        *((name, ctypes.c_int32) for name in (*SIZES, *TILING, *HABITS)),
     )
 
 
@@ -43,10 +44,10 @@ class WgmmaLauncher(Launcher):
         super().__init__(views, problem, config, cores)
         if not _can_run(problem, config):
             raise ValueError(f"the {config.kernel} kernel cannot run {config.label}")
-        self._problem, self._config, self._cores = problem, config, cores
+        self.problem, self.config, self._cores = problem, config, cores
         self._has_wide_index = views.index is not None and views.index.itemsize == 8
-        self._numbers = _numbers(views, problem, config, cores)
-        self._boxes = _boxes(views, problem, config)
+        self.numbers = _numbers(views, problem, config, cores)
+        self.boxes = _boxes(views, problem, config)
         pointers = {
             "token_rows": views.a if problem.gathered else None,
             "out_rows": views.out,
@@ -58,10 +59,10 @@ class WgmmaLauncher(Launcher):
         }
         self._pointers = [(name, view.slot) for name, view in pointers.items() if view]
         self._lock = Lock()  # the arguments are rewritten in place, and copied by the launch
-        self._function = None
+        self._function: Any = None
 
     def compile(self) -> Binary:
-        return compile_gemm(self._problem, self._config, self._has_wide_index)
+        return compile_gemm(self.problem, self.config, self._has_wide_index)
 
     def launch(self, tensors: Sequence[Any], addresses: Sequence[int], stream: Any) -> None:
         with self._lock:
@@ -78,15 +79,16 @@ class WgmmaLauncher(Launcher):
             checked(*driver.cuLaunchKernelEx(self._launch_config, self._function, self._list_at, 0))
 
     def _load(self, addresses: Sequence[int]) -> None:
-        binary, config, size = self.compile(), self._config, cluster_size(self._config)
+        binary, config, size = self.compile(), self.config, cluster_size(self.config)
         self._device_index = runtime.driver.active.get_current_device()
         cuda_driver.enter_device(self._device_index)
         function = cuda_driver.load(binary, self._device_index)
-        clusters = self._numbers["tiles_m"] * self._numbers["tiles_n"]
-        if size == 1:
-            clusters = min(clusters, self._cores * config.blocks_per_sm)
-        elif config.split_k == 1:
-            clusters = min(clusters, cuda_driver.resident_clusters(binary, function, size))
+        clusters = self.numbers["tiles"]
+        if config.schedule == "persistent":
+            at_once = self._cores * config.blocks_per_sm
+            if size > 1:
+                at_once = cuda_driver.resident_clusters(binary, function, size)
+            clusters = min(clusters, at_once)
         self._launch_config = cuda_driver.launch_config(
             binary, clusters * size, config.dependent_launch
         )
@@ -94,12 +96,12 @@ class WgmmaLauncher(Launcher):
         # The kernel's copy is padded to a multiple of 64 bytes, and tensor maps lie on 64.
         self._room = ctypes.create_string_buffer(ctypes.sizeof(Arguments) + 128)
         self._arguments = Arguments.from_buffer(self._room, -ctypes.addressof(self._room) % 64)
-        for name, value in self._numbers.items():
+        for name, value in self.numbers.items():
             setattr(self._arguments, name, value)
         at = ctypes.addressof(self._arguments)
         self._maps = [
             (boxes.encode(at + MAPS.index(name) * TENSOR_MAP_BYTES, addresses[slot]), slot)
-            for name, (slot, boxes) in self._boxes.items()
+            for name, (slot, boxes) in self.boxes.items()
         ]
         self._mapped = list(addresses)
         self._list = (ctypes.c_void_p * 1)(at)
@@ -112,6 +114,7 @@ def _can_run(problem: Problem, config: KernelConfig) -> bool:
     swaps, run = config.weight_as_a, problem.interleave
     rows, width = (config.block_n, config.block_m) if swaps else (config.block_m, config.block_n)
     step_bytes = config.block_k * problem.operand_bytes
+    local = local_splits(config)
     if "quantize" in problem.epilogue:
         pairs_gates = not swaps and width == 2 * run == 256
     else:
@@ -120,16 +123,17 @@ def _can_run(problem: Problem, config: KernelConfig) -> bool:
         problem.aligned
         and problem.out_aligned
         and (problem.layout, problem.batch) == ("kk", 1)
-        and config.num_warps % 4 == rows % (16 * config.num_warps) == 0
+        and config.num_warps % (4 * local) == rows * local % (16 * config.num_warps) == 0
+        and (local == 1 or (problem.is_packed and config.block_k % (128 * local) == 0))
         and width % (8 * config.mma_parts) == 0
         and (config.mma_parts == 1 or config.promote_every > 0)
         and max(rows, width) <= 256
         and step_bytes in (SPAN, 2 * SPAN, 4 * SPAN, 8 * SPAN)
         and config.split_k <= -(-problem.k // config.block_k)
-        and config.num_stages <= 32
+        and (config.split_k * local == 1 or config.schedule != "persistent")
         and pairs_gates
         and (swaps or not problem.is_packed)
-        and (problem.is_packed or problem.scaling != "mx")
+        and not problem.tiny_scales
         and (config.promote_every > 0 or not problem.is_fp8 or problem.fast_accum)
         and (config.cluster_n == 1 or not problem.gathered)
     )
@@ -137,15 +141,13 @@ def _can_run(problem: Problem, config: KernelConfig) -> bool:
 
 def _numbers(views: Tensors, problem: Problem, config: KernelConfig, cores: int) -> dict[str, int]:
     band, breadth = config.block_m * config.cluster_m, config.block_n * config.cluster_n
-    tiles_m = problem.most_bands(band)
+    tiles_m, tiles_n = problem.most_bands(band), -(-problem.n // breadth)
     # The tiles in flight load least when they cover as many tokens as features.
     square = math.sqrt(cores / cluster_size(config) * breadth / band)
     # A tile can step back only by whole sectors, pairs of runs and runs that share a scale.
     grain = max(16, 4 * problem.interleave if problem.interleave == 8 else 2 * problem.interleave)
     if problem.scaling == "block":
         grain = max(grain, 64 if config.weight_as_a else math.gcd(config.block_n, 128))
-    step_bytes = config.block_k * problem.weight_bits // 8
-    options = dict(config.compiler_options)
     numbers = {
         "m": problem.m,
         "n": problem.n,
@@ -153,13 +155,13 @@ def _numbers(views: Tensors, problem: Problem, config: KernelConfig, cores: int)
         "out_row_bytes": views.out.shape[-1] * views.out.itemsize,
         "source_rows": views.a.shape[-2],
         "experts": problem.experts,
+        "tiles": tiles_m * tiles_n,
         "tiles_m": tiles_m,
-        "tiles_n": -(-problem.n // breadth),
-        "group": options.get("group", -(-tiles_m // max(1, round(tiles_m / square)))),
+        "tiles_n": tiles_n,
+        "group": -(-tiles_m // max(1, round(tiles_m / square))),
         "last_feature": max(0, -(-(problem.n - config.block_n) // grain) * grain),
         "token_box_rows": min(problem.m, config.block_m),
-        "weights_read_once": options.get("once", problem.m <= band * max(1, problem.experts / 2)),
-        "prefetch_steps": -(-config.prefetch_bytes // step_bytes),
+        "weights_read_once": problem.m <= band * max(1, problem.experts / 2),
         "token_pitch": views.a.strides[-2] * views.a.itemsize,
         "out_pitch": views.out.strides[-2] * views.out.itemsize,
     }
@@ -181,9 +183,9 @@ def _boxes(views: Tensors, problem: Problem, config: KernelConfig) -> dict[str, 
     found = {"weights": _cut(views.b.mT, config.block_n, weight_span)}
     if not problem.gathered:
         found["tokens"] = _cut(views.a, min(problem.m, config.block_m), SPAN)
-    if config.split_k == 1 and config.block_m >= 64:
+    if config.schedule == "persistent" and config.block_m >= 64:
         found["out"] = _cut(views.out, 64, SPAN)
-    if problem.scaling in ("group", "mx"):
+    if problem.format.is_group_major:
         groups = -(-config.block_k // problem.group_size)
         for name, view in (("group_scales", views.scale_b), ("zero_points", views.zeros)):
             if view:

@@ -31,19 +31,22 @@ class Threads(NamedTuple):
     producer_registers: int  # 0 if the producer does not hand any of its own to the consumers
 
     @property
-    def count(self) -> int:
+    def in_all(self) -> int:
         return 128 * self.consumers + self.producers
 
 
 def threads_for(problem: Problem, config: KernelConfig) -> Threads:
     consumers = config.num_warps // 4
     trades = consumers > 1 and config.blocks_per_sm == 1  # only whole warpgroups can
-    producers = 128 if trades or problem.gathered else 32
+    copies_much = problem.gathered or (problem.is_fp8 and problem.scaling == "mx")
+    producers = 128 if trades or copies_much else 32
     warps = (config.num_warps + producers // 32) * config.blocks_per_sm
     even_share = min(255, REGISTERS_PER_LANE // -(-warps // 4) // 8 * 8)
     if not trades:
         return Threads(consumers, producers, even_share, 0)
-    kept = 56 if problem.gathered else 40 if consumers == 2 else 32
+    kept = 56 if copies_much else 40 if consumers == 2 else 32
+    if consumers == 2 and problem.is_plain and not problem.experts:
+        kept = 24  # it only drives TMA
     return Threads(
         consumers, producers, (even_share * (consumers + 1) - kept) // consumers // 8 * 8, kept
     )
@@ -68,7 +71,7 @@ def compile_gemm(problem: Problem, config: KernelConfig, has_wide_index: bool = 
         "SWAP_AB": config.weight_as_a,
         "MMA_N": mma_n,
         "PROMOTES": promotes,
-        "PING_PONG": config.ping_pong,
+        "PERSISTENT": config.schedule == "persistent",
         "CLUSTER_M": config.cluster_m,
         "CLUSTER_N": config.cluster_n,
         "SPLIT_K": config.split_k,
@@ -79,10 +82,9 @@ def compile_gemm(problem: Problem, config: KernelConfig, has_wide_index: bool = 
         "PRODUCER_THREADS": threads.producers,
         "REGISTERS": threads.registers,
         "PRODUCER_REGISTERS": threads.producer_registers,
-        "DEFER": 1,
-        "LAST_BY_TMA": 0,
-    } | {k: v for k, v in config.compiler_options if k.isupper()}
+    }
     loop = "UnpackingLoop" if problem.is_packed else "PromotingLoop" if promotes else "PlainLoop"
+    is_cluster = cluster_size(config) > 1 or local_splits(config) > 1
     lines = [
         ENUMS,
         f"constexpr Type TOKEN = Type::{problem.a_dtype}, WEIGHT = Type::{problem.b_dtype};",
@@ -91,15 +93,21 @@ def compile_gemm(problem: Problem, config: KernelConfig, has_wide_index: bool = 
         f"typedef {'long long' if has_wide_index else 'int'} Index;",
         *(f"constexpr int {name} = {int(value)};" for name, value in constants.items()),
         f"#define MAINLOOP {loop}",
-        f"#define CLUSTERED {int(cluster_size(config) > 1)}",
+        f"#define CLUSTER_DIMS {'__cluster_dims__(CLUSTER, 1, 1)' * is_cluster}",
         *_instructions(problem.a_dtype, mma_n),
     ]
-    metadata = Metadata(threads.count // 32, shared_bytes)
+    metadata = Metadata(threads.in_all // 32, shared_bytes)
     return compile_file(SOURCE, "wgmma_gemm", "\n".join(lines), metadata)
 
 
 def cluster_size(config: KernelConfig) -> int:
     return config.cluster_m * config.cluster_n * config.split_k
+
+
+def local_splits(config: KernelConfig) -> int:
+    """The warpgroups that have the same rows, and split each step's K."""
+    rows = config.block_n if config.weight_as_a else config.block_m
+    return -(-16 * config.num_warps // rows)
 
 
 def _instructions(dtype: str, width: int) -> list[str]:
@@ -111,7 +119,7 @@ def _instructions(dtype: str, width: int) -> list[str]:
 
     def macro(name: str, a: str, inputs: str, flags: str) -> str:
         instruction = f"wgmma.mma_async.sync.aligned.m64n{width}{shape} {{{sums}}}, {a}"
-        text = f".reg .pred p; setp.ne.b32 p, %{count}, 0; {instruction}, %{count + 1}, p{flags};"
+        text = rf".reg .pred p; setp.ne.b32 p, %{count}, 0;\n{instruction}, %{count + 1}, p{flags};"
         operands = f'{outputs} : "r"(int(keeps)), "l"(b), {inputs}'
         return f'#define {name}(sums, a, b, keeps) asm volatile("{{{text}}}" : {operands})'
 

@@ -125,7 +125,7 @@ def _public_op(workload: Workload, case: Case, writes_out: bool) -> Implementati
 
 class NativeProvider(TritonProvider):
     name = "native"
-    description = "crossgemm's kernels for Hopper alone"
+    description = "crossgemm's CUDA kernel for Hopper alone"
 
     def covers(self, workload: str) -> bool:
         return workload in WORKLOADS and WORKLOADS[workload].family != "activation"

@@ -20,7 +20,8 @@ def inspect_kernel(kernel: Any, backend: Backend, narrow_operands: bool) -> Mach
         matrix_instruction=assembly.family,
         opcode=assembly.opcode,
         tma=assembly.tma,
-        warp_specialized="ttg.warp_specialize" in kernel.asm.get("ttgir", ""),
+        # The CUDA kernel has no Triton IR, and always has a producer warp.
+        warp_specialized="ttgir" not in kernel.asm or "ttg.warp_specialize" in kernel.asm["ttgir"],
         registers=assembly.registers,
         spills=assembly.spills,
         shared_bytes=kernel.metadata.shared,

@@ -18,7 +18,8 @@ DEVICE void fetch_row_scales(const Arguments& args, const Consumer& self, const 
     const bool is_row = word < 64 * PARTS, is_token = is_row != SWAP_AB;
     const int within = is_row ? self.top(0) + word : word - 64 * PARTS;
     const Strided& scales = is_token ? args.token_scales : args.weight_scales;
-    const int line = is_token ? min(tile.token + within, args.m - 1) : min(tile.feature + within, args.n - 1);
+    const int line =
+        is_token ? min(tile.token + within, args.m - 1) : min(tile.feature + within, args.n - 1);
     if (word < ROW_SCALE_WORDS && !(IS_PACKED && is_token))
       copy_word(address_of(row_scales_at(self) + 4 * word),
                 scales.at + tile.expert * scales.expert_stride + line * scales.line_stride, 4);
@@ -28,7 +29,7 @@ DEVICE void fetch_row_scales(const Arguments& args, const Consumer& self, const 
 DEVICE float swiglu(float gate, float up) { return __fdividef(gate, 1.0f + __expf(-gate)) * up; }
 
 struct Epilogue {
-  float gain = __int_as_float((127 + DEFERRED_BITS) << 23);
+  float gain = two_to(DEFERRED_BITS);
 
   DEVICE Epilogue(const Arguments& args) {
     if (SCALING == Scaling::tensor) gain = *args.token_scales.at * *args.weight_scales.at;
@@ -40,7 +41,8 @@ struct Epilogue {
     if (SCALING == Scaling::row) {
       const float* scales = &shared_at<float>(row_scales_at(self));
       const float of_row = scales[64 * part + self.row(i / 2)];
-      const float2 two = *reinterpret_cast<const float2*>(scales + 64 * PARTS + 8 * chunk + self.column());
+      const float2 two =
+          *reinterpret_cast<const float2*>(scales + 64 * PARTS + 8 * chunk + self.column());
       const float of_column = i % 2 ? two.y : two.x;
       if (IS_PACKED) value *= of_row;
       else value = SWAP_AB ? value * of_column * of_row : value * of_row * of_column;
@@ -62,37 +64,44 @@ struct Epilogue {
   }
 
   // The tile's 128 results of a token share a scale.
-  DEVICE void quantize(Results& results, const Sums& sums, const Arguments& args, const Place& place,
-                       const Consumer& self, const Tile& tile, int part, int half) const {
+  DEVICE void quantize(Results& results, const Sums& sums, const Arguments& args,
+                       const Place& place, const Consumer& self, const Tile& tile, int part,
+                       int half) const {
     float values[2 * OUT_CHUNKS], peak = SMALLEST_PEAK;
     UNROLL for (int i = 0; i < 2 * OUT_CHUNKS; ++i) {
       values[i] = value(sums, self, part, i / 2, 2 * half + i % 2);
       peak = fmaxf(peak, fabsf(values[i]));
     }
-    UNROLL for (int lanes = 1; lanes < 4; lanes *= 2) peak = fmaxf(peak, __shfl_xor_sync(~0u, peak, lanes));
+    UNROLL for (int lanes = 1; lanes < 4; lanes *= 2)
+      peak = fmaxf(peak, __shfl_xor_sync(~0u, peak, lanes));
     const float to_codes = __fdividef(LARGEST_FP8, peak);
     UNROLL for (int chunk = 0; chunk < OUT_CHUNKS; ++chunk)
-      results[part][2 * chunk + half] = fp8_pair_of(values[2 * chunk] * to_codes, values[2 * chunk + 1] * to_codes);
+      results[part][2 * chunk + half] =
+          fp8_pair_of(values[2 * chunk] * to_codes, values[2 * chunk + 1] * to_codes);
     const int token = tile.token + self.top(part) + self.row(half);
     const Strided& scales = args.out_scales;
-    const int owner = owner_of(self.warpgroup, self.warp);
-    if (self.column() == 0 && token < tile.end && is_to_store(place, tile, owner, token, tile.feature))
-      scales.at[token * scales.line_stride + tile.feature / 256 * scales.group_stride] = peak * (1 / LARGEST_FP8);
+    if (self.column() == 0 && token < tile.end &&
+        is_to_store(place, self, tile, self.warp, token, tile.feature))
+      scales.at[token * scales.line_stride + tile.feature / 256 * scales.group_stride] =
+          peak * (1 / LARGEST_FP8);
   }
 
   DEVICE void apply(Results& results, const Sums& sums, const Arguments& args, const Place& place,
-                    const Consumer& self, const Tile& tile) const {
-    if (SCALING == Scaling::row) await_copies(), self.sync();
-    UNROLL for (int part = 0; part < PARTS; ++part) {
-      if constexpr (OUT_BYTES == 1) {
-        UNROLL for (int half = 0; half < 2; ++half) quantize(results, sums, args, place, self, tile, part, half);
-      } else {
-        UNROLL for (int word = 0; word < OUT_CHUNKS * CHUNK_WORDS; ++word) {
-          const int chunk = word / CHUNK_WORDS, i = word % CHUNK_WORDS * 2;
-          if constexpr (OUT_BYTES == 4) results[part][word] = sums[part][word];
-          else results[part][word] = pair_of<OUT == Type::bfloat16>(
+                    const Consumer& self, const Tile& tile, int slice) const {
+    if (SCALING == Scaling::row && slice == 0) await_copies(), self.sync();
+    const int part = slice / SLICES_PER_PART, first = slice % SLICES_PER_PART * SLICE_CHUNKS;
+    if constexpr (OUT_BYTES == 1) {
+      UNROLL for (int half = 0; half < 2; ++half)
+        quantize(results, sums, args, place, self, tile, part, half);
+    } else {
+      UNROLL for (int within = 0; within < SLICE_CHUNKS * CHUNK_WORDS; ++within) {
+        const int word = first * CHUNK_WORDS + within, chunk = word / CHUNK_WORDS,
+                  i = word % CHUNK_WORDS * 2;
+        if (chunk >= OUT_CHUNKS) continue;
+        if constexpr (OUT_BYTES == 4) results[part][word] = sums[part][word];
+        else
+          results[part][word] = pair_of<OUT == Type::bfloat16>(
               value(sums, self, part, chunk, i), value(sums, self, part, chunk, i + 1));
-        }
       }
     }
   }

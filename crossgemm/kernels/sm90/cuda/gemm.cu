@@ -15,12 +15,11 @@
 #include "store.cuh"
 
 typedef MAINLOOP Mainloop;
-constexpr bool PERSISTENT = SPLIT_K == 1;
 
 // Where registers allow, results wait in them and are stored during the next tile's first steps,
 // so that the matrix unit hardly pauses between tiles.
 constexpr bool DEFERS_STORES =
-    PERSISTENT && DEFER && Mainloop::REGISTERS_NEEDED + sizeof(Results) / 4 <= REGISTERS;
+    PERSISTENT && Mainloop::REGISTERS_NEEDED + sizeof(Results) / 4 <= REGISTERS;
 
 // A wide tile has no registers for its place, and finds it while its last step is in flight.
 constexpr bool LOCATES_EARLY = SCALING == Scaling::row || SUM_REGISTERS < 128;
@@ -31,7 +30,6 @@ DEVICE void consume(const Arguments& args, const Place& place, const Consumer& s
   Mainloop mainloop;
   Store store;
   Stage stage;
-  if (PROMOTES && self.warpgroup == CONSUMERS - 1) PromotingLoop::pass_turn(self);
   for (int number = blockIdx.x / CLUSTER; number < tiles; number += stride) {
     Tile tile;
     if (LOCATES_EARLY) {
@@ -39,40 +37,47 @@ DEVICE void consume(const Arguments& args, const Place& place, const Consumer& s
       pin(tile.token), pin(tile.feature), pin(tile.end);
     }
     if (SCALING == Scaling::row) fetch_row_scales(args, self, tile);
-    Sums sums;
-    UNROLL for (int i = 0; i < (PROMOTES ? SUM_REGISTERS : 0); ++i) sums[i / (4 * CHUNKS)][i % (4 * CHUNKS)] = 0;
+    Sums sums;  // the other loops' first instruction overwrites them
+    UNROLL for (int i = 0; i < (PROMOTES ? SUM_REGISTERS : 0); ++i)
+      sums[i / (4 * CHUNKS)][i % (4 * CHUNKS)] = 0;
     __builtin_assume(place.steps > 0);
 #pragma unroll 1
     for (int step = 0; step < place.steps; ++step) {
       mbarrier_wait(stage.full(), stage.phase);
       mainloop.step(sums, place, self, stage, step == 0);
       stage.advance();
-      if (DEFERS_STORES && store.next < SLICES) store.store_slice(args, place, self, store.next++, true);
+      if (DEFERS_STORES && store.next < SLICES)
+        store.store_slice(args, place, self, store.next++, true);
     }
     if (DEFERS_STORES)
 #pragma unroll 1
       while (store.next < SLICES) store.store_slice(args, place, self, store.next++, true);
     if (!LOCATES_EARLY) tile = locate(args, place, number);
     mainloop.finish(sums, place, self);
-    if (SPLIT_K > 1) add_splits(sums, place, self);
-    epilogue.apply(store.results, sums, args, place, self, tile);
+    if (SPLITS > 1) add_splits(sums, place, self);
     store.tile = tile;
     const bool is_last = !PERSISTENT || number + stride >= tiles;
-    if (DEFERS_STORES && !is_last) store.next = 0;
-    else store.store_all(args, place, self, LAST_BY_TMA || !is_last);
+    if (DEFERS_STORES && !is_last) {
+      UNROLL for (int slice = 0; slice < SLICES; ++slice)
+        epilogue.apply(store.results, sums, args, place, self, tile, slice);
+      store.next = 0;
+      continue;
+    }
+    UNROLL for (int slice = 0; slice < SLICES; ++slice) {
+      epilogue.apply(store.results, sums, args, place, self, tile, slice);
+      store.store_slice(args, place, self, slice, !is_last);
+    }
     if (is_last) break;
   }
-  if (PROMOTES && self.warpgroup == 0) PromotingLoop::take_turn(self);  // leaves no barrier half met
   if (EXPERT_SLOTS) clear_unrouted_rows(args);
   if (TMA_STORES && self.thread == 0) tma_store_wait<0>();
 }
 
-extern "C" __global__ __launch_bounds__(CONSUMER_THREADS + PRODUCER_THREADS, BLOCKS_PER_SM)
-#if CLUSTERED
-__cluster_dims__(CLUSTER, 1, 1)
-#endif
-void wgmma_gemm(const __grid_constant__ Arguments args) {
-  const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);  // which the compiler then knows is uniform
+#define BOUNDS __launch_bounds__(CONSUMER_THREADS + PRODUCER_THREADS, BLOCKS_PER_SM)
+
+extern "C" __global__ BOUNDS CLUSTER_DIMS void wgmma_gemm(const __grid_constant__ Arguments args) {
+  // The shuffle tells the compiler that this is the same in all lanes.
+  const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
   const bool is_first_producer = warp == 4 * CONSUMERS;
   const Place place(args);
 
@@ -82,14 +87,13 @@ void wgmma_gemm(const __grid_constant__ Arguments args) {
     if (HAS_GROUPS) prefetch_map(args.group_scales);
   }
   if (warp == 0 && elect_one()) {
-    UNROLL for (int i = 0; i < STAGES; ++i)
-      mbarrier_init(address_of(AT_FULL + 8 * i), 1 + (HAS_COPIES ? PRODUCER_THREADS : 0));
+    UNROLL for (int i = 0; i < STAGES; ++i) mbarrier_init(address_of(AT_FULL + 8 * i), 1 + COPIERS);
     publish_mbarriers();
   }
   if (warp == 1 && elect_one()) {
     UNROLL for (int i = 0; i < STAGES; ++i)
       mbarrier_init(address_of(AT_EMPTY + 8 * i), 4 * CONSUMERS * SHARERS);
-    if (SPLIT_K > 1) open_inbox(place);
+    if (SPLITS > 1) open_inbox(place);
     publish_mbarriers();
   }
   if (EXPERT_SLOTS && warp == 2) await_previous_kernel(), read_routing(args);
@@ -98,7 +102,7 @@ void wgmma_gemm(const __grid_constant__ Arguments args) {
 
   if (warp >= 4 * CONSUMERS) {
     if constexpr (PRODUCER_REGISTERS > 0) shrink_registers<PRODUCER_REGISTERS>();
-    if (HAS_COPIES || is_first_producer) produce(args, place, is_first_producer);
+    if (COPIERS > 0 || is_first_producer) produce(args, place, is_first_producer);
     else if (CLUSTER > 1) cluster_wait();
   } else {
     if constexpr (PRODUCER_REGISTERS > 0) grow_registers<REGISTERS>();

@@ -15,14 +15,23 @@ constexpr int TOKEN_BITS = TOKEN == Type::float16 || TOKEN == Type::bfloat16 ? 1
 constexpr int OUT_BYTES = OUT == Type::int32 ? 4 : OUT == Type::float8_e4m3fn ? 1 : 2;
 constexpr bool IS_GATED = INTERLEAVE > 0;
 
-template <bool IS_INTEGER> struct SumOf { typedef float type; };
-template <> struct SumOf<true> { typedef int type; };
+template <bool IS_INTEGER>
+struct SumOf {
+  typedef float type;
+};
+template <>
+struct SumOf<true> {
+  typedef int type;
+};
 typedef SumOf<TOKEN == Type::int8>::type Sum;
 
 // A thread holds four sums of each chunk of 8 columns: two columns, of rows that are 8 apart.
 constexpr int ROWS = SWAP_AB ? BLOCK_N : BLOCK_M;
 constexpr int WIDTH = SWAP_AB ? BLOCK_M : BLOCK_N;
-constexpr int PARTS = ROWS / 64 / CONSUMERS;
+// Warpgroups that are left over split each step's K with the others, which helps to unpack it.
+constexpr int LOCAL_SPLITS = ceil_div(64 * CONSUMERS, ROWS), ROW_GROUPS = CONSUMERS / LOCAL_SPLITS;
+constexpr int SPLITS = SPLIT_K * LOCAL_SPLITS;
+constexpr int PARTS = ROWS / 64 / ROW_GROUPS;
 constexpr int CHUNKS = WIDTH / 8;
 constexpr int SUM_REGISTERS = PARTS * CHUNKS * 4;
 typedef Sum Sums[PARTS][CHUNKS * 4];
@@ -43,19 +52,21 @@ constexpr int STAGE_BYTES = AT_WEIGHTS + WEIGHT_SLABS * WEIGHT_SLAB;
 
 // Scales that vary along K travel with their stage. Those of packed groups come by TMA. Block
 // scales are copied a word at a time, so that any strides will do: for each group, one for each
-// token and one for each run of features that cannot straddle two blocks.
+// token and one for each run of features that cannot straddle two blocks. MXFP8's exponents become
+// the same, with runs of one feature.
 constexpr bool HAS_BLOCKS = SCALING == Scaling::block;
-constexpr bool HAS_GROUPS = SCALING == Scaling::group || SCALING == Scaling::mx;
+constexpr bool HAS_GROUPS = IS_PACKED && (SCALING == Scaling::group || SCALING == Scaling::mx);
+constexpr bool HAS_EXPONENTS = !IS_PACKED && SCALING == Scaling::mx;
 constexpr int GROUPS = GROUP_SIZE ? ceil_div(BLOCK_K, GROUP_SIZE) : 0;
 constexpr int GROUP_BOX = GROUPS * BLOCK_N * (SCALING == Scaling::mx ? 1 : 2);
-constexpr int TOKEN_SCALES = HAS_BLOCKS && !IS_PACKED ? BLOCK_M : 0;
-constexpr int FEATURE_RUN = SWAP_AB ? 64 : clamp(BLOCK_N & -BLOCK_N, 8, 128);
+constexpr int TOKEN_SCALES = GROUP_SIZE && !IS_PACKED ? BLOCK_M : 0;
+constexpr int FEATURE_RUN = HAS_EXPONENTS ? 1 : SWAP_AB ? 64 : clamp(BLOCK_N & -BLOCK_N, 8, 128);
 constexpr int FEATURE_SCALES = BLOCK_N / FEATURE_RUN;
 constexpr int GROUP_WORDS = TOKEN_SCALES + round_up(FEATURE_SCALES, 4);
-constexpr int SCALE_BYTES = HAS_GROUPS   ? round_up(GROUP_BOX, 128) * (1 + ZERO_POINTS)
-                            : HAS_BLOCKS ? GROUPS * GROUP_WORDS * 4
-                                         : 0;
+constexpr int SCALE_BYTES =
+    HAS_GROUPS ? round_up(GROUP_BOX, 128) * (1 + ZERO_POINTS) : GROUPS * GROUP_WORDS * 4;
 constexpr bool HAS_COPIES = HAS_BLOCKS || GATHERED;
+constexpr int COPIERS = HAS_COPIES ? PRODUCER_THREADS : HAS_EXPONENTS ? PRODUCER_THREADS - 32 : 0;
 
 // Results leave in slices, each a few tokens' rows, through buffers of their warpgroup's own.
 constexpr int OUT_CHUNKS = IS_GATED && !SWAP_AB ? CHUNKS / 2 : CHUNKS;
@@ -70,16 +81,16 @@ constexpr int SLICES = PARTS * SLICES_PER_PART;
 // With split-K, each consumer warp's sums are added in one block, which has an inbox for them.
 // A large inbox takes the place of the stages, once the whole cluster is done with those.
 constexpr int WARP_SUM_BYTES = SUM_REGISTERS * 32 * 4;
-constexpr int INBOX_BYTES = ceil_div(4 * CONSUMERS, SPLIT_K) * (SPLIT_K - 1) * WARP_SUM_BYTES;
+constexpr int INBOX_BYTES = ceil_div(4 * ROW_GROUPS, SPLIT_K) * (SPLITS - 1) * WARP_SUM_BYTES;
 constexpr bool INBOX_IN_STAGES = INBOX_BYTES > SHARED_BYTES / 12;
 
 constexpr int ROW_SCALE_WORDS = SCALING == Scaling::row ? 64 * PARTS + WIDTH : 0;
 constexpr int ROUTING_WORDS = EXPERT_SLOTS ? EXPERT_SLOTS + 1 : 0;
-constexpr int FIXED_BYTES = (INBOX_IN_STAGES ? 0 : INBOX_BYTES) +
-                            4 * (CONSUMERS * ROW_SCALE_WORDS + 2 * ROUTING_WORDS) + 8;
+constexpr int FIXED_BYTES =
+    (INBOX_IN_STAGES ? 0 : INBOX_BYTES) + 4 * (CONSUMERS * ROW_SCALE_WORDS + 2 * ROUTING_WORDS) + 8;
 constexpr int BYTES_PER_STAGE = STAGE_BYTES + SCALE_BYTES + 16;
-constexpr int STAGES = clamp(
-    (SHARED_BYTES - FIXED_BYTES - CONSUMERS * SLICE_BYTES) / BYTES_PER_STAGE, 0, MOST_STAGES);
+constexpr int STAGES =
+    clamp((SHARED_BYTES - FIXED_BYTES - CONSUMERS * SLICE_BYTES) / BYTES_PER_STAGE, 0, MOST_STAGES);
 constexpr int BUFFERS = clamp(
     (SHARED_BYTES - FIXED_BYTES - STAGES * BYTES_PER_STAGE) / (CONSUMERS * SLICE_BYTES), 1, SLICES);
 static_assert(STAGES >= 2, "the tile leaves no room for two stages");
@@ -98,21 +109,22 @@ constexpr int AT_ROW_STARTS = AT_INBOX_FULL + 8;
 constexpr int AT_BAND_STARTS = AT_ROW_STARTS + 4 * ROUTING_WORDS;
 static_assert(AT_BAND_STARTS + 4 * ROUTING_WORDS <= SHARED_BYTES);
 
-// Named barriers. The first of each kind is the first warpgroup's.
-constexpr int WARPGROUP_BARRIER = 1, PING_PONG_BARRIER = 8;
-
 extern __shared__ __align__(1024) char shared[];
 
 DEVICE u32 address_of(int offset) { return __cvta_generic_to_shared(shared) + offset; }
-template <class T> DEVICE T& shared_at(int offset) { return *reinterpret_cast<T*>(shared + offset); }
+template <class T>
+DEVICE T& shared_at(int offset) {
+  return *reinterpret_cast<T*>(shared + offset);
+}
 
 // Where TMA's swizzle puts a byte of rows that are SPAN bytes long.
-template <int SPAN> DEVICE int swizzled(int row, int byte) {
+template <int SPAN>
+DEVICE int swizzled(int row, int byte) {
   return row * SPAN + (byte ^ (row * SPAN / 8 & SPAN - 16));
 }
 
 struct Strided {
-  float* at;
+  float* at;  // or bytes, if they are exponents
   i64 line_stride, group_stride, expert_stride;
 };
 
@@ -126,9 +138,9 @@ struct Arguments {
   Strided token_scales, weight_scales, out_scales;
   i64 token_pitch, out_pitch;
   int m, n, k, out_row_bytes, source_rows, experts;
-  int tiles_m, tiles_n, group;  // counted in clusters' tiles
-  int last_feature;             // a tile that would begin after it steps back, to stay inside
-  int token_box_rows, weights_read_once, prefetch_steps;
+  int tiles, tiles_m, tiles_n, group;  // counted in clusters' tiles
+  int last_feature;  // a tile that would begin after it steps back, to stay inside
+  int token_box_rows, weights_read_once;
 };
 
 // A stage of the pipeline, and the parity of the pass over the stages that it is in.
@@ -166,9 +178,14 @@ struct Consumer {
   int warpgroup, thread, warp, lane;
 
   DEVICE Consumer(int warpgroup)
-      : warpgroup(warpgroup), thread(threadIdx.x % 128), warp(thread / 32), lane(threadIdx.x % 32) {}
-  DEVICE int top(int part) const { return 64 * (warpgroup * PARTS + part); }
+      : warpgroup(warpgroup),
+        thread(threadIdx.x % 128),
+        warp(thread / 32),
+        lane(threadIdx.x % 32) {}
+  DEVICE int local_split() const { return LOCAL_SPLITS > 1 ? u32(warpgroup) / ROW_GROUPS : 0; }
+  DEVICE int row_group() const { return warpgroup - local_split() * ROW_GROUPS; }
+  DEVICE int top(int part) const { return 64 * (row_group() * PARTS + part); }
   DEVICE int row(int half) const { return 16 * warp + lane / 4 + 8 * half; }  // within a part
   DEVICE int column() const { return 2 * (lane % 4); }                        // within a chunk
-  DEVICE void sync() const { barrier_sync(WARPGROUP_BARRIER + warpgroup, 128); }
+  DEVICE void sync() const { barrier_sync(1 + warpgroup, 128); }  // 0 is the whole block's
 };

@@ -3,18 +3,16 @@
 
 // Blocks that need the same box take turns to load it for all.
 template <int BLOCKS>
-DEVICE void load_box(u32 to, const TensorMap& map, int3 at, u32 full, u64 policy, int turn, u16 ranks) {
+DEVICE void load_box(u32 to, const TensorMap& map, int3 at, u32 full, u64 policy, int turn,
+                     u16 ranks) {
   if (BLOCKS == 1) tma_load(to, map, at, full, policy);
   else if (u32(turn) % BLOCKS == 0) tma_multicast(to, map, at, full, policy, ranks);
 }
 
-DEVICE int3 weight_box(const Tile& tile, int step, int slab) {
-  return {step * WEIGHT_ROW + slab * WEIGHT_SPAN, tile.feature, tile.expert};
-}
-
-DEVICE void load_boxes(
-    const Arguments& args, const Place& place, const Tile& tile, Stage stage, int step) {
-  constexpr int ALWAYS = WEIGHT_SLABS * WEIGHT_SLAB + (HAS_GROUPS ? GROUP_BOX * (1 + ZERO_POINTS) : 0);
+DEVICE void load_boxes(const Arguments& args, const Place& place, const Tile& tile, Stage stage,
+                       int step) {
+  constexpr int ALWAYS =
+      WEIGHT_SLABS * WEIGHT_SLAB + (HAS_GROUPS ? GROUP_BOX * (1 + ZERO_POINTS) : 0);
   const u32 full = stage.full();
   const u64 normal = cache_policy(false), weight_policy = cache_policy(args.weights_read_once);
   mbarrier_expect(full, ALWAYS + (GATHERED ? 0 : SLABS * 128 * args.token_box_rows));
@@ -24,7 +22,8 @@ DEVICE void load_boxes(
   const u16 same_tokens = ((1 << CLUSTER_N) - 1) << (place.rank - place.n);
   UNROLL for (int slab = 0; slab < WEIGHT_SLABS; ++slab)
     load_box<CLUSTER_M>(address_of(stage.weights() + slab * WEIGHT_SLAB), args.weights,
-                        weight_box(tile, step, slab), full, weight_policy, step + place.m, same_features);
+                        {step * WEIGHT_ROW + slab * WEIGHT_SPAN, tile.feature, tile.expert}, full,
+                        weight_policy, step + place.m, same_features);
   UNROLL for (int slab = 0; slab < (GATHERED ? 0 : SLABS); ++slab)
     load_box<CLUSTER_N>(address_of(stage.tokens() + slab * TOKEN_SLAB), args.tokens,
                         {(step * SLABS + slab) * 128, tile.token, 0}, full, normal, step + place.n,
@@ -48,7 +47,8 @@ DEVICE int source_row(const Arguments& args, const Tile& tile, int token) {
 
 // Eight threads copy each row of a slab.
 struct Gather {
-  static constexpr int ROWS_AT_ONCE = PRODUCER_THREADS / 8, PASSES = ceil_div(BLOCK_M, ROWS_AT_ONCE);
+  static constexpr int ROWS_AT_ONCE = PRODUCER_THREADS / 8,
+                       PASSES = ceil_div(BLOCK_M, ROWS_AT_ONCE);
   int rows[PASSES];
 
   DEVICE Gather(const Arguments& args, const Tile& tile, int thread) {
@@ -93,30 +93,52 @@ struct BlockScales {
       const u32 to = address_of(stage.scales() + 4 * (i * GROUP_WORDS + thread));
       UNROLL for (int pass = 0; pass < PASSES; ++pass)
         if (pass * PRODUCER_THREADS + thread < TOKEN_SCALES)
-          copy_word(to + 4 * pass * PRODUCER_THREADS,
-                    tokens.at + max(rows[pass], 0) * tokens.line_stride + group * tokens.group_stride,
-                    rows[pass] < 0 ? 0 : bytes);
+          copy_word(
+              to + 4 * pass * PRODUCER_THREADS,
+              tokens.at + max(rows[pass], 0) * tokens.line_stride + group * tokens.group_stride,
+              rows[pass] < 0 ? 0 : bytes);
       if (thread < FEATURE_SCALES)
-        copy_word(to + 4 * TOKEN_SCALES, of_features + group * args.weight_scales.group_stride, bytes);
+        copy_word(to + 4 * TOKEN_SCALES, of_features + group * args.weight_scales.group_stride,
+                  bytes);
     }
   }
 };
 
-// The previous kernel may yet write the weights, so they cannot be read. But every write passes
-// through the L2 cache, so they can be brought that far, which keeps memory busy between launches.
-DEVICE void prefetch_weights(const Arguments& args, const Place& place, const Tile& tile) {
-  const int last = place.first_step + min(place.steps, args.prefetch_steps);
-#pragma unroll 1
-  for (int step = place.first_step; step < last; ++step)
-    UNROLL for (int slab = 0; slab < WEIGHT_SLABS; ++slab)
-      tma_prefetch(args.weights, weight_box(tile, step, slab));
+// E8M0 exponents pass through registers, to become floats. The warp that drives TMA has no part in
+// that, so that it never waits for them.
+DEVICE void convert_exponents(const Arguments& args, const Tile& tile, Stage stage, int step,
+                              int thread) {
+  constexpr int LINES_AT_ONCE = HAS_EXPONENTS ? COPIERS / GROUPS : 1;
+  constexpr int TOKEN_PASSES = ceil_div(BLOCK_M, LINES_AT_ONCE);
+  constexpr int PASSES = TOKEN_PASSES + ceil_div(BLOCK_N, LINES_AT_ONCE);
+  const int first = u32(thread) / GROUPS, within = u32(thread) % GROUPS,
+            group = step * GROUPS + within;
+  u32 exponents[PASSES];
+  UNROLL for (int pass = 0; pass < PASSES; ++pass) {
+    const bool is_token = pass < TOKEN_PASSES;
+    const Strided& scales = is_token ? args.token_scales : args.weight_scales;
+    const int line =
+        is_token ? min(tile.token + pass * LINES_AT_ONCE + first, args.m - 1)
+                 : min(tile.feature + (pass - TOKEN_PASSES) * LINES_AT_ONCE + first, args.n - 1);
+    const u8* from = reinterpret_cast<const u8*>(scales.at) + group * scales.group_stride;
+    exponents[pass] = group * 32 < args.k ? from[line * scales.line_stride] : 0;
+  }
+  mbarrier_wait(stage.empty(), stage.phase ^ 1);
+  UNROLL for (int pass = 0; pass < PASSES; ++pass) {
+    const bool is_token = pass < TOKEN_PASSES;
+    const int line = (is_token ? pass : pass - TOKEN_PASSES) * LINES_AT_ONCE + first;
+    const float power = __uint_as_float(max(exponents[pass] << 23, 1u << 22));  // 0 is a subnormal
+    if (line < (is_token ? BLOCK_M : BLOCK_N))
+      shared_at<float>(stage.scales() + 4 * (within * GROUP_WORDS + (is_token ? 0 : BLOCK_M) +
+                                             line)) = fmaf(power, 0.0f, power);  // and 255 is NaN
+  }
+  mbarrier_arrive(stage.full(), true);
 }
 
 DEVICE void produce(const Arguments& args, const Place& place, bool is_first_warp) {
   const int thread = threadIdx.x % 128, tiles = count_tiles(args);
   int number = blockIdx.x / CLUSTER;
   Tile tile = locate(args, place, number);
-  if (!EXPERT_SLOTS && is_first_warp && elect_one()) prefetch_weights(args, place, tile);
   if (SHARERS > 1) cluster_wait();
   await_previous_kernel();
   Stage stage;
@@ -125,13 +147,15 @@ DEVICE void produce(const Arguments& args, const Place& place, bool is_first_war
     const BlockScales scales(args, tile, thread);
 #pragma unroll 1
     for (int step = place.first_step; step < place.first_step + place.steps; ++step) {
-      mbarrier_wait(stage.empty(), stage.phase ^ 1);
+      if (HAS_EXPONENTS && !is_first_warp) convert_exponents(args, tile, stage, step, thread - 32);
+      else mbarrier_wait(stage.empty(), stage.phase ^ 1);
       if (is_first_warp && elect_one()) load_boxes(args, place, tile, stage, step);
       if (GATHERED) gather.copy(args, stage, step, thread);
       if (HAS_BLOCKS) scales.copy(args, stage, step, thread);
       if (HAS_COPIES) arrive_after_copies(stage.full());
       stage.advance();
     }
+    if (!PERSISTENT) break;
     number += gridDim.x / CLUSTER;
     if (number < tiles) tile = locate(args, place, number);
   }

@@ -25,10 +25,6 @@ DEVICE void barrier_sync(int id, int threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");
 }
 
-DEVICE void barrier_arrive(int id, int threads) {
-  asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
-}
-
 // It publishes no data: a releasing arrival would cost a fence across the whole chip.
 DEVICE void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
 DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
@@ -43,11 +39,13 @@ DEVICE void await_previous_kernel() {
   asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
 }
 
-template <int COUNT> DEVICE void grow_registers() {
+template <int COUNT>
+DEVICE void grow_registers() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT));
 }
 
-template <int COUNT> DEVICE void shrink_registers() {
+template <int COUNT>
+DEVICE void shrink_registers() {
   asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT));
 }
 
@@ -57,28 +55,37 @@ DEVICE void mbarrier_init(u32 barrier, int arrivals) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
 }
 
-DEVICE void publish_mbarriers() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
+DEVICE void publish_mbarriers() {
+  asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+}
 
 DEVICE void mbarrier_wait(u32 barrier, int phase) {
   asm volatile(
       "{.reg .pred done; AGAIN: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;"
-      "@!done bra AGAIN;}" ::"r"(barrier), "r"(phase) : "memory");
+      "@!done bra AGAIN;}" ::"r"(barrier),
+      "r"(phase)
+      : "memory");
 }
 
 DEVICE void mbarrier_expect(u32 barrier, int bytes) {
-  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
-               ::"r"(barrier), "r"(bytes) : "memory");
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes)
+               : "memory");
 }
 
 DEVICE void mbarrier_arrive(u32 barrier, bool condition) {
-  asm volatile("{.reg .pred p; setp.ne.u32 p, %1, 0; @p mbarrier.arrive.shared::cta.b64 _, [%0];}"
-               ::"r"(barrier), "r"(u32(condition)) : "memory");
+  asm volatile(
+      "{.reg .pred p; setp.ne.u32 p, %1, 0; @p mbarrier.arrive.shared::cta.b64 _, [%0];}" ::"r"(
+          barrier),
+      "r"(u32(condition))
+      : "memory");
 }
 
 DEVICE void mbarrier_arrive_remote(u32 barrier, bool condition) {
   asm volatile(
-      "{.reg .pred p; setp.ne.u32 p, %1, 0; @p mbarrier.arrive.shared::cluster.b64 _, [%0];}"
-      ::"r"(barrier), "r"(u32(condition)) : "memory");
+      "{.reg .pred p; setp.ne.u32 p, %1, 0; @p mbarrier.arrive.shared::cluster.b64 _, [%0];}" ::"r"(
+          barrier),
+      "r"(u32(condition))
+      : "memory");
 }
 
 // Copies. Every tensor map has three dimensions: along a row, rows, and experts.
@@ -94,34 +101,34 @@ DEVICE u64 cache_policy(bool evict_first) {
   return evict_first ? first : normal;
 }
 
-DEVICE void tma_prefetch(const TensorMap& map, int3 at) {
-  asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];"
-               ::"l"(&map), "r"(at.x), "r"(at.y), "r"(at.z) : "memory");
-}
-
 DEVICE void tma_load(u32 to, const TensorMap& map, int3 at, u32 barrier, u64 policy) {
   asm volatile(
       "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
-      " [%0], [%1, {%2, %3, %4}], [%5], %6;"
-      ::"r"(to), "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(barrier), "l"(policy) : "memory");
+      " [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(to),
+      "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(barrier), "l"(policy)
+      : "memory");
 }
 
-DEVICE void tma_multicast(u32 to, const TensorMap& map, int3 at, u32 barrier, u64 policy, u16 ranks) {
+DEVICE void tma_multicast(u32 to, const TensorMap& map, int3 at, u32 barrier, u64 policy,
+                          u16 ranks) {
   asm volatile(
       "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-      ".multicast::cluster.L2::cache_hint [%0], [%1, {%2, %3, %4}], [%5], %6, %7;"
-      ::"r"(to), "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(barrier), "h"(ranks), "l"(policy)
+      ".multicast::cluster.L2::cache_hint [%0], [%1, {%2, %3, %4}], [%5], %6, %7;" ::"r"(to),
+      "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(barrier), "h"(ranks), "l"(policy)
       : "memory");
 }
 
 DEVICE void tma_store(const TensorMap& map, int3 at, u32 from) {
-  asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];"
-               ::"l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(from) : "memory");
+  asm volatile(
+      "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];" ::"l"(&map),
+      "r"(at.x), "r"(at.y), "r"(at.z), "r"(from)
+      : "memory");
 }
 
 DEVICE void tma_store_commit() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
 
-template <int PENDING> DEVICE void tma_store_wait() {
+template <int PENDING>
+DEVICE void tma_store_wait() {
   asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(PENDING) : "memory");
 }
 
@@ -129,13 +136,14 @@ DEVICE void publish_to_tma() { asm volatile("fence.proxy.async.shared::cta;" :::
 
 // These two read `bytes` and fill the rest with zeros.
 DEVICE void copy_word(u32 to, const void* from, int bytes) {
-  asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;"
-               ::"r"(to), "l"(from), "r"(bytes) : "memory");
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(to), "l"(from), "r"(bytes)
+               : "memory");
 }
 
 DEVICE void copy_piece(u32 to, const void* from, int bytes) {
-  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;"
-               ::"r"(to), "l"(from), "r"(bytes) : "memory");
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
+               "r"(bytes)
+               : "memory");
 }
 
 DEVICE void arrive_after_copies(u32 barrier) {
@@ -146,8 +154,10 @@ DEVICE void await_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
 DEVICE void send_piece(u32 to, uint4 piece, u32 barrier) {
   asm volatile(
-      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%1,%2,%3,%4}, [%5];"
-      ::"r"(to), "r"(piece.x), "r"(piece.y), "r"(piece.z), "r"(piece.w), "r"(barrier) : "memory");
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%1,%2,%3,%4}, [%5];" ::
+          "r"(to),
+      "r"(piece.x), "r"(piece.y), "r"(piece.z), "r"(piece.w), "r"(barrier)
+      : "memory");
 }
 
 // 8×8 matrices of 16-bit values. Lanes 8i to 8i+7 give the addresses of matrix i's rows.
@@ -155,23 +165,26 @@ DEVICE void send_piece(u32 to, uint4 piece, u32 barrier) {
 DEVICE uint2 load_matrices(u32 row) {
   uint2 words;
   asm volatile("ldmatrix.sync.aligned.x2.m8n8.shared.b16 {%0, %1}, [%2];"
-               : "=r"(words.x), "=r"(words.y) : "r"(row));
+               : "=r"(words.x), "=r"(words.y)
+               : "r"(row));
   return words;
 }
 
 DEVICE void store_matrices(u32 row, u32 first, u32 second) {
-  asm volatile("stmatrix.sync.aligned.x2.m8n8.shared.b16 [%0], {%1, %2};"
-               ::"r"(row), "r"(first), "r"(second) : "memory");
+  asm volatile("stmatrix.sync.aligned.x2.m8n8.shared.b16 [%0], {%1, %2};" ::"r"(row), "r"(first),
+               "r"(second)
+               : "memory");
 }
 
 DEVICE void store_transposed(u32 row, u32 first, u32 second) {
-  asm volatile("stmatrix.sync.aligned.x2.trans.m8n8.shared.b16 [%0], {%1, %2};"
-               ::"r"(row), "r"(first), "r"(second) : "memory");
+  asm volatile("stmatrix.sync.aligned.x2.trans.m8n8.shared.b16 [%0], {%1, %2};" ::"r"(row),
+               "r"(first), "r"(second)
+               : "memory");
 }
 
 DEVICE void store_transposed(u32 row, u32 only) {
-  asm volatile("stmatrix.sync.aligned.x1.trans.m8n8.shared.b16 [%0], {%1};"
-               ::"r"(row), "r"(only) : "memory");
+  asm volatile("stmatrix.sync.aligned.x1.trans.m8n8.shared.b16 [%0], {%1};" ::"r"(row), "r"(only)
+               : "memory");
 }
 
 // The matrix unit. The instruction itself is the macro WGMMA, which Python writes for a width.
@@ -200,20 +213,23 @@ DEVICE void pin(u32& value) { asm volatile("" : "+r"(value)::"memory"); }
 
 // Pairs of 16-bit floats, the first in the low half
 
-template <bool IS_BF16> DEVICE u32 pair_of(float low, float high) {
+template <bool IS_BF16>
+DEVICE u32 pair_of(float low, float high) {
   u32 pair;
   if (IS_BF16) asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
   else asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
   return pair;
 }
 
-template <bool IS_BF16> DEVICE u32 pair_mul(u32 a, u32 b) {
+template <bool IS_BF16>
+DEVICE u32 pair_mul(u32 a, u32 b) {
   if (IS_BF16) asm("mul.rn.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
   else asm("mul.rn.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
   return a;
 }
 
-template <bool IS_BF16> DEVICE u32 pair_fma(u32 a, u32 b, u32 c) {
+template <bool IS_BF16>
+DEVICE u32 pair_fma(u32 a, u32 b, u32 c) {
   if (IS_BF16) asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
   else asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
   return a;

@@ -8,7 +8,8 @@ struct Tile {
   int own_token, own_feature;  // where it would begin, had it not stepped back
 };
 
-template <class Combine> DEVICE int scan_earlier_lanes(int value, Combine combine) {
+template <class Combine>
+DEVICE int scan_earlier_lanes(int value, Combine combine) {
   const int lane = threadIdx.x % 32;
   UNROLL for (int distance = 1; distance < 32; distance *= 2) {
     const int earlier = __shfl_up_sync(~0u, value, distance);
@@ -45,7 +46,7 @@ DEVICE int row_start(int expert) { return shared_at<int>(AT_ROW_STARTS + 4 * exp
 DEVICE int band_start(int expert) { return shared_at<int>(AT_BAND_STARTS + 4 * expert); }
 
 DEVICE int count_tiles(const Arguments& args) {
-  return (EXPERT_SLOTS ? band_start(EXPERT_SLOTS) : args.tiles_m) * args.tiles_n;
+  return EXPERT_SLOTS ? band_start(EXPERT_SLOTS) * args.tiles_n : args.tiles;
 }
 
 // `group` bands are walked together, so that the tiles in flight share operands in the cache.

@@ -1,0 +1,196 @@
+"""Predicts how long Hopper's CUDA kernel takes with each tile, so that few need to be tried.
+
+A wave of tiles takes as long as its slowest resource: on an SM the matrix unit, the other
+arithmetic, a warpgroup's chain of waits and the loads; on the chip the L2 cache, memory and power.
+Resources that come close slow each other, so the maximum is a soft one.
+"""
+
+import json
+import math
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from crossgemm.backends.nvidia.hopper_tiles import Kind, Tile
+from crossgemm.specs import DTYPE_BYTES, Device, Problem
+
+FITTED = Path(__file__).with_name("hopper_rates.json")  # by scripts/fit_tiles.py
+# By size, the clusters that ran at once on an H100's 132 SMs, with one block on each and with two.
+# A cluster needs SMs of one GPC, so some stay idle.
+RESIDENT_CLUSTERS = np.array(
+    [[132, 66, 39, 30, 22, 17, 15, 15], [264, 132, 79, 62, 47, 39, 32, 30]]
+)
+
+
+class Rates(NamedTuple):
+    """Nanoseconds for each unit that is named, or a share. The defaults are where a fit starts.
+
+    A part is 64 rows by 128 bytes of K, and a column is one of a part's columns.
+    """
+
+    column: float = 1.15  # of the matrix unit
+    part_floor: float = 37.0  # to feed it a part's rows
+    column_floor: float = 0.57  # to feed it a column
+    other_part: float = 20.0  # of other arithmetic: unpacking, and promoting
+    other_column: float = 0.3
+    other_scaled_column: float = 0.3  # more, where each column has its own scale
+    other_minifloat: float = 10.0  # more to unpack a part of floats than one of integers
+    chain_share: float = 0.5  # of a warpgroup's other arithmetic that its own products cannot hide
+    chain_part: float = 20.0
+    chain_step: float = 50.0
+    sm_kib: float = 10.0  # to load into an SM
+    sm_row: float = 0.5  # more for each row of weights, however short
+    latency: float = 800.0  # of a load
+    multicast_latency: float = 200.0
+    busy_stages: float = 1.2  # that are being multiplied, and so not loaded
+    l2_mib: float = 200.0
+    multicast_share: float = 0.1  # of a load's cost that each further receiver adds
+    memory_mib: float = 340.0
+    row_bytes: float = 8.0  # that memory could deliver while it finds a row's next piece
+    stray_share: float = 0.2  # of the weights, read again by a band that fell behind
+    power_column: float = 1.2  # these three hold a long call to the power limit
+    power_part: float = 10.0
+    power_mib: float = 30.0
+    integer_power: float = 0.9
+    between_tiles: float = 150.0
+    between_ksums: float = 15.0  # for each 1024 sums of a tile
+    scaling_ksums: float = 30.0  # more for row scales, which the warpgroups share
+    start: float = 2300.0
+    start_kib: float = 5.0  # of the first stage
+    finish_ksums: float = 60.0
+    split: float = 300.0
+    split_ksums: float = 100.0
+    local_split_ksums: float = 100.0
+    cluster: float = 100.0
+    second_block: float = 100.0
+    sm_sharpness: float = 4.0  # of the soft maxima
+    chip_sharpness: float = 4.0
+
+
+def mainloop_of(kind: Kind) -> str:
+    """Each has rates of its own."""
+    if kind.has_exponents:
+        return "exponents"
+    return "unpacking" if kind.is_packed else "promoting" if kind.promotes else "plain"
+
+
+@cache
+def fitted_rates(mainloop: str) -> Rates:
+    return Rates(**json.loads(FITTED.read_bytes())[mainloop])
+
+
+def cluster_tiles(problem: Problem, tile: Tile) -> Any:
+    """With experts, a few more than uniform routing gives on average: one more can add a wave."""
+    band, across = tile.m * tile.cluster_m, _up(problem.n, tile.n * tile.cluster_n)
+    if not problem.experts:
+        return _up(problem.m, band) * across
+    mean = problem.m / problem.experts
+    reach = 5 * math.sqrt(mean) + 5
+    rows = np.arange(max(0, int(mean - reach)), min(problem.m, int(mean + reach)) + 1)
+    odds = np.cumsum(np.log(mean / np.maximum(rows, 1)))  # Poisson's, as logarithms
+    odds = np.exp(odds - odds.max())
+    sizes, which = np.unique(band, return_inverse=True)
+    bands = _up(rows, sizes[:, None])
+    usual = np.average(bands, axis=1, weights=odds)
+    variance = np.average((bands - usual[:, None]) ** 2, axis=1, weights=odds)
+    likely = problem.experts * usual + np.sqrt(problem.experts * variance) / 2
+    return np.minimum(likely, problem.m)[which] * across
+
+
+def at_once(tile: Tile, device: Device) -> Any:
+    of_132 = RESIDENT_CLUSTERS[tile.blocks_per_sm - 1, tile.cluster_size - 1]
+    return np.maximum(of_132 * device.cores // 132, 1)
+
+
+def predict_ns(problem: Problem, kind: Kind, tile: Tile, device: Device, rates: Rates) -> Any:
+    tiles, full = cluster_tiles(problem, tile), at_once(tile, device)
+    steps = _up(_up(problem.k, tile.k), tile.split_k)
+    step = _step(problem, kind, tile, device, rates)
+    ksums = tile.m * tile.n / 1024
+    scaling = rates.scaling_ksums * (kind.scaling == "row") / tile.consumers
+    memory = _memory_ns(problem, kind, tile, tiles, rates) / tiles
+
+    def wave(clusters: Any) -> Any:
+        sharing = _up(clusters * tile.blocks_per_sm, full)  # blocks on the busiest SM
+        shared = (sharing * one for one in (step.matrix, step.other, step.loading))
+        on_sm = steps * _soft_max(rates.sm_sharpness, *shared, step.chain, step.waiting)
+        on_sm += rates.between_tiles + (rates.between_ksums + scaling) * ksums
+        all_steps = clusters * tile.cluster_size * steps
+        on_chip = all_steps * step.cache, all_steps * step.power, clusters * memory
+        return _soft_max(rates.chip_sharpness, on_sm, *on_chip)
+
+    is_split = tile.split_k * tile.local_splits > 1
+    ends = rates.start + rates.start_kib * step.kib + rates.finish_ksums * ksums
+    ends += rates.split * is_split + rates.split_ksums * ksums * (1 - 1 / tile.split_k)
+    ends += rates.local_split_ksums * ksums * (tile.local_splits - 1)
+    ends += rates.cluster * (tile.cluster_size > 1) + rates.second_block * (tile.blocks_per_sm > 1)
+    full_waves = _up(tiles, full) - 1
+    starts = np.where(is_split, full_waves + 1, 1)  # split-K is not persistent
+    return starts * ends + full_waves * wave(full) + wave(tiles - full_waves * full)
+
+
+class _Step(NamedTuple):
+    """One step of one block: its size, and the nanoseconds that it takes of each resource."""
+
+    kib: Any
+    matrix: Any
+    other: Any
+    loading: Any
+    chain: Any
+    waiting: Any
+    cache: Any
+    power: Any
+
+
+def _step(problem: Problem, kind: Kind, tile: Tile, device: Device, rates: Rates) -> _Step:
+    parts = tile.rows / 64 * tile.k * kind.operand_bytes / 128 * tile.mma_parts
+    columns = tile.m * tile.n / tile.rows / tile.mma_parts
+    feeding = rates.part_floor + rates.column_floor * columns
+    matrix = parts * np.maximum(rates.column * columns, feeding)
+    other = 0.0 * parts
+    if kind.is_packed:
+        other = parts * (rates.other_part + rates.other_minifloat * ("float" in problem.b_dtype))
+    elif kind.has_exponents:
+        other = parts * 4 * (rates.other_part + rates.other_column * columns)
+    elif kind.promotes:
+        by_column = rates.other_column + rates.other_scaled_column * tile.swaps * kind.has_blocks
+        other = parts * (rates.other_part * kind.has_blocks + by_column * columns)
+    chain = (matrix + rates.chain_share * other + rates.chain_part * parts) / tile.consumers
+
+    token_kib = np.minimum(tile.m, problem.m) * tile.k * kind.operand_bytes / 1024
+    weight_kib = tile.n * tile.k * kind.weight_bits / 8 / 1024
+    kib, own_kib = token_kib + weight_kib, token_kib / tile.cluster_n + weight_kib / tile.cluster_m
+    l2_mib = (own_kib + rates.multicast_share * (kib - own_kib)) / 1024
+    latency = rates.latency + rates.multicast_latency * (tile.cluster_size > tile.split_k)
+    heat = rates.power_column * (rates.integer_power if kind.is_integer else 1) * columns
+    return _Step(
+        *(kib, matrix, other),
+        loading=rates.sm_kib * kib + rates.sm_row * tile.n,
+        chain=chain + rates.chain_step,
+        waiting=latency / (tile.stages - rates.busy_stages),
+        cache=rates.l2_mib * l2_mib,
+        power=parts * (heat + rates.power_part) / device.cores + rates.power_mib * l2_mib,
+    )
+
+
+def _memory_ns(problem: Problem, kind: Kind, tile: Tile, tiles: Any, rates: Rates) -> Any:
+    experts = problem.experts
+    used = experts * (1 - (1 - 1 / experts) ** problem.m) if experts else 1
+    # Weights that several bands need come from memory once only if those keep in step.
+    first_readers = np.minimum(1, used * _up(problem.n, tile.n * tile.cluster_n) / tiles)
+    readings = used * (1 + rates.stray_share * (1 - first_readers))
+    weights = readings * problem.n * problem.k * kind.weight_bits / 8
+    results = problem.n * DTYPE_BYTES[problem.out_dtype] / (2 if problem.interleave else 1)
+    moved = weights + problem.m * (problem.k * kind.operand_bytes + results)
+    seeking = rates.row_bytes / (tile.k * kind.weight_bits / 8)
+    return rates.memory_mib * moved / 2**20 * (1 + seeking)
+
+
+def _up(total: Any, each: Any) -> Any:
+    return -(-total // each)
+
+
+def _soft_max(sharpness: float, *times: Any) -> Any:
+    return sum(time**sharpness for time in times) ** (1 / sharpness)

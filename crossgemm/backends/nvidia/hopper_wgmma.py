@@ -1,0 +1,161 @@
+"""Configs of Hopper's CUDA kernel: the tiles that the cost model likes best."""
+
+from collections import Counter
+from dataclasses import replace
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from crossgemm.backends.configs.tiling import ceil_div
+from crossgemm.backends.nvidia import hopper_cost
+from crossgemm.backends.nvidia.hopper_tiles import Kind, Tile, tiles_for
+from crossgemm.errors import Unsupported
+from crossgemm.specs import MX_BLOCK, SCALE_BLOCK, Device, KernelConfig, Problem, Schedule
+
+KERNEL = "sm90_wgmma"
+CANDIDATES = 6
+MOST_ALIKE = 2  # candidates that differ only in sizes, whose errors in the model go together
+HOPELESS = 1.2
+LARGEST_SIZE = 2**29  # the kernel counts a row's bytes, and a tile's overhang, in 32 bits
+ANCHORS_TRIED = 4
+
+
+class Pick(NamedTuple):
+    predicted_ns: float
+    kind: Kind
+    tile: Tile
+    is_persistent: bool
+
+    @property
+    def config(self) -> KernelConfig:
+        kind, tile = self.kind, self.tile
+        unsplit: Schedule = "persistent" if self.is_persistent else "tiled"
+        return KernelConfig(
+            *(tile.m, tile.n, tile.k),
+            num_warps=4 * tile.consumers,
+            num_stages=tile.stages,
+            addressing="host_descriptors",
+            schedule="split_k" if tile.split_k > 1 else unsplit,
+            split_k=tile.split_k,
+            weight_as_a=bool(tile.swaps),
+            promote_every=(MX_BLOCK if kind.has_exponents else SCALE_BLOCK) * kind.promotes,
+            dependent_launch=True,
+            kernel=KERNEL,
+            cluster_m=tile.cluster_m,
+            cluster_n=tile.cluster_n,
+            blocks_per_sm=tile.blocks_per_sm,
+            mma_parts=tile.mma_parts,
+        )
+
+
+def propose(problem: Problem, device: Device) -> list[KernelConfig]:
+    """The default first. Raises Unsupported where the portable kernel must run."""
+    _require_form(problem)
+    best = (pick.config for pick in _best(problem, device, CANDIDATES))
+    return list(dict.fromkeys([default_config(problem, device), *best]))
+
+
+@cache
+def has_nvrtc() -> bool:
+    try:
+        from cuda.bindings import nvrtc
+
+        nvrtc.nvrtcVersion()
+    except (ImportError, RuntimeError):
+        return False
+    return True
+
+
+def _require_form(problem: Problem) -> None:
+    refusals = {
+        "needs NVRTC and cuda-bindings, which CUDA builds of torch bring": not has_nvrtc(),
+        "loads by TMA, from aligned K-contiguous operands": (
+            not problem.aligned or problem.layout != "kk"
+        ),
+        "stores one matrix, whose rows lie on 16 bytes": (
+            problem.batch > 1 or not problem.out_aligned
+        ),
+        "needs gate and up in runs of at least 8, and of just 8 if they are packed": (
+            problem.interleave == 1 or (problem.is_packed and problem.interleave > 8)
+        ),
+        "would let such small scales underflow": problem.tiny_scales,
+        "takes dimensions under 2^29": max(problem.m, problem.n, problem.k) >= LARGEST_SIZE,
+    }
+    for reason, applies in refusals.items():
+        if applies:
+            raise Unsupported(f"the native kernel {reason}")
+
+
+def default_config(problem: Problem, device: Device) -> KernelConfig:
+    """The best of a few anchors' first picks, so that a server compiles few kernels as M varies."""
+    picks, anchor = [], 0
+    for _ in range(ANCHORS_TRIED):
+        anchor = _anchor(max(problem.m, anchor + 1))
+        pick = _first_pick(replace(problem, m=anchor), device)
+        time_ns = float(_predict(problem, pick.kind, pick.tile, device))
+        picks.append(pick._replace(predicted_ns=time_ns))
+    return min(picks, key=lambda pick: pick.predicted_ns).config
+
+
+def _anchor(m: int) -> int:
+    """M rounded up to three significant bits, and to 8. There are 36 up to 8192."""
+    step = max(8, 1 << max(0, (m - 1).bit_length() - 3))
+    return ceil_div(m, step) * step
+
+
+@lru_cache(maxsize=4096)
+def _first_pick(problem: Problem, device: Device) -> Pick:
+    return _best(problem, device, 1)[0]
+
+
+def _best(problem: Problem, device: Device, count: int) -> list[Pick]:
+    picks = []
+    for promotes in (False, True) if problem.fast_accum else (problem.is_fp8,):
+        kind = Kind.of(problem, promotes)
+        tiles = plausible(problem, tiles_for(kind), device)
+        times_ns = _predict(problem, kind, tiles, device)
+        waves = hopper_cost.cluster_tiles(problem, tiles) / hopper_cost.at_once(tiles, device)
+        for row in np.argsort(times_ns, kind="stable")[: 8 * count]:
+            tile = Tile(*(int(field[row]) for field in tiles))
+            loops = tile.split_k * tile.local_splits == 1 and (
+                waves[row] > 1 or problem.experts > 0
+            )
+            picks.append(Pick(float(times_ns[row]), kind, tile, bool(loops)))
+    picks.sort(key=lambda pick: pick.predicted_ns)
+    seen: Counter[Any] = Counter()
+    varied = []
+    for pick in picks:
+        tile = pick.tile
+        form = tile.swaps, tile.consumers, tile.split_k, tile.cluster_m * tile.cluster_n
+        seen[form] += 1
+        if seen[form] <= MOST_ALIKE and pick.predicted_ns <= HOPELESS * picks[0].predicted_ns:
+            varied.append(pick)
+    return varied[:count]
+
+
+def plausible(problem: Problem, tiles: Tile, device: Device) -> Tile:
+    """Without those that could not run, or that plainly waste the chip."""
+    rows = (
+        problem.m if not problem.experts else min(problem.m, 2 * problem.m // problem.experts + 8)
+    )
+    covered = np.where(tiles.swaps, tiles.m - 16, tiles.m // 2 - 32)
+    fits = (covered < rows) & ((tiles.cluster_m - 1) * tiles.m < rows)
+    fits &= (tiles.cluster_n - 1) * tiles.n < problem.n
+    fits &= (tiles.split_k - 1) * tiles.k < problem.k
+    least_tiles = problem.m * problem.n // (tiles.m * tiles.n)
+    fits &= (tiles.split_k * tiles.local_splits == 1) | (
+        least_tiles * tiles.split_k <= 2 * device.cores
+    )
+    return tiles.where(fits)
+
+
+def _predict(problem: Problem, kind: Kind, tile: Tile, device: Device) -> Any:
+    rates = hopper_cost.fitted_rates(hopper_cost.mainloop_of(kind))
+    times_ns = hopper_cost.predict_ns(problem, kind, tile, device, rates)
+    if not problem.fast_accum or kind.promotes:
+        return times_ns
+    # With few tiles the library splits K, which shortens its fast sums, and ours must keep up.
+    squares = ceil_div(_anchor(problem.m), 128) * ceil_div(problem.n, 128)
+    longest = max(1024, 64 * squares) if 2 * squares <= device.cores else problem.k
+    return np.where(problem.k > longest * tile.split_k, np.inf, times_ns)
