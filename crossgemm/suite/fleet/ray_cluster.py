@@ -14,7 +14,7 @@ from crossgemm.errors import InputError
 from crossgemm.suite.fleet.gpu_worker import Answer, GpuWorker
 from crossgemm.suite.processes.supervisor import Supervisor
 from crossgemm.suite.run.progress import Progress
-from crossgemm.suite.settings import Settings
+from crossgemm.suite.settings import Environment, Settings
 
 _ADDRESS = re.compile(r"auto|(ray://)?(?P<host>[^\s/]+):(?P<port>[0-9]{1,5})")
 KNOCK_TIMEOUT_S = 10.0
@@ -95,6 +95,18 @@ class RayGpuWorker(GpuWorker):
             scheduling_strategy=NodeAffinitySchedulingStrategy(self.machine, soft=False),
         )
         self._actor, self._is_placed = actors.remote(self._settings), False
+
+    def start(self) -> Environment:
+        """Ray hides only the GPUs that it counts, so several workers could time on one."""
+        environment = super().start()
+        seen = len(self.call(lambda one: one.device.gpu_masks()))
+        if seen > self.has_gpu:
+            raise InputError(
+                f"it sees {seen} GPU{'s' * (seen > 1)} and Ray gave it {int(self.has_gpu)}, so "
+                "workers could share one. Start Ray so that it counts the GPUs, which for Intel's "
+                "needs the dpctl package"
+            )
+        return environment
 
     def call(self, work: Callable[[Supervisor], Answer]) -> Answer:
         import ray
