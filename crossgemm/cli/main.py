@@ -26,6 +26,7 @@ COMMANDS = (
     "preset",
     "list",
     "doctor",
+    "contribute",
 )
 
 app = typer.Typer(

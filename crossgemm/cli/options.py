@@ -45,6 +45,8 @@ TunableOp = Annotated[
     option("On AMD, search the vendor's kernels. On by default.", "--tunableop/--no-tunableop"),
 ]
 RequireGpu = Annotated[bool, option("Fail if there is no GPU.", "--require-gpu")]
+AllConfigs = Annotated[bool, option("Check every tuning candidate of our kernel.", "--all-configs")]
+Repeats = Annotated[int, option("Measure everything in this many fresh processes.")]
 Resume = Annotated[bool, option("Finish the run in --out.", "--resume")]
 Out = Annotated[Path | None, option("[default: a new folder under runs/]", metavar="DIR")]
 Workloads = Annotated[

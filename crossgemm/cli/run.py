@@ -39,7 +39,7 @@ def command(
     tunableop: options.TunableOp = None,
     require_gpu: options.RequireGpu = False,
     timeout: options.Timeout = 300,
-    repeats: Annotated[int, option("Measure everything in this many fresh processes.")] = 1,
+    repeats: options.Repeats = 1,
     shard: options.Shard = None,
     devices: options.Devices = None,
     ray: options.Ray = None,

@@ -11,9 +11,9 @@ from crossgemm.results.schema import FormatCosts, Quantizing
 from crossgemm.specs import ALL_FORMATS
 from crossgemm.suite.advice import formats, quantizing
 from crossgemm.suite.settings import Settings
-from tests.advice.fake_gpu import FakeGpu, invoke
 from tests.commands import ROOT, crossgemm
 from tests.conftest import HAS_GPU
+from tests.fake_gpu import FakeGpu, invoke
 from tests.results import synthetic
 
 MODEL = """

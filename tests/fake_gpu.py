@@ -1,11 +1,13 @@
 """An H100 in this process. It plans as a real one does, and its GEMMs' times are made up."""
 
+from contextlib import nullcontext
+
 from typer.testing import CliRunner
 
 from crossgemm.cli.main import app
 from crossgemm.results.schema import Measurement, Row
 from crossgemm.suite.fleet.gpu_worker import GpuWorker
-from crossgemm.suite.run import loop
+from crossgemm.suite.run import contribution, loop
 from crossgemm.suite.services import device
 from tests.results.synthetic import CEILINGS, row
 from tests.suite.simulated import Simulated
@@ -14,7 +16,7 @@ from tests.suite.simulated import Simulated
 class FakeGpu(GpuWorker):
     """`outcome(case, provider)` is a time, or the status of a row that is not ok."""
 
-    name = "the fake GPU"
+    name, config_source = "the fake GPU", "default"
 
     def __init__(self, monkeypatch, outcome=lambda case, provider: 10.0):
         self.outcome, self.measured = outcome, []
@@ -23,11 +25,12 @@ class FakeGpu(GpuWorker):
         monkeypatch.setattr(device, "live_backend", lambda: backend)
         monkeypatch.setattr(device.DeviceService, "_freeze", lambda _: None)
         monkeypatch.setattr(device.DeviceService, "ceilings", lambda _: CEILINGS)
-        monkeypatch.setattr(loop, "local_workers", self._workers)
+        monkeypatch.setattr(loop, "local_workers", lambda _, *own: [self._open(*own)])
+        monkeypatch.setattr(contribution, "Supervisor", lambda *own: nullcontext(self._open(*own)))
 
-    def _workers(self, devices, settings, progress):
+    def _open(self, settings, progress):
         self.device = device.DeviceService(print, settings)
-        return [self]
+        return self
 
     def launch(self):
         pass
@@ -48,7 +51,9 @@ class FakeGpu(GpuWorker):
             name: "unsupported" if refusal else self.outcome(case, name) for name in providers
         }
         rows = [
-            Row(name, one, refusal or "it says no") if isinstance(one, str) else row(name, one)
+            Row(name, one, refusal or "it says no")
+            if isinstance(one, str)
+            else row(name, one, config_source=self.config_source)
             for name, one in outcomes.items()
         ]
         return Measurement(case, rows, timer="graph", launch="spaced")
