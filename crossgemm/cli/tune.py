@@ -39,6 +39,8 @@ def make(
     tokens: options.Tokens = None,
     tp: options.TensorParallel = 1,
     ep: options.ExpertParallel = 1,
+    provider: options.Providers = None,
+    plugin: options.Plugins = None,
     again: Annotated[bool, typer.Option("--again", help="Also tune what has a record.")] = False,
     timeout: options.Timeout = 300,
     shard: options.Shard = None,
@@ -60,7 +62,12 @@ def make(
     from crossgemm.tuned.store import cache_folder, check_writable
 
     request = Request(
-        Settings(tuning="all" if again else "missing", timeout_s=options.seconds(timeout)),
+        Settings(
+            options.names(provider, "--provider"),
+            tuple(plugin or ()),
+            tuning="all" if again else "missing",
+            timeout_s=options.seconds(timeout),
+        ),
         suite=suite,
         draw=draw,
         workloads=options.names(workload, "--workload"),
@@ -96,6 +103,7 @@ def export(
         bool, typer.Option("--all", help="Those of every device and version; needs no GPU.")
     ] = False,
     force: Annotated[bool, typer.Option("--force", help="Overwrite FILE.")] = False,
+    plugin: options.Plugins = None,
 ) -> None:
     """Write the records that this device uses to one file."""
     from crossgemm.suite.processes.supervisor import Supervisor
@@ -108,7 +116,7 @@ def export(
         raise InputError(f"{file} already exists; pass --force to overwrite it")
     found = wanted = _load(None)
     if not every:
-        with Supervisor(Settings(), Progress()) as supervisor:
+        with Supervisor(Settings(plugins=tuple(plugin or ())), Progress()) as supervisor:
             wanted, _ = split_stale(found, supervisor)
     export_records([one.record for one in wanted], file)
     others = len(found) - len(wanted)
@@ -124,6 +132,7 @@ def import_(
     unchecked: Annotated[
         bool, typer.Option("--unchecked", help="Take all of them, unreplayed; needs no GPU.")
     ] = False,
+    plugin: options.Plugins = None,
     timeout: options.Timeout = 300,
 ) -> None:
     """Replay these records through the accuracy gate, and save those that pass."""
@@ -131,7 +140,7 @@ def import_(
 
     found = _load(files)
     check_writable()
-    passed, failed = (found, False) if unchecked else _replay(found, timeout)
+    passed, failed = (found, False) if unchecked else _replay(found, plugin, timeout)
     counts = import_records([one.record for one in passed], replace=replace)
     print(", ".join(f"{count} {outcome}" for outcome, count in counts.items()))
     if failed:
@@ -139,9 +148,11 @@ def import_(
 
 
 @command.command()
-def validate(files: Files = None, timeout: options.Timeout = 300) -> None:
+def validate(
+    files: Files = None, plugin: options.Plugins = None, timeout: options.Timeout = 300
+) -> None:
     """Replay records through the accuracy gate on this device."""
-    _, failed = _replay(_load(files), timeout)
+    _, failed = _replay(_load(files), plugin, timeout)
     if failed:
         raise typer.Exit(1)
 
@@ -167,7 +178,9 @@ def _load(files: Sequence[Path] | None) -> list["Located"]:
     return found
 
 
-def _replay(found: list["Located"], timeout: float) -> tuple[list["Located"], bool]:
+def _replay(
+    found: list["Located"], plugins: list[Path] | None, timeout: float
+) -> tuple[list["Located"], bool]:
     """Prints each verdict but ok. Returns the records that passed, and whether any failed."""
     from crossgemm.results.reports.labels import brief
     from crossgemm.results.reports.render import escape
@@ -180,7 +193,8 @@ def _replay(found: list["Located"], timeout: float) -> tuple[list["Located"], bo
     progress, passed = Progress(), []
     counts: Counter[str] = Counter()
     stale: Counter[str] = Counter()
-    with Supervisor(Settings(timeout_s=options.seconds(timeout)), progress) as supervisor:
+    settings = Settings(plugins=tuple(plugins or ()), timeout_s=options.seconds(timeout))
+    with Supervisor(settings, progress) as supervisor:
         for located, status, reason in validation.validate(found, supervisor, progress):
             counts[status] += 1
             if status == "ok":

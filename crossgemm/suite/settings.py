@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from crossgemm.results.schema import FormatCosts, LaunchMode, Status
-from crossgemm.specs import Case, Device
+from crossgemm.specs import Case, Device, KernelConfig
+from crossgemm.tuned.plugin_config import PluginConfig
 
 # "missing": tune where no record matches. "all": tune again. "never": use records, else defaults.
 # "defaults": ignore records.
 Tuning = Literal["missing", "all", "never", "defaults"]
 NO_GPU = "a GPU is required, and none is in use; crossgemm doctor says why"
+TUNING_NEEDS_GPU = "tuning needs a GPU, and none is in use: the interpreter times nothing"
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,9 @@ class PlannedCase(NamedTuple):
 class PlannedFormat(NamedTuple):
     costs: FormatCosts  # whose quantizing is yet to be timed
     cases: list[PlannedCase]
+
+
+Kernel = tuple[Case, str, KernelConfig | PluginConfig]  # with its provider
 
 
 class Forecast(NamedTuple):

@@ -60,22 +60,22 @@ def _tree(path: Path) -> ast.Module:
 @cache
 def _code(path: Path) -> str:
     if path.suffix == ".py":
-        return _spelled(_tree(path))
+        return spelled(_tree(path))
     tokens = " ".join(filter(None, _C_TOKEN.findall(path.read_text("utf-8-sig"))))
     # A line break ends a preprocessor directive, so breaks count, but not blank lines.
     return "\n".join(filter(None, map(str.strip, tokens.split("\n"))))
 
 
-def _spelled(node: object) -> str:
+def spelled(node: object) -> str:
     """Like ast.dump, whose text differs between Pythons in the fields that are empty."""
     if isinstance(node, list):
-        return f"[{','.join(_spelled(one) for one in node if not _is_docstring(one))}]"
+        return f"[{','.join(spelled(one) for one in node if not _is_docstring(one))}]"
     if not isinstance(node, ast.AST):
         return ascii(node)
     fields = dict(ast.iter_fields(node))
     if isinstance(node, ast.JoinedStr):  # some Pythons end an f-string with an empty constant
         fields["values"] = [one for one in node.values if getattr(one, "value", None) != ""]
-    parts = {name: _spelled(value) for name, value in sorted(fields.items())}
+    parts = {name: spelled(value) for name, value in sorted(fields.items())}
     kept = [f"{name}={text}" for name, text in parts.items() if text not in ("None", "[]")]
     return f"{type(node).__name__}({','.join(kept)})"
 

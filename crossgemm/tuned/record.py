@@ -11,6 +11,7 @@ import msgspec
 
 from crossgemm.errors import InputError
 from crossgemm.specs import LAYOUTS, Case, KernelConfig, Problem, config_fields, current_label
+from crossgemm.tuned.plugin_config import PROVIDER_NAME, PluginConfig
 
 FORMAT = "crossgemm-tuning"
 VERSION = 2
@@ -45,7 +46,7 @@ class TuningKey:
     arch: str
     cores: int
     triton: str
-    kernel_source: str  # a digest of the code of the config's kernel
+    kernel_source: str  # a digest of the code of the config's kernel, or of its plugin
     problem: Problem
 
     @property
@@ -101,7 +102,7 @@ class TuningRecord:
         return asdict(self) | {"config": self.config.to_dict()}
 
     @classmethod
-    def from_line(cls, line: str | bytes) -> Self:
+    def from_line(cls, line: str | bytes) -> "TuningRecord":
         """The line may come from anyone. Raises InputError, naming the field at fault."""
         try:
             data = json.loads(line)
@@ -113,22 +114,26 @@ class TuningRecord:
         require(type(version) is int and version >= 1, "version", "a format version", version)
         if version > VERSION:
             raise InputError(f"tuning format {version!a:.20} needs a newer crossgemm")
-        try:
-            _check_leaves(data)
-        except RecursionError:
-            raise InputError("nested too deeply") from None
+        if version > 1 and data.get("provider") not in TUNED_PROVIDERS:
+            return PluginRecord._from_dict(data)
+        _check_plain(data)
         config: Any = data.get("config")
         require(type(config) is dict, "config", "an object", config)
         options = config.get("compiler_options", {})
         require(type(options) is dict, "config.compiler_options", "an object", options)
-        data["config"] = config_fields(config)
+        record = cls._converted(data | {"config": config_fields(config)})
+        return record._from_version_1() if version == 1 else record
+
+    @classmethod
+    def _converted(cls, data: dict[str, Any]) -> Self:
         try:
             record = msgspec.convert(data, cls)
         except msgspec.ValidationError as error:
             raise InputError(str(error)) from None
-        _refuse_unknown(data, record._to_dict())
+        _refuse_unknown(data, asdict(record))
+        record._check_config()
         record._check_values()
-        return record._from_version_1() if version == 1 else record
+        return record
 
     def _from_version_1(self) -> Self:
         """Its configs named no kernel, and their labels said "native"."""
@@ -140,31 +145,62 @@ class TuningRecord:
 
     def _check_values(self) -> None:
         case, problem = self.case, self.key.problem
-        is_known = self.provider in TUNED_PROVIDERS
-        require(is_known, "provider", " or ".join(TUNED_PROVIDERS), self.provider)
-        is_its_own = self.config.provider == self.provider
-        require(is_its_own, "config.kernel", f"one of {self.provider}'s", self.config.kernel)
         require(problem.m > 0, "key.problem.m", "1 or more", problem.m)
         for name in ("m", "n", "batch"):  # K is 0 in a workload that is no GEMM
             require(getattr(case, name) > 0, f"case.{name}", "1 or more", getattr(case, name))
         require(case.layout in LAYOUTS, "case.layout", f"one of {', '.join(LAYOUTS)}", case.layout)
         require(_VARIANT.fullmatch(case.variant), "case.variant", "key=value pairs", case.variant)
+        require(self.median_us > 0, "median_us", "above 0", self.median_us)
+        for label, time_us in self.candidates_us.items():
+            require(time_us > 0, f"candidates_us[{label!a}]", "above 0", time_us)
+
+    def _check_config(self) -> None:
+        is_known = self.provider in TUNED_PROVIDERS
+        require(is_known, "provider", " or ".join(TUNED_PROVIDERS), self.provider)
+        is_its_own = self.config.provider == self.provider
+        require(is_its_own, "config.kernel", f"one of {self.provider}'s", self.config.kernel)
         for name, limit in CONFIG_LIMITS.items():
             value = getattr(self.config, name)
-            least = 0 if name == "block_k" and problem.k == 0 else 1
+            least = 0 if name == "block_k" and self.key.problem.k == 0 else 1
             require(least <= value <= limit, f"config.{name}", f"from {least} to {limit}", value)
         # Triton has options that name files to load and flags for its assembler.
         for option in self.config.compiler_options:
             is_plain = all(_WORD.fullmatch(str(part)) for part in option)
             require(is_plain, "config.compiler_options", "plain words and numbers", option)
-        require(self.median_us > 0, "median_us", "above 0", self.median_us)
-        for label, time_us in self.candidates_us.items():
-            require(time_us > 0, f"candidates_us[{label!a}]", "above 0", time_us)
+
+
+@dataclass(frozen=True)
+class PluginRecord(TuningRecord):
+    """Of any provider but ours. The ops never meet one, since they look records up by provider."""
+
+    config: PluginConfig  # type: ignore[assignment]
+
+    @classmethod
+    def _from_dict(cls, data: dict[str, Any]) -> Self:
+        _check_plain(data | {"config": None})
+        name = data.get("provider")
+        is_name = type(name) is str and PROVIDER_NAME.fullmatch(name)
+        require(is_name, "provider", "triton, native or a plugin's name", name)
+        try:
+            config = PluginConfig.from_dict(data.get("config"))
+        except InputError as error:
+            raise InputError(f"provider {name!a} is taken for a plugin, and {error}") from None
+        return cls._converted(data | {"config": asdict(config)})
+
+    def _check_config(self) -> None:
+        """PluginConfig has checked itself."""
 
 
 def require(holds: object, path: str, wanted: str, value: object) -> None:
     if not holds:
         raise InputError(f"{path} should be {wanted}, not {value!a:.60}")
+
+
+def _check_plain(data: dict[str, Any]) -> None:
+    try:
+        _check_leaves(data)
+    except RecursionError:
+        raise InputError("nested too deeply") from None
 
 
 def _check_leaves(value: object, path: str = "") -> None:

@@ -12,7 +12,7 @@ from crossgemm.suite.gate.bench import copies_needed
 from crossgemm.suite.measure.case import measure_case
 from crossgemm.suite.measure.in_process import measure_here
 from crossgemm.suite.measure.timer import MAX_CALLS, SUSTAINED, balanced_order, calls_per_sample
-from crossgemm.suite.plugins.providers import UserKernel, UserProvider
+from crossgemm.suite.plugins.provider import UserKernel, UserProvider
 from crossgemm.suite.settings import Settings
 from crossgemm.suite.workloads.registry import WORKLOADS
 from tests.suite.simulated import SPACER_US, Simulated

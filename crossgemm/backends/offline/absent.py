@@ -10,8 +10,12 @@ import torch
 import triton
 from torch.overrides import TorchFunctionMode
 from triton.backends.compiler import GPUTarget
+from triton.compiler.errors import CompileTimeAssertionFailure
+from triton.runtime.errors import OutOfResources, PTXASError
 
 from crossgemm.backends.base import Backend
+
+PASSED_OVER = (OutOfResources, CompileTimeAssertionFailure, PTXASError)  # by Triton's autotuner
 
 
 class _AbsentDriver:
@@ -42,9 +46,7 @@ def compile_for(backend: Backend) -> None:
 
 
 @contextmanager
-def compiling_launches(
-    backend: Backend, every_config: bool = False
-) -> Iterator[list[tuple[Any, str, bool]]]:
+def compiling_launches(backend: Backend) -> Iterator[list[tuple[Any, str, bool]]]:
     """Runs code written for a GPU on meta tensors, and compiles what it would launch.
 
     The list receives each kernel, its options, and whether it is no autotuner's later config.
@@ -62,10 +64,15 @@ def compiling_launches(
         return kernel
 
     def skip_timing(tuner: Any, *arguments: Any, **options: Any) -> Any:
-        kernels = []
-        for config in autotuned_configs(tuner, arguments, options)[: None if every_config else 1]:
-            kernels.append(run_config(tuner, config, arguments, options))
-            compiled[-1] = (*compiled[-1][:2], len(kernels) == 1)
+        kernels, errors = [], []
+        for config in autotuned_configs(tuner, arguments, options):
+            try:
+                kernels.append(run_config(tuner, config, arguments, options))
+                compiled[-1] = (*compiled[-1][:2], len(kernels) == 1)
+            except PASSED_OVER as error:
+                errors.append(error)
+        if not kernels:
+            raise errors[0]
         return kernels[0]
 
     with (

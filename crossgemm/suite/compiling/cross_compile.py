@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING
 
 from crossgemm.errors import InputError
 from crossgemm.results.compiled.schema import Compilation, CompiledRow
+from crossgemm.specs import KernelConfig
 from crossgemm.suite.compiling.request import CompileRequest, Job
 from crossgemm.suite.processes.pool import Pool
 from crossgemm.suite.processes.worker import Worker, WorkerLost
 from crossgemm.suite.run.progress import Progress
+from crossgemm.tuned.record import TUNED_PROVIDERS
 
 if TYPE_CHECKING:
     from crossgemm.suite.services.cross_compiler import CrossCompiler
@@ -33,7 +35,22 @@ def cross_compile(request: CompileRequest, progress: Progress) -> Compilation:
     with closing(_compile_all(request, jobs, progress)) as results:
         done = dict(progress.track(results, "compiling", len(jobs)))
     rows = [row for index in sorted(done) for row in done[index]]
-    return Compilation(uuid.uuid4().hex, started, software, rows)
+    return Compilation(uuid.uuid4().hex, started, software, _passing_over(rows))
+
+
+def _passing_over(rows: list[CompiledRow]) -> list[CompiledRow]:
+    """A plugin's config that is too large for a chip is no failure where another fits."""
+
+    def kernel(row: CompiledRow) -> tuple[object, ...]:
+        return row.target, row.case, row.provider, row.code and row.code.kernel
+
+    plugins = [row for row in rows if row.provider not in TUNED_PROVIDERS]
+    fitting = {kernel(row) for row in plugins if row.status == "ok"}
+    tuned = fitting & {kernel(row) for row in plugins if not row.default}
+    return [
+        replace(row, status="unsupported") if row.status != "ok" and kernel(row) in tuned else row
+        for row in rows
+    ]
 
 
 def _compile_all(
@@ -46,7 +63,8 @@ def _compile_all(
             continue
         # Each target gets new workers. A plugin may settle on one when it is imported, and
         # Triton 3.6 keeps the FP8 conversions of the first that it compiles for.
-        own = replace(request, targets=(job.target,), plugins=() if job.config else request.plugins)
+        plugins = () if isinstance(job.config, KernelConfig) else request.plugins
+        own = replace(request, targets=(job.target,), plugins=plugins)
         pools.setdefault(own, []).append(index)
     for own, indices in pools.items():
         start = partial(new_compiler, own, progress)

@@ -10,6 +10,7 @@ from crossgemm.results.schema import Status
 from crossgemm.specs import Case, KernelConfig
 from crossgemm.suite.run.request import Request
 from crossgemm.suite.shapes.shape import FAMILIES, Shape, for_family
+from crossgemm.tuned.plugin_config import PluginConfig
 
 # Backends choose quite different kernels for few tokens and for many.
 DEFAULT_SHAPES = (Shape(16, 8192, 8192), Shape(4096, 4096, 4096))
@@ -41,12 +42,12 @@ def choose_shapes(
 
 
 class Job(NamedTuple):
-    """One config of our own, or one call of a plugin."""
+    """One config, or the one call of a plugin that has none."""
 
     target: str
     case: Case
     provider: str
-    config: KernelConfig | None = None
+    config: KernelConfig | PluginConfig | None = None
     default: bool = True
     refusal: str = ""  # why there is nothing to compile
 

@@ -131,8 +131,8 @@ class _CaseRun:
         for entry in entries:
             self._qualify(entry)
         # The op compares its kernels' records, so if one is tuned all are timed side by side.
-        tuned = any(entry.tunes for entry in entries)
-        recorded = [entry for entry in entries if tuned and entry.provider in KERNELS]
+        tuned = any(entry.tunes for entry in entries if entry.provider in KERNELS)
+        recorded = [one for one in entries if one.tunes or (tuned and one.provider in KERNELS)]
         final = [
             entry
             for entry in entries
@@ -161,7 +161,7 @@ class _CaseRun:
                 self.winners[work] = winner.implementation.name
             if is_recorded:
                 passed = {k: v for k, v in entry.first_pass_us.items() if k not in entry.failures}
-                tuner.remember(entry.provider.name, winner, ranking[winner], passed)
+                tuner.remember(entry.provider, winner, ranking[winner], passed)
 
     def _qualify(self, entry: Entry) -> None:
         provider = entry.provider

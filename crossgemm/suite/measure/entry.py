@@ -30,18 +30,20 @@ class Entry:
         # A real failure says more than a refusal.
         failures = sorted(self.failures.items(), key=lambda item: item[1].status == "unsupported")
         notes = [f"{which}: {status}: {reason}" for which, (status, reason) in failures]
-        if contender is None or (
-            failures and (settings.every_config or self.provider.all_must_pass)
-        ):
+        is_spoilt = bool(failures) and settings.every_config
+        if self.provider.all_must_pass:  # but a config may decline, and the tuner drops what fails
+            is_spoilt = not self.tunes and any(one.status != "unsupported" for _, one in failures)
+        if contender is None or is_spoilt:
             which, (status, reason) = failures[0]
             return Row(name, status, reason, implementation=which, notes=notes[1:])
         bench, implementation = contender.bench, contender.implementation
+        config = implementation.config or implementation.plugin_config
         return Row(
             name,
             "ok",
             implementation=contender.label,
             samples_us=[float(f"{sample:.6g}") for sample in self.samples_us],
-            config=implementation.config.to_dict() if implementation.config else None,
+            config=config.to_dict() if config else None,
             config_source=implementation.config_source,
             error=contender.error,
             bound_used=contender.bound_used,

@@ -15,6 +15,7 @@ from crossgemm.suite.measure.providers import Provider
 from crossgemm.suite.measure.timer import FIRST_PASS, MIN_ROUNDS
 from crossgemm.suite.settings import Forecast, PlannedCase, Settings
 from crossgemm.suite.workloads.registry import WORKLOADS
+from crossgemm.tuned.plugin_config import PluginConfig
 
 CASE_S, TUNED_CASE_S = 1.9, 2.2  # however small the case
 COMPILE_CORE_S = 1.0
@@ -47,15 +48,15 @@ def forecast(
         if refusal and not (too_big and backend.interpreted and _fits(case, chip)):
             forecasts.append(Forecast(refusal))
             continue
-        configs: list[KernelConfig] = []
+        configs: list[KernelConfig | PluginConfig] = []
         candidates = 0
         if chip is not backend:
             names = tuple(one.name for one in entering(case, chosen, chip, settings))
         running = []
         for name in names:
             with suppress(Unsupported):
-                choices = providers[name].choices(case, chip, settings)
-                configs += [choice.config for choice in choices]
+                choices = providers[name].configs(case, chip, settings)
+                configs += choices
                 candidates += len(choices) if len(choices) > 1 else 0
                 running.append(name)
         if case in tuned and settings.tuning != "all":  # another layer of the same shape
@@ -80,10 +81,10 @@ def _fits(case: Case, chip: Backend) -> bool:
     return 2 * least_elements(case) < chip.device.memory_bytes
 
 
-def _kernel(case: Case, config: KernelConfig) -> tuple[object, ...]:
+def _kernel(case: Case, config: KernelConfig | PluginConfig) -> tuple[object, ...]:
     """Cases share a compiled kernel unless their sizes differ in what Triton specialises on."""
     sizes = [(size == 1, size % 16 == 0) for size in (case.m, case.n, case.k, case.batch)]
-    whole_steps = case.k % max(1, config.block_k) == 0
+    whole_steps = isinstance(config, KernelConfig) and case.k % max(1, config.block_k) == 0
     return case.workload, case.variant, case.layout, case.experts, config, whole_steps, *sizes
 
 

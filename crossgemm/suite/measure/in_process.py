@@ -14,7 +14,7 @@ from crossgemm.suite.arguments import check_experts, shape_text
 from crossgemm.suite.measure.case import measure_case
 from crossgemm.suite.measure.planning import choose_providers, plan_case
 from crossgemm.suite.measure.providers import BUILT_IN, Provider
-from crossgemm.suite.plugins.providers import UserKernel, UserProvider
+from crossgemm.suite.plugins.provider import UserKernel, UserProvider
 from crossgemm.suite.rivals.provider import rival_providers
 from crossgemm.suite.settings import NO_GPU, Settings
 from crossgemm.suite.shapes.sweeps import parse_sweep

@@ -11,6 +11,7 @@ from crossgemm.suite.measure.case import copy_count
 from crossgemm.suite.measure.providers import Provider
 from crossgemm.suite.settings import PlannedCase, Settings
 from crossgemm.suite.workloads.registry import WORKLOADS
+from crossgemm.tuned.record import TUNED_PROVIDERS
 
 INTERPRETER_STEPS = 4096  # 128³ tiles a call, which take it about half a minute
 ACTIVATION_STEPS = 8  # what a 128² tile counts for where there is no K
@@ -33,6 +34,23 @@ def entering(
     if not settings.providers and any(provider.is_library(backend) for provider in covering):
         return [provider for provider in covering if provider.name != "inductor"]
     return covering
+
+
+def for_tuning(
+    planned: Sequence[PlannedCase], available: Mapping[str, Provider], settings: Settings
+) -> list[PlannedCase]:
+    """With only the providers that have configs. Beside a plugin, ours must be named."""
+    skipped = TUNED_PROVIDERS if settings.plugins and not settings.providers else ()
+    kept = []
+    for one in planned:
+        names = [name for name in one.providers if available[name].has_configs(one.case.workload)]
+        if providers := tuple(name for name in names if name not in skipped):
+            kept.append(one._replace(providers=providers))
+    idle = [name for name in settings.providers if not any(name in one.providers for one in kept)]
+    if idle or not kept:
+        who = f"{idle[0]} has no" if idle else "no plugin's provider has"
+        raise InputError(f"{who} configs to tune for these workloads; see configs= in the manual")
+    return kept
 
 
 def plan_case(

@@ -1,7 +1,7 @@
 """The built-in providers: our ops, their kernels, and what torch can reach."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -16,13 +16,22 @@ from crossgemm.ops.selection import (
     Choice,
     candidates_of,
     choose_config,
+    current_records,
     fastest_config,
     seed_configs,
+    tuning_key,
 )
-from crossgemm.specs import Case
+from crossgemm.specs import Case, Device, KernelConfig, Problem
 from crossgemm.suite.settings import Settings
 from crossgemm.suite.workloads.base import Call, Implementation, Output, Workload, tensors_of
 from crossgemm.suite.workloads.registry import WORKLOADS
+from crossgemm.tuned.plugin_config import PluginConfig
+from crossgemm.tuned.record import TuningKey, TuningRecord
+
+
+def may_tune(backend: Backend, settings: Settings) -> bool:
+    is_timed = settings.timed and not (backend.interpreted or settings.every_config)
+    return is_timed and settings.tuning in ("all", "missing")
 
 
 class Provider(ABC):
@@ -54,8 +63,25 @@ class Provider(ABC):
         return WORKLOADS[case.workload]
 
     def choices(self, case: Case, backend: Backend, settings: Settings) -> list[Choice]:
-        """The kernel configs that it will launch, so that they can be compiled ahead."""
+        """The configs of our kernels that it will launch."""
         return []
+
+    def configs(
+        self, case: Case, backend: Backend, settings: Settings
+    ) -> Sequence[KernelConfig | PluginConfig]:
+        """Those, or a plugin's own, so that they can be compiled ahead."""
+        return [choice.config for choice in self.choices(case, backend, settings)]
+
+    def has_configs(self, workload: str) -> bool:
+        """Whether it can be tuned, and so has a `tuning_key`."""
+        return False
+
+    def tuning_key(self, device: Device, workload: str, problem: Problem, config: Any) -> TuningKey:
+        raise NotImplementedError
+
+    def record(self, case: Case, backend: Backend) -> TuningRecord | None:
+        """The one that applies to this very case here."""
+        return None
 
     def work_key(self, case: Case, backend: Backend) -> Hashable | None:
         """Equal for cases in which it does the very same work, if there are such."""
@@ -76,9 +102,18 @@ class TritonProvider(Provider):
     name = "triton"
     description = "crossgemm's portable kernel, with this backend's configs"
 
+    def has_configs(self, workload: str) -> bool:
+        return True
+
+    def tuning_key(self, device: Device, workload: str, problem: Problem, config: Any) -> TuningKey:
+        return tuning_key(device, problem, config.kernel)
+
+    def record(self, case: Case, backend: Backend) -> TuningRecord | None:
+        problem = self.workload(case).problem(case, backend)
+        return current_records(backend, problem, self.name).get(problem.m)
+
     def tunes(self, case: Case, backend: Backend, settings: Settings) -> bool:
-        is_timed = settings.timed and not (backend.interpreted or settings.every_config)
-        if not is_timed or settings.tuning not in ("all", "missing"):
+        if not may_tune(backend, settings):
             return False
         return settings.tuning == "all" or self.choice(case, backend, settings).source != "tuned"
 

@@ -6,12 +6,8 @@ from typing import Any
 from unittest.mock import patch
 
 import triton
-from triton.compiler.errors import CompileTimeAssertionFailure
-from triton.runtime.errors import OutOfResources, PTXASError
 
-from crossgemm.backends.offline.absent import autotuned_configs, run_config
-
-_PASSED_OVER = (OutOfResources, CompileTimeAssertionFailure, PTXASError)  # as the autotuner does
+from crossgemm.backends.offline.absent import PASSED_OVER, autotuned_configs, run_config
 
 
 class ConfigSweep:
@@ -28,7 +24,7 @@ class ConfigSweep:
             for config in others:
                 try:
                     return run_config(tuner, config, arguments, options)
-                except _PASSED_OVER:
+                except PASSED_OVER:
                     continue
             return run_config(tuner, last, arguments, options)
 

@@ -1,104 +1,34 @@
-"""Users' own kernels as providers."""
+"""How users' own kernels are registered and loaded."""
 
 import importlib.util
-import inspect
-import os
 import re
 import sys
 import traceback
 import uuid
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
-from functools import partial
+from collections.abc import Callable, Iterable, Sequence
 from importlib import metadata
 from pathlib import Path
 from typing import Any, TypeVar
 
-import triton
 from torch._library.custom_ops import OPDEFS
 
-from crossgemm.backends.base import Backend
-from crossgemm.backends.chips import find_chip
-from crossgemm.backends.offline.absent import answering_as
-from crossgemm.backends.registry import backend_for
-from crossgemm.backends.startup import BACKEND_VARIABLE
 from crossgemm.errors import InputError, Unsupported
 from crossgemm.specs import Case
 from crossgemm.suite.measure.providers import BUILT_IN, Provider
-from crossgemm.suite.plugins.autotune import ConfigSweep
+from crossgemm.suite.plugins.configs import Configs, config_source
 from crossgemm.suite.plugins.digest import source_digest
-from crossgemm.suite.plugins.needs import NEEDS, require
+from crossgemm.suite.plugins.needs import NEEDS
+from crossgemm.suite.plugins.provider import UserKernel, UserProvider, running, takes
 from crossgemm.suite.plugins.scope import Scope
 from crossgemm.suite.rivals.provider import rival_providers
-from crossgemm.suite.settings import Settings
-from crossgemm.suite.workloads.base import Implementation
-from crossgemm.suite.workloads.gemm import calling
 from crossgemm.suite.workloads.registry import find_workloads
+from crossgemm.tuned.plugin_config import PROVIDER_NAME
 
 ENTRY_POINT_GROUP = "crossgemm.providers"
 RESERVED_NAMES = tuple(built_in.name for built_in in BUILT_IN)
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-
-
-@dataclass(eq=False)
-class UserKernel:
-    function: Callable[..., Any]
-    prepare: Callable[..., Any] | None = None
-    needs: tuple[str, ...] = ()
-    scope: Scope = field(default_factory=Scope)
-    digest: str = ""  # of its plugin's files
-
-
-class UserProvider(Provider):
-    """One name may have a different function for each workload."""
-
-    all_must_pass = True  # an autotuner may choose any of its configs
-
-    def __init__(self, name: str, kernels: dict[str, UserKernel]) -> None:
-        self.name, self.kernels = name, kernels
-
-    @property
-    def description(self) -> str:  # type: ignore[override]
-        return f"a plugin for {', '.join(self.kernels)}"
-
-    def covers(self, workload: str) -> bool:
-        return workload in self.kernels
-
-    def implementations(
-        self, case: Case, backend: Backend, settings: Settings
-    ) -> Iterator[Implementation]:
-        """Where nothing is timed, one for each config of the autotuners that the first meets."""
-        kernel, workload = self.kernels[case.workload], self.workload(case)
-        require(kernel.needs, case, workload.templates(case, backend))
-        offered = workload.keywords(case)
-        keywords = {name: value for name, value in offered.items() if _takes(kernel.function, name)}
-        if lacking := [name for name in workload.needed_keywords(case) if name not in keywords]:
-            raise Unsupported(f"this variant needs a function that takes {', '.join(lacking)}")
-        name = getattr(kernel.function, "__name__", type(kernel.function).__name__)
-        bind, sweep = calling(partial(kernel.function, **keywords)), ConfigSweep()
-
-        @contextmanager
-        def setting(index: int) -> Iterator[None]:
-            with running(kernel.scope), ExitStack() as stack:
-                if backend.interpreted or not settings.timed:
-                    stack.enter_context(sweep.forcing(index))
-                yield
-
-        def each_config() -> Iterator[Implementation]:
-            index = 0
-            while index < sweep.count:
-                yield Implementation(
-                    f"{name}, config {index + 1} of {sweep.count}" if index else name,
-                    bind,
-                    prepare=kernel.prepare and setting(index)(kernel.prepare),
-                    setting=partial(setting, index),
-                )
-                index += 1
-
-        return each_config()
 
 
 _registered: dict[str, UserProvider] = {}
@@ -110,6 +40,7 @@ def provider(
     workloads: Sequence[str],
     prepare: Callable[..., Any] | None = None,
     needs: Sequence[str] = (),
+    configs: Configs | Callable[[Case], Configs] | None = None,
 ) -> Callable[[Function], Function]:
     """Enter the decorated function in the suite, with the gate and timer that every provider gets.
 
@@ -117,6 +48,9 @@ def provider(
     takes those arguments instead, untimed, and returns a tuple of the function's own. Either may
     raise crossgemm.Unsupported to decline a case. So does a case that lacks one of `needs`: "2d",
     "contiguous", "aligned", "nonempty" or "int32-offsets".
+
+    With `configs`, a list of dicts or a function from a case to one, it is tuned: the function gets
+    each as `config`, and so does `prepare` if it has that parameter.
     """
     if not isinstance(name, str) or not re.fullmatch(r"[^,\s]([^,]*[^,\s])?", name):
         raise InputError(f"a provider's name must be text without commas, not {name!r}")
@@ -130,18 +64,27 @@ def provider(
         raise InputError(f"provider {name!r} needs a function as prepare, not {prepare!r}")
     if not isinstance(needs, list | tuple | set) or not all(str(one) in NEEDS for one in needs):
         raise InputError(f"provider {name!r}: needs is a list of {', '.join(NEEDS)}, not {needs!r}")
+    if configs is not None and not PROVIDER_NAME.fullmatch(name):
+        raise InputError(f"provider {name!r} has configs, so name it with letters, digits and _.+-")
+    source = None if configs is None else config_source(configs)
 
     def register(function: Function) -> Function:
         if not callable(function):
             raise InputError(f"provider {name!r} must decorate a function, not {function!r}")
-        entry = _registered.setdefault(name, UserProvider(name, {}))
+        if source and not takes(function, "config"):
+            raise InputError(f"provider {name!r} has configs, so its function must take `config`")
         for workload in covered:
-            if workload in entry.kernels:
-                raise InputError(f"provider {name!r} is defined twice for {workload}")
-            entry.kernels[workload] = UserKernel(function, prepare, tuple(needs))
+            add_kernel(name, workload, UserKernel(function, prepare, tuple(needs), source))
         return function
 
     return register
+
+
+def add_kernel(name: str, workload: str, kernel: UserKernel) -> None:
+    entry = _registered.setdefault(name, UserProvider(name, {}))
+    if workload in entry.kernels:
+        raise InputError(f"provider {name!r} is defined twice for {workload}")
+    entry.kernels[workload] = kernel
 
 
 def load_providers(plugins: Sequence[Path]) -> dict[str, Provider]:
@@ -163,17 +106,6 @@ def plugin_digests(providers: Iterable[Provider]) -> dict[str, str]:
         for one in providers
         if isinstance(one, UserProvider)
     }
-
-
-@contextmanager
-def running(scope: Scope) -> Iterator[None]:
-    """Everything of a plugin's happens inside this: its import, `prepare` and its calls."""
-    with ExitStack() as stack:
-        if triton.knobs.runtime.interpret:
-            chip = find_chip(os.environ.get(BACKEND_VARIABLE) or "cuda")
-            stack.enter_context(answering_as(backend_for(chip)))
-        stack.enter_context(scope.entered())
-        yield
 
 
 def _load_installed(entry_point: metadata.EntryPoint) -> None:
@@ -225,11 +157,3 @@ def _load_error(path: Path, scope: Scope, error: BaseException) -> str:
             where = f"{path}, in {file}, line {frame.lineno}"
     kind = "" if isinstance(error, InputError | Unsupported) else f"{type(error).__name__}: "
     return f"{where}: {kind}{error}"
-
-
-def _takes(function: Callable[..., Any], keyword: str) -> bool:
-    try:
-        inspect.signature(function).bind_partial(**{keyword: None})
-    except (TypeError, ValueError):
-        return False
-    return True

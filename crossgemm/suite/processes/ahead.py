@@ -7,11 +7,12 @@ from concurrent.futures import Future, as_completed
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from crossgemm.specs import Case, Device, KernelConfig
+from crossgemm.specs import Case, Device
 from crossgemm.suite.processes.pool import COMPILING, Pool, pool_size
 from crossgemm.suite.processes.worker import Worker, WorkerLost
 from crossgemm.suite.run.progress import Progress
-from crossgemm.suite.settings import Failure, Losses, Settings, Suspect
+from crossgemm.suite.settings import Failure, Kernel, Losses, Settings, Suspect
+from crossgemm.tuned.plugin_config import PluginConfig
 
 if TYPE_CHECKING:
     from crossgemm.suite.services.device import DeviceService
@@ -22,12 +23,11 @@ FEW_KERNELS = 4  # compiled sooner than a pool starts
 GRAPHS_A_PROCESS = 3  # of torch.compile's, which repay starting it
 HOST_BYTES_A_PROCESS = 4 << 30  # one that runs torch.compile, with room for the other pool
 
-Kernel = tuple[Case, str, KernelConfig]  # with its provider
-
 
 class CompileAhead:
     def __init__(self, settings: Settings, progress: Progress) -> None:
         self._settings, self._progress = settings, progress
+        self._plugins: set[str] = set()  # providers
         self._pools: list[Pool[Any]] = []
         self._results: defaultdict[Case, dict[Suspect, Future[Any]]] = defaultdict(dict)
 
@@ -37,14 +37,16 @@ class CompileAhead:
         def new_worker() -> "Worker[CompileService]":
             return Worker(COMPILE_SERVICE, environment=COMPILING)
 
+        def work(service: "CompileService", job: Kernel) -> str:
+            case, provider, config = job
+            if isinstance(config, PluginConfig):
+                return service.warm_plugin(device, self._settings.plugins, case, provider, config)
+            return service.warm_cache(device, case, config)
+
         jobs = list(dict.fromkeys(kernels))
+        self._plugins |= {name for _, name, config in jobs if isinstance(config, PluginConfig)}
         if len(jobs) > FEW_KERNELS:
-            pool = Pool(
-                new_worker,
-                lambda service, job: service.warm_cache(device, job[0], job[2]),
-                jobs,
-                self._settings.timeout_s,
-            )
+            pool = Pool(new_worker, work, jobs, self._settings.timeout_s)
             self._pools.append(pool)
             for (case, provider, config), result in zip(jobs, pool.results, strict=True):
                 self._results[case][Suspect(provider, config.label)] = result
@@ -55,7 +57,9 @@ class CompileAhead:
         for suspect, result in self._results.get(case, {}).items():
             answer = result.result()
             if isinstance(answer, WorkerLost):
-                losses[suspect] = Failure(answer.failure.status, f"while compiling: {answer}")
+                # A plugin may die of having no device and no data here, and yet be right.
+                if suspect.provider not in self._plugins or answer.failure.status == "timeout":
+                    losses[suspect] = Failure(answer.failure.status, f"while compiling: {answer}")
             elif answer and self._settings.timed and suspect.provider in providers:
                 losses[suspect] = Failure("unsupported", answer)
             providers.add(suspect.provider)

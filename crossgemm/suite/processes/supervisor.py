@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 from crossgemm.errors import InputError
 from crossgemm.results.schema import Measurement, Row
 from crossgemm.specs import Case
-from crossgemm.suite.processes.ahead import CompileAhead, Kernel
+from crossgemm.suite.processes.ahead import CompileAhead
 from crossgemm.suite.processes.worker import (
     START_TIMEOUT_S,
     NeedsEvents,
@@ -20,7 +20,7 @@ from crossgemm.suite.processes.worker import (
     proxy,
 )
 from crossgemm.suite.run.progress import Progress
-from crossgemm.suite.settings import Environment, Losses, PlannedCase, Settings, Suspect
+from crossgemm.suite.settings import Environment, Kernel, Losses, PlannedCase, Settings, Suspect
 
 if TYPE_CHECKING:
     from crossgemm.suite.services.device import DeviceService

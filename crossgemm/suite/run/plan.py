@@ -12,7 +12,6 @@ from crossgemm.results.schema import Header
 from crossgemm.suite.run.request import Request
 from crossgemm.suite.settings import Environment, PlannedCase, PlannedFormat
 from crossgemm.suite.shapes.shape import Shape
-from crossgemm.tuned.record import TUNED_PROVIDERS
 
 if TYPE_CHECKING:
     from crossgemm.suite.services.device import DeviceService
@@ -48,10 +47,7 @@ def make_plan(
     else:
         cases = device.plan(shapes, request.workloads, request.variant)
     if request.only_tune:
-        cases = [
-            one._replace(providers=tuple(name for name in one.providers if name in TUNED_PROVIDERS))
-            for one in cases
-        ]
+        cases = device.for_tuning(cases)
     too_big = [f"{one.case.label} is refused: it {one.refusal}" for one in cases if one.too_big]
     refusal = too_big[0] if too_big and all(one.refusal for one in cases) and not formats else ""
 

@@ -16,13 +16,13 @@ from crossgemm.backends.registry import backend_for
 from crossgemm.errors import InputError, Unsupported
 from crossgemm.ops.selection import kernel_source_digest
 from crossgemm.results.compiled.schema import CompiledRow
-from crossgemm.specs import Case
+from crossgemm.specs import Case, KernelConfig
 from crossgemm.suite.compiling.request import CompileRequest, Job
 from crossgemm.suite.gate.bench import least_elements
-from crossgemm.suite.gate.contender import prepared
 from crossgemm.suite.measure.planning import choose_providers
 from crossgemm.suite.measure.providers import Provider
-from crossgemm.suite.plugins.providers import UserProvider, load_providers
+from crossgemm.suite.plugins.provider import UserProvider
+from crossgemm.suite.plugins.providers import load_providers
 from crossgemm.suite.reasons import failure_from, public_words
 from crossgemm.suite.services.inspection import dump_kernel, inspect_kernel
 from crossgemm.suite.services.warm_cache import compile_kernel
@@ -89,37 +89,32 @@ class CrossCompiler:
     def _jobs(self, job: Job, provider: Provider) -> list[Job]:
         if refusal := job.refusal or _refusal(job.case):
             return [job._replace(refusal=refusal)]
-        if isinstance(provider, UserProvider):
-            return [job]
+        backend = backend_for(CHIPS[job.target])
         try:
-            choices = provider.choices(job.case, backend_for(CHIPS[job.target]), self._settings)
+            configs = provider.configs(job.case, backend, self._settings)
         except Unsupported as reason:
             # A kernel for one architecture is not missing from the others, unless it was asked for.
-            expected = provider.name == "triton" or provider.name in self._request.providers
+            expected = provider.name != "native" or provider.name in self._request.providers
             return [job._replace(refusal=str(reason))] if expected else []
-        return [
-            job._replace(config=choice.config, default=index == 0)
-            for index, choice in enumerate(choices)
-        ]
+        if not configs and isinstance(provider, UserProvider):
+            return [job]
+        return [job._replace(config=one, default=not index) for index, one in enumerate(configs)]
 
     def _kernels(self, job: Job, backend: Backend) -> Iterator[tuple[Any, str, bool]]:
-        if job.config:
+        if isinstance(job.config, KernelConfig):
             yield compile_kernel(backend, job.case, job.config), job.config.label, job.default
             return
         provider = self._providers[job.provider]
-        operands, _ = provider.workload(job.case).templates(job.case, backend)
-        # As if it were to be timed, so that it leaves its autotuners to `compiling_launches`.
-        (plugin,) = provider.implementations(job.case, backend, Settings())
-        with compiling_launches(backend, self._request.every_config) as launched:
-            arguments = prepared(plugin, operands)
-            launched.clear()  # what prepare launches is never timed
-            with plugin.setting():
-                plugin.bind(arguments, None)()
+        assert isinstance(provider, UserProvider)
+        launched = provider.compile(job.case, backend, job.config)
         if not launched:
             raise Unsupported("it launches no Triton kernel")
         for kernel, label, default in {found[0].hash: found for found in launched}.values():
             # A constant may be any object, and its text a path.
-            yield kernel, public_words(label, re.findall(r"(?:^| )(\w+)=", label)), default
+            label = public_words(label, re.findall(r"(?:^| )(\w+)=", label))
+            if job.config:
+                label = f"{job.config.label}: {label}" if len(launched) > 1 else job.config.label
+            yield kernel, label, default and job.default
 
     def _row(
         self, job: Job, backend: Backend, kernel: Any, label: str, default: bool

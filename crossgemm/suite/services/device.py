@@ -13,23 +13,24 @@ from crossgemm import __version__
 from crossgemm.backends.diagnosis import diagnose
 from crossgemm.backends.registry import live_backend
 from crossgemm.backends.visibility import local_masks
-from crossgemm.errors import InputError, Unsupported
+from crossgemm.errors import InputError
 from crossgemm.ops.selection import kernel_source_digest
 from crossgemm.results.schema import Ceilings, FormatCosts, Measurement, Row
-from crossgemm.specs import Case, KernelConfig
+from crossgemm.specs import Case
 from crossgemm.suite.advice.formats import plan_formats
 from crossgemm.suite.advice.quantizing import time_quantizing
 from crossgemm.suite.gate.edge_cases import edge_cases
 from crossgemm.suite.measure.case import Winners, measure_case, timer_kind
 from crossgemm.suite.measure.ceilings import compile_probes, measure_ceilings
 from crossgemm.suite.measure.forecast import described_chip, forecast
-from crossgemm.suite.measure.planning import choose_providers, plan_case
+from crossgemm.suite.measure.planning import choose_providers, for_tuning, plan_case
 from crossgemm.suite.measure.precompile import compiled_implementations, precompile, process_bytes
 from crossgemm.suite.plugins.providers import load_providers, plugin_digests
 from crossgemm.suite.settings import (
     NO_GPU,
     Environment,
     Forecast,
+    Kernel,
     Losses,
     PlannedCase,
     PlannedFormat,
@@ -37,7 +38,7 @@ from crossgemm.suite.settings import (
     Suspect,
 )
 from crossgemm.suite.shapes.shape import Shape
-from crossgemm.suite.tuning.replay import case_records, replay, staleness
+from crossgemm.suite.tuning.replay import replay, staleness
 from crossgemm.suite.workloads.cases import expand_cases
 from crossgemm.suite.workloads.registry import WORKLOADS
 from crossgemm.tuned.record import TuningRecord
@@ -111,20 +112,21 @@ class DeviceService:
     def time_quantizing(self, costs: FormatCosts) -> FormatCosts:
         return time_quantizing(costs, self._backend, self._settings)
 
+    def for_tuning(self, planned: Sequence[PlannedCase]) -> list[PlannedCase]:
+        return for_tuning(planned, self._available, self._settings)
+
     def plan_edge_cases(self, workloads: Sequence[str]) -> list[PlannedCase]:
         cases = edge_cases(workloads, interpreted=self._backend.interpreted)
         return self._plan([(case, "") for case in cases])
 
-    def configs(
-        self, planned: Sequence[PlannedCase], settings: Settings
-    ) -> list[tuple[Case, str, KernelConfig]]:
+    def configs(self, planned: Sequence[PlannedCase], settings: Settings) -> list[Kernel]:
         """Each kernel that measuring these would compile, with its case and provider."""
-        found = []
+        found: list[Kernel] = []
         for case, providers, refusal, _ in planned if self._backend.compile_target else ():
             for name in () if refusal else providers:
-                with suppress(Unsupported):
-                    choices = self._available[name].choices(case, self._backend, settings)
-                    found += [(case, name, choice.config) for choice in choices]
+                with suppress(Exception, SystemExit):  # measuring meets it too, and reports it
+                    configs = self._available[name].configs(case, self._backend, settings)
+                    found += [(case, name, config) for config in configs]
         return found
 
     def graphs(self, planned: Sequence[PlannedCase]) -> tuple[list[tuple[Case, str]], int]:
@@ -161,13 +163,14 @@ class DeviceService:
         return forecast(planned, self._available, self._backend, self._settings)
 
     def records(self, case: Case, providers: Sequence[str]) -> list[TuningRecord]:
-        return case_records(case, providers, self._backend)
+        found = (self._available[name].record(case, self._backend) for name in providers)
+        return list(filter(None, found))
 
     def staleness(self, records: Sequence[TuningRecord]) -> list[str]:
-        return [staleness(record, self._backend) for record in records]
+        return [staleness(record, self._available, self._backend) for record in records]
 
     def replay(self, record: TuningRecord) -> Row:
-        return replay(record, self._backend, self._announce)
+        return replay(record, self._backend, self._announce, self._available[record.provider])
 
     def ceilings(self) -> Ceilings:
         timer = timer_kind(self._backend, self._settings)

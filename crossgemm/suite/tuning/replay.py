@@ -1,19 +1,21 @@
 """Tuning records on the live device: which apply here, and whether they still pass the gate."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 from crossgemm.backends.base import Backend
 from crossgemm.errors import Unsupported
-from crossgemm.ops.selection import Choice, current_records, tuning_key
+from crossgemm.ops.selection import Choice
 from crossgemm.results.schema import Row
 from crossgemm.specs import Case
 from crossgemm.suite.measure.case import measure_case
 from crossgemm.suite.measure.planning import plan_case
-from crossgemm.suite.measure.providers import TritonProvider
+from crossgemm.suite.measure.providers import Provider, TritonProvider
+from crossgemm.suite.plugins.provider import UserProvider
 from crossgemm.suite.settings import Settings, Suspect
+from crossgemm.suite.workloads.base import Implementation
 from crossgemm.suite.workloads.registry import WORKLOADS
-from crossgemm.tuned.record import TuningRecord
+from crossgemm.tuned.record import PluginRecord, TuningRecord
 
 # With every_config a provider launches the config that it is given, and not the op's own choice.
 UNTIMED = Settings(timed=False, every_config=True)
@@ -27,20 +29,38 @@ class _Recorded(TritonProvider):
         return [Choice(self._config, "tuned")]
 
 
-def staleness(record: TuningRecord, backend: Backend) -> str:
-    key = record.key
-    return key.staleness(tuning_key(backend.device, key.problem, record.config.kernel))
+class _RecordedPlugin(UserProvider):
+    def __init__(self, record: PluginRecord, plugin: UserProvider) -> None:
+        super().__init__(plugin.name, plugin.kernels)
+        self._config = record.config
+
+    def implementations(
+        self, case: Case, backend: Backend, settings: Settings
+    ) -> Iterator[Implementation]:
+        if self._config not in self.candidates(case, backend):
+            raise ValueError("the config is not one of the provider's")
+        return self.launching(case, self._config, sweeps=True)
 
 
-def case_records(case: Case, providers: Sequence[str], backend: Backend) -> list[TuningRecord]:
-    problem = WORKLOADS[case.workload].problem(case, backend)
-    found = (current_records(backend, problem, provider).get(problem.m) for provider in providers)
-    return [record for record in found if record]
+def staleness(record: TuningRecord, providers: Mapping[str, Provider], backend: Backend) -> str:
+    key, workload, provider = record.key, record.case.workload, providers.get(record.provider)
+    if provider is None or not provider.has_configs(workload):
+        return f"tuned for the provider {record.provider}, whose configs no --plugin gives"
+    return key.staleness(provider.tuning_key(backend.device, workload, key.problem, record.config))
 
 
-def replay(record: TuningRecord, backend: Backend, announce: Callable[[Suspect], None]) -> Row:
+def replay(
+    record: TuningRecord,
+    backend: Backend,
+    announce: Callable[[Suspect], None],
+    plugin: Provider | None = None,
+) -> Row:
     """The record's config on its own case, through the checks that a timed run makes."""
-    case, provider = record.case, _Recorded(record)
+    case = record.case
+    provider: Provider = _Recorded(record)
+    if isinstance(record, PluginRecord):
+        assert isinstance(plugin, UserProvider)  # else the record is stale
+        provider = _RecordedPlugin(record, plugin)
     try:
         if refusal := plan_case(case, [provider], backend, replace(UNTIMED, timed=True)).refusal:
             raise Unsupported(refusal)

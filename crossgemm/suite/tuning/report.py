@@ -17,7 +17,7 @@ from crossgemm.results.reports.render import (
     text_table,
 )
 from crossgemm.results.schema import Run
-from crossgemm.tuned.record import TuningRecord
+from crossgemm.tuned.record import TUNED_PROVIDERS, TuningRecord
 
 _ROW_ORDER = re.compile(r"(?<= )row(?=/\d+)")  # in a config's label
 _SOURCE = ("device", "provider", "triton", "kernel_source")
@@ -40,7 +40,20 @@ def render_winners(runs: Iterable[Run]) -> str:
             for row in measurement.rows
         ]
         blocks += [Heading(run.header.device.name), text_table(lines) if lines else "No cases."]
+        if rejected := rejections(run):
+            blocks += [Heading("Rejected configs", 2), rejected]
     return render_document(blocks, "table")
+
+
+def rejections(run: Run) -> list[str]:
+    """The candidates that were wrong, crashed or hung, but not those that only declined."""
+    return [
+        f"{row.provider} on {brief(measurement.case.label)}: {note}"
+        for measurement in run.measurements
+        for row in measurement.rows
+        for note in row.notes
+        if ": unsupported: " not in note
+    ]
 
 
 def render_tuning_report(records: Iterable[TuningRecord], format: str) -> str:
@@ -110,6 +123,8 @@ def _section(source: tuple[str, ...], records: list[TuningRecord]) -> list[Block
         ]
     else:
         blocks.append("Every config that was tried has won somewhere.")
+    if provider not in TUNED_PROVIDERS:
+        return blocks
     blocks.append(Heading("Row against column tile order", 2))
     if not (pairs := tile_orders(records)):
         return [*blocks, "No config was tried in both orders."]

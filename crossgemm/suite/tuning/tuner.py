@@ -1,18 +1,21 @@
-"""Picks the fastest of a provider's verified implementations, and remembers our kernel's."""
+"""Picks the fastest of a provider's verified implementations, and remembers its config."""
 
 import statistics
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import islice
+from typing import Any
 
-from crossgemm.ops.selection import current_records, tuning_key
 from crossgemm.suite.gate.contender import Contender
+from crossgemm.suite.measure.providers import Provider
 from crossgemm.suite.measure.timer import FINAL_PASS, FIRST_PASS, Pace, race
 from crossgemm.suite.workloads.base import TIMED
-from crossgemm.tuned.record import TuningRecord
+from crossgemm.tuned.record import PluginRecord, TuningRecord
 from crossgemm.tuned.store import adopt_records
 
 FINALISTS = 4
 FINALIST_MARGIN = 1.08  # the first pass is short, and not at the sustained clock
+RECORDED_CANDIDATES = 200  # the fastest; so many of the longest labels fit a record's line
 
 Ranking = dict[Contender, float]  # microseconds a call, the best first
 
@@ -38,17 +41,19 @@ def decide(rankings: Sequence[Ranking]) -> list[Ranking]:
 
 
 def remember(
-    provider: str, winner: Contender, median_us: float, first_pass_us: dict[str, float]
+    provider: Provider, winner: Contender, median_us: float, first_pass_us: dict[str, float]
 ) -> None:
-    bench, config = winner.bench, winner.implementation.config
-    assert config is not None
+    bench, plugin_config = winner.bench, winner.implementation.plugin_config
+    config: Any = plugin_config or winner.implementation.config
     problem = bench.workload.problem(bench.case, bench.backend)
-    key = tuning_key(bench.backend.device, problem, config.kernel)
-    held = current_records(bench.backend, problem, provider).get(problem.m)
+    key = provider.tuning_key(bench.backend.device, bench.case.workload, problem, config)
+    held = None if plugin_config else provider.record(bench.case, bench.backend)
     if held and not first_pass_us:  # timed again, beside the other kernel
         first_pass_us = held.candidates_us
     case = replace(bench.case, name="", count=1)  # records travel, and a layer's name need not
-    adopt_records([TuningRecord(key, case, provider, config, round(median_us, 2), first_pass_us)])
+    kind = PluginRecord if plugin_config else TuningRecord
+    times_us = dict(islice(first_pass_us.items(), RECORDED_CANDIDATES))
+    adopt_records([kind(key, case, provider.name, config, round(median_us, 2), times_us)])
 
 
 def _raced(contenders: Sequence[Contender], pace: Pace) -> Ranking:

@@ -16,6 +16,7 @@ from crossgemm.specs import Case, KernelConfig, Problem
 from crossgemm.suite.gate.accuracy import Accuracy
 from crossgemm.suite.gate.rounding import NO_EXTRA, Data, Rounding
 from crossgemm.suite.workloads.edges import Edges, gemm_edges
+from crossgemm.tuned.plugin_config import PluginConfig
 
 Operands = tuple[Any, ...]  # the arguments of the public op: tensors, pytrees of them, or None
 Output = Any  # a tensor, or a tuple of them such as codes and scales
@@ -97,6 +98,7 @@ class Implementation:
     setting: Setting = nullcontext  # in force while calls are made or recorded
     may_refuse: bool = False  # libraries decline a case by raising
     config: KernelConfig | None = None
+    plugin_config: PluginConfig | None = None
     config_source: str = ""
     compiles: bool = False  # when first called, into caches that are worth filling ahead
     weakness: str = ""  # why this baseline is weaker than its library can be
