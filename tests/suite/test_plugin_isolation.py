@@ -156,7 +156,7 @@ def test_the_digest_covers_what_a_plugin_may_load(tmp_path, edited, matters):
 
     before = digests()
     with (path.parent / edited).open("a") as file:
-        file.write("\n# edited\n")
+        file.write("\nedited = 1\n")
     assert (list(before), digests() != before) == (["mine"], matters)
 
 

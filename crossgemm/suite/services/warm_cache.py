@@ -4,13 +4,14 @@ import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from crossgemm.backends.base import Backend
 from crossgemm.backends.offline.absent import compile_for, compiling_launches
 from crossgemm.backends.registry import backend_for
 from crossgemm.backends.visibility import MASK_VARIABLES
 from crossgemm.specs import Case, Device, KernelConfig
+from crossgemm.suite.plugins.provider import UserProvider
 from crossgemm.suite.plugins.providers import load_providers
 from crossgemm.suite.settings import Suspect
 from crossgemm.suite.workloads.registry import WORKLOADS
@@ -52,6 +53,8 @@ class CompileService:
                 os.environ.update(dict.fromkeys(MASK_VARIABLES[device.backend], ""))
                 with compiling_launches(backend):
                     self._providers = load_providers(plugins)
-            for kernel, *_ in self._providers[name].compile(case, backend, config):
+            for kernel, *_ in cast(UserProvider, self._providers[name]).compile(
+                case, backend, config
+            ):
                 backend.build_launcher(kernel)
         return ""
