@@ -1,127 +1,133 @@
-"""Rewrites the tables in README.md and docs/results.md from the reference runs.
+"""Rewrites the tables in README.md and docs/results.md from the reference run and its records.
 
 python -m scripts.headline
 """
 
 import re
+from collections import defaultdict
 from pathlib import Path
 from statistics import geometric_mean
 
-import pandas as pd
 from tabulate import tabulate
 
-import crossgemm
-from crossgemm.results.reports.labels import USUAL_OPTIONS
+from crossgemm.results.grouping import BANDS, split_variant
+from crossgemm.results.reader import find_runs
+from crossgemm.results.scoreboard import Score, scoreboard
+from crossgemm.results.summary import Geomean, geomean, workload_label
+from crossgemm.results.sweep import Sweep, merge_sweeps
+from crossgemm.tuned.files import read_records
+from crossgemm.tuned.store import SHIPPED
 
 ROOT = Path(__file__).resolve().parent.parent
-RUNS = {card: ROOT / "results" / card for card in ("h100", "h200")}
-REGIMES = ("decode", "middle", "prefill")
-RAGGED = "777×2880×2880"
-# No library takes these, except tinygemm for w4a16, and a geomean over that would only flatter.
-OVER_TORCH = ("mxfp8", "w8a16", "wfp8a16", "w4a16", "wmxfp4a16", "moe-fp8")
-LARGE_WEIGHTS = 32 << 20
+RUN, RECORDS = ROOT / "results" / "h100", SHIPPED / "h100.jsonl"
+# The README has room for these alone. They are named here, and never chosen by their figures.
+HEADLINE = (
+    "matmul-bf16",
+    "int8",
+    "int8-scaled",
+    "fp8-tensor accum=precise",
+    "fp8-row accum=fast",
+    "fp8-block",
+    "w4a16",
+    "wmxfp4a16",
+    "moe-bf16",
+    "moe-bf16 weights=wmxfp4a16",
+    "moe-fp8",
+)
+USUAL = re.compile(r" (dtype=bf16|group=128|zeros=no)")
 
 
-def our_rows() -> pd.DataFrame:
-    runs = [crossgemm.load_runs(folder).assign(card=card) for card, folder in RUNS.items()]
-    rows = pd.concat(runs, ignore_index=True)
-    rows = rows.query("provider in ('triton', 'native') and status == 'ok'")
-    accumulation = rows.variant.str.extract(r"accum=(\w+)")[0].fillna("")
-    baseline = [
-        "inductor" if row.k == 0 else "torch" if row.workload in OVER_TORCH else "vendor"
-        for row in rows.itertuples()
-    ]
-    return rows.assign(
-        label=("`" + rows.workload + "` " + accumulation).str.strip(),
-        size=[
-            f"{m}×{n}" + f"×{k}" * (k > 0) + f", E={experts}" * (experts > 0)
-            for m, n, k, experts in zip(rows.m, rows.n, rows.k, rows.experts, strict=True)
-        ],
-        is_fused=rows.workload.isin(USUAL_OPTIONS),
-        baseline=baseline,
-        speedup=[
-            rows.at[at, f"speedup_vs_{one}"] for at, one in zip(rows.index, baseline, strict=True)
-        ],
-    )
-
-
-def best(rows: pd.DataFrame, column: str) -> pd.Series:
-    """By shape, of the faster kernel."""
-    return rows.groupby("size", sort=False)[column].max().dropna()
-
-
-def figure(rows: pd.DataFrame, column: str = "speedup", summary=geometric_mean) -> str:
-    """One for each card, if any has it."""
-    values = [best(own, column) for _, own in rows.groupby("card")]
-    return " / ".join(f"{summary(one):.2f}" for one in values if len(one))
+def short_label(workload: str, variant: str) -> str:
+    return USUAL.sub("", workload_label(workload, variant))
 
 
 def markdown(lines: list[list[str]], headers: list[str]) -> str:
     return tabulate(lines, headers, "github", disable_numparse=True)
 
 
-def headline_table(rows: pd.DataFrame) -> str:
+def figure(value: float | None) -> str:
+    return "" if value is None else f"{value:.2f}"
+
+
+def headline_table(scores: dict[str, Score]) -> str:
     lines = []
-    for label, every in rows.groupby("label", sort=False):
-        usual = every[every["size"] != RAGGED]
-        lines.append(
-            [
-                label,
-                every.baseline.iloc[0],
-                figure(usual),
-                *(figure(usual[usual.regime == regime]) for regime in REGIMES),
-                figure(usual, summary=min),
-                figure(every[every["size"] == RAGGED]),
-                figure(usual[usual.provider == "triton"]),
-            ]
-        )
-    regimes = map(str.capitalize, REGIMES)
-    return markdown(lines, ["Workload", "Over", "All", *regimes, "Worst", "Ragged", "Portable"])
-
-
-def shape_table(rows: pd.DataFrame, column: str) -> str:
-    rows = rows[~rows.is_fused]
-    sizes, lines = list(dict.fromkeys(rows["size"])), []
-    for label, every in rows.groupby("label", sort=False):
-        for provider, own in every.groupby("provider", sort=False):
-            figures = [figure(own[own["size"] == size], column) for size in sizes]
-            lines += [[label, provider, *figures]] * any(figures)
-    return markdown(lines, ["Workload", "Kernel", *sizes])
-
-
-def fused_table(rows: pd.DataFrame) -> str:
-    lines = [
-        [
-            *key,
-            own.baseline.iloc[0],
-            *(figure(own[own.provider == provider]) for provider in ("triton", "native")),
-            figure(own, "roofline_share"),
+    for label in HEADLINE:
+        best = scores[label].over["best"]
+        cells = [
+            # A band that we lose names who is ahead.
+            figure(value) + f" `{best.rival_by_band[band]}`" * (round(value, 2) < 1)
+            if (value := best.by_band.get(band))
+            else ""
+            for band in BANDS
         ]
-        for key, own in rows[rows.is_fused].groupby(["label", "size"], sort=False)
-    ]
-    return markdown(lines, ["Workload", "Shape", "Over", "`triton`", "`native`", "Of the roofline"])
+        lines.append([f"`{label}`", *cells, worst(best)])
+    return markdown(lines, ["Workload", f"{BANDS[0]} tokens", *BANDS[1:], "Worst case"])
 
 
-def bandwidth_table(rows: pd.DataFrame) -> str:
-    rows = rows[~rows.is_fused & (rows.regime == "decode")]
-    rows = rows[rows.gbps * rows.median_us * 1e3 > LARGE_WEIGHTS]
-    sizes = list(dict.fromkeys(rows["size"]))
-    lines = [
-        [label, *(figure(own[own["size"] == size], "roofline_share") for size in sizes)]
-        for label, own in rows.groupby("label", sort=False)
-    ]
-    return markdown(lines, ["Workload", *sizes])
+def worst(mean: Geomean, with_shape: bool = False) -> str:
+    if mean.worst is None:
+        return ""
+    shape = re.search(r"\d+x\d+x\d+", mean.worst.case)
+    where = f" at {shape[0].replace('x', '×')}" if shape and with_shape else ""
+    return f"{figure(mean.worst.speedup)} `{mean.worst.rival}`{where}"
+
+
+def best_table(scores: dict[str, Score]) -> str:
+    lines = []
+    for label, score in scores.items():
+        best = score.over["best"]
+        rivals = ", ".join(f"{name} {count}" for name, count in best.rivals.items())
+        bands = [figure(best.by_band.get(band)) for band in BANDS]
+        lines.append([f"`{label}`", figure(best.overall), *bands, worst(best, True), rivals])
+    return markdown(lines, ["Workload", "All", *BANDS, "Worst case", "Fastest rival, and cases"])
+
+
+def baseline_table(sweep: Sweep, scores: dict[str, Score]) -> str:
+    def cell(mean: Geomean) -> str:
+        if mean.overall is None or mean.worst is None:
+            return ""
+        return f"{figure(mean.overall)} ({figure(mean.worst.speedup)})" + " †" * bool(mean.caveat)
+
+    cases, shares, lines = sweep.by_workload(), default_shares(), []
+    for label, score in scores.items():
+        own = cases[score.workload, score.variant]
+        portable = geomean(own, "triton", "best")
+        cells = map(cell, (score.over["vendor"], score.over["torch"], portable))
+        untuned = f"{figure(geometric_mean(shares[label]))} ({figure(min(shares[label]))})"
+        lines.append([f"`{label}`", *cells, untuned])
+    headers = ["Over `vendor`", "Over 16-bit `torch`", "Portable, over the best rival", "Untuned"]
+    return markdown(lines, ["Workload", *headers])
+
+
+def default_shares() -> dict[str, list[float]]:
+    """For each case, the default config's share of the best's speed in the first tuning pass."""
+    from crossgemm.backends.chips import CHIPS
+    from crossgemm.backends.registry import backend_for
+    from crossgemm.ops.selection import candidates_of
+
+    by_case = defaultdict(dict)
+    for record in (one.record for one in read_records(RECORDS)):
+        by_case[record.case][record.provider] = record
+    shares = defaultdict(list)
+    for case, records in by_case.items():
+        own = records.get("native") or records["triton"]
+        default = candidates_of(backend_for(CHIPS["sm_90"]), own.key.problem, own.provider)[0]
+        times_us = own.candidates_us or {default.label: own.median_us}
+        # The other kernel was timed beside this one's winner only in the last pass.
+        other = min(one.median_us for one in records.values()) / own.median_us
+        share = other * min(times_us.values()) / times_us[default.label]
+        shares[short_label(case.workload, split_variant(case.variant)[0])].append(share)
+    return shares
 
 
 def pages() -> dict[Path, str]:
     """Each page with its marked tables made anew."""
-    rows = our_rows()
+    (sweep,) = merge_sweeps(find_runs([RUN]))
+    scores = {short_label(one.workload, one.variant): one for one in scoreboard(sweep)}
     tables = {
-        "headline": headline_table(rows),
-        "vendor": shape_table(rows, "speedup_vs_vendor"),
-        "torch": shape_table(rows, "speedup_vs_torch"),
-        "fused": fused_table(rows),
-        "bandwidth": bandwidth_table(rows),
+        "headline": headline_table(scores),
+        "best": best_table(scores),
+        "baselines": baseline_table(sweep, scores),
     }
     marked = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
     return {

@@ -16,7 +16,7 @@ import crossgemm
 from crossgemm.backends.base import Backend
 from crossgemm.backends.registry import live_backend
 
-SHAPES = ((16, 1024, 8192), (1024, 4096, 1024))  # the first splits K; the second is native
+SHAPES = ((16, 1024, 8192), (1024, 4096, 1024))  # the first splits K
 BATCHES, BATCH = 21, 50  # a batch never fills the launch queue
 EXPERTS = 2
 
