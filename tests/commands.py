@@ -6,7 +6,15 @@ import os
 import subprocess
 import sys
 import textwrap
+from contextlib import chdir, redirect_stderr, redirect_stdout
+from copy import deepcopy
 from pathlib import Path
+from unittest.mock import patch
+
+import pytest
+
+from crossgemm.cli.main import main
+from crossgemm.suite.processes.worker import proxy
 
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-m", "crossgemm"]
@@ -26,8 +34,48 @@ def crossgemm(*arguments, **options):
     )
 
 
+class WorkerHere:
+    """A device worker with no process of its own."""
+
+    def __init__(self, factory, settings, **options):
+        assert not settings.backend, "a process keeps its first backend, so --backend needs its own"
+        self._settings, self._service = settings, None
+
+    def service(self, timeout_s):
+        from crossgemm.suite.services.device import DeviceService
+
+        self._service = self._service or DeviceService(lambda suspect: None, self._settings)
+        return proxy(lambda call: deepcopy(call(self._service)))
+
+    def kill(self):
+        pass
+
+    close = kill
+
+
+def crossgemm_here(*arguments, cwd="."):
+    """Like `crossgemm`, but seconds cheaper: for tests that are not about processes."""
+    out, errors = io.StringIO(), io.StringIO()
+    with (
+        chdir(cwd),
+        redirect_stdout(out),
+        redirect_stderr(errors),
+        patch("sys.argv", ["crossgemm", *map(str, arguments)]),
+        patch("gc.freeze"),
+        patch("warnings.formatwarning"),
+        patch("crossgemm.suite.processes.supervisor.Worker", WorkerHere),
+        patch("crossgemm.suite.plugins.providers._registered", {}),
+        pytest.raises(SystemExit) as ended,
+    ):
+        main()
+    return subprocess.CompletedProcess(
+        arguments, ended.value.code or 0, out.getvalue(), errors.getvalue()
+    )
+
+
 def report_rows(path):
-    return list(csv.DictReader(io.StringIO(crossgemm("report", path, "--format", "csv").stdout)))
+    done = crossgemm_here("report", path, "--format", "csv")
+    return list(csv.DictReader(io.StringIO(done.stdout)))
 
 
 def write_plugin(folder, source):

@@ -13,7 +13,7 @@ from crossgemm.specs import Case
 from crossgemm.suite.run import mi300x_int8
 from crossgemm.suite.settings import Settings
 from crossgemm.suite.workloads.registry import WORKLOADS
-from tests.commands import crossgemm
+from tests.commands import crossgemm, crossgemm_here
 from tests.results.synthetic import run, trio
 
 
@@ -44,13 +44,13 @@ def test_doctor_says_what_will_not_run_and_why():
 def test_unknown_names_are_refused():
     with pytest.raises(InputError, match="unknown backend 'metal'; choose from cuda, rocm, xpu"):
         find_chip("metal")
-    assert "the only one is mi300x-int8" in crossgemm("preset", "mi300").stderr
+    assert "the only one is mi300x-int8" in crossgemm_here("preset", "mi300").stderr
 
 
 def test_the_preset_needs_a_gpu(backend, tmp_path):
     if not backend.interpreted:
         pytest.skip("a GPU is in use")
-    done = crossgemm("preset", "mi300x-int8", cwd=tmp_path)
+    done = crossgemm_here("preset", "mi300x-int8", cwd=tmp_path)
     assert (done.returncode, list(tmp_path.iterdir())) == (2, [])
     assert "a GPU is required" in done.stderr
 

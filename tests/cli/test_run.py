@@ -6,7 +6,7 @@ import pytest
 
 from crossgemm.results.reader import read_run
 from crossgemm.suite.workloads.registry import WORKLOADS
-from tests.commands import ROOT, crossgemm, report_rows, write_plugin
+from tests.commands import ROOT, crossgemm, crossgemm_here, report_rows, write_plugin
 
 TINY = ["--workload", "int8", "--shape", "32x16x16"]
 
@@ -44,18 +44,20 @@ def test_a_saved_command_runs_the_same_case_and_never_overwrites(tmp_path):
         2,
     ]
     assert (
-        crossgemm("run", "--shape", "5x16x32", *options, "--out", tmp_path / "first").returncode
+        crossgemm_here(
+            "run", "--shape", "5x16x32", *options, "--out", tmp_path / "first"
+        ).returncode
         == 0
     )
     (first,) = read_run(tmp_path / "first/run.jsonl").measurements
     assert first.case.label == "fp8-row 5x16x32 accum=fast pad=16 batch=2 layout=kn"
     again = [*shlex.split(first.command)[1:], "--out", tmp_path / "second"]
-    assert crossgemm(*again).returncode == 0
+    assert crossgemm_here(*again).returncode == 0
     path = tmp_path / "second/run.jsonl"
     assert [one.case for one in read_run(path).measurements] == [first.case]
 
     saved = path.read_bytes()
-    result = crossgemm(*again)
+    result = crossgemm_here(*again)
     assert (result.returncode, path.read_bytes()) == (2, saved)
     assert "already exists" in result.stderr
 
@@ -73,7 +75,6 @@ def test_a_saved_command_runs_the_same_case_and_never_overwrites(tmp_path):
         (["--timeout", "0"], "--timeout must be above 0"),
         (["--repeats", "0"], "--repeats must be from 1"),
         (["--repeats", "101"], "--repeats must be from 1 to 100"),
-        (["--require-gpu", "--backend", "rocm"], "a GPU is required"),
         (["--out", f"{__file__}/below"], "test_run.py is not one"),
         (["--resume"], "--resume needs --out"),
         (["--plugin", "missing.py"], "missing.py is not a file"),
@@ -81,16 +82,23 @@ def test_a_saved_command_runs_the_same_case_and_never_overwrites(tmp_path):
     ],
 )
 def test_bad_input_gets_one_message(tmp_path, arguments, message):
-    result = crossgemm("run", *arguments, cwd=tmp_path)
+    result = crossgemm_here("run", *arguments, cwd=tmp_path)
     assert (result.returncode, result.stdout) == (2, "")
     (line,) = result.stderr.splitlines()
     assert message in line
     assert list(tmp_path.iterdir()) == []
 
 
+def test_a_workers_refusal_gets_one_message(tmp_path):
+    result = crossgemm("run", "--require-gpu", "--backend", "rocm", cwd=tmp_path)
+    assert (result.returncode, result.stdout, list(tmp_path.iterdir())) == (2, "", [])
+    (line,) = result.stderr.splitlines()
+    assert "a GPU is required" in line
+
+
 def test_a_page_in_the_way_is_refused_before_anything_runs(tmp_path):
     (tmp_path / "index.html").write_text("mine")
-    result = crossgemm("run", *TINY, "--out", tmp_path)
+    result = crossgemm_here("run", *TINY, "--out", tmp_path)
     assert (result.returncode, [one.name for one in tmp_path.iterdir()]) == (2, ["index.html"])
     assert "is not a crossgemm dashboard" in result.stderr
 
@@ -120,7 +128,7 @@ def test_check_passes_the_example_and_finds_a_kernel_that_needs_round_sizes(tmp_
         """,
     )
     plugins = ["--plugin", plugin, "--plugin", ROOT / "examples/my_kernel.py"]
-    result = crossgemm("check", "--workload", "matmul-fp16", *plugins)
+    result = crossgemm_here("check", "--workload", "matmul-fp16", *plugins)
     assert result.returncode == 1
     bad = [line for line in result.stdout.splitlines()[:-1] if not line.startswith("unsupported")]
     assert all(line.startswith("incorrect: round") for line in bad)
@@ -135,12 +143,12 @@ def test_check_gives_each_refusal_once(tmp_path):
         def shy(a, b): raise crossgemm.Unsupported("not today")
         """,
     )
-    result = crossgemm("check", "--plugin", plugin, "--provider", "shy")
+    result = crossgemm_here("check", "--plugin", plugin, "--provider", "shy")
     assert result.returncode == 0
     assert result.stdout.count("shy: not today") == 1
 
 
 def test_list_names_every_workload():
-    result = crossgemm("list")
+    result = crossgemm_here("list")
     assert result.returncode == 0
     assert all(name in result.stdout for name in [*WORKLOADS, "inductor", "quick@2"])

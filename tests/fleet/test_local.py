@@ -23,7 +23,7 @@ from crossgemm.suite.run.progress import Progress
 from crossgemm.suite.run.request import Request
 from crossgemm.suite.settings import PlannedCase, Settings
 from crossgemm.tuned.store import adopt_records
-from tests.commands import crossgemm
+from tests.commands import crossgemm, crossgemm_here
 from tests.fleet.killer import CASES, assert_every_case_passed_once, write_killer
 from tests.tuned.records import live
 
@@ -117,7 +117,7 @@ def test_shards_together_equal_the_unsharded_run(tmp_path):
 def test_a_dry_run_lists_the_cases_and_writes_nothing(tmp_path):
     model = ["--model", "llama3-8b", "--tokens", "1,8192", "--workload", "matmul-bf16"]
     options = ["--dry-run", "--tuning", "never", "--repeats", 2]
-    result = crossgemm("run", *model, *options, cwd=tmp_path)
+    result = crossgemm_here("run", *model, *options, cwd=tmp_path)
     assert result.returncode == 0, result.stderr
     lines = [line for line in result.stdout.splitlines() if line.startswith("matmul-bf16")]
     seconds = [float(line.split()[-1]) for line in lines]

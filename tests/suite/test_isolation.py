@@ -12,7 +12,14 @@ import pytest
 from crossgemm.results.reader import read_run
 from crossgemm.suite.processes.pool import Pool
 from crossgemm.suite.processes.worker import Worker, WorkerLost
-from tests.commands import COMMAND, crossgemm, environment, report_rows, write_plugin
+from tests.commands import (
+    COMMAND,
+    crossgemm,
+    crossgemm_here,
+    environment,
+    report_rows,
+    write_plugin,
+)
 
 THREE_SHAPES = ["--workload", "matmul-fp16", "--shape", "16,32,48x16x16", "--tuning", "never"]
 
@@ -120,7 +127,8 @@ def test_a_stopped_run_leaves_no_process_and_resumes(tmp_path, stop):
     with pytest.warns(UserWarning):
         assert [one.case.m for one in read_run(out / "run.jsonl").measurements] == [16]
     calls.unlink()
-    assert crossgemm(*arguments, "--resume").returncode == 0
+    with pytest.warns(UserWarning, match="cut short"):
+        assert crossgemm_here(*arguments, "--resume").returncode == 0
     assert set(calls.read_text().split()) == {"32", "48"}
     assert [one.case.m for one in read_run(out / "run.jsonl").measurements] == [16, 32, 48]
 
@@ -159,7 +167,7 @@ def test_repeats_use_fresh_processes_and_resume_checks_the_environment(tmp_path)
         changed = json.loads(header)
         changed[part][key] = "old"
         path.write_text(text := "".join([json.dumps(changed) + "\n", *rest[:2]]))
-        result = crossgemm(*arguments, "--resume")
+        result = crossgemm_here(*arguments, "--resume")
         assert result.returncode == 2
         assert message in result.stderr
         assert path.read_text() == text

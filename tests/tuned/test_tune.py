@@ -13,7 +13,7 @@ from crossgemm.suite.workloads.registry import WORKLOADS
 from crossgemm.tuned.files import read_records
 from crossgemm.tuned.record import TuningRecord
 from crossgemm.tuned.store import save_records, saved_records
-from tests.commands import crossgemm
+from tests.commands import crossgemm, crossgemm_here
 from tests.tuned.records import CONFIG, imaginary, live, live_for, write
 
 
@@ -37,19 +37,19 @@ def test_export_leaves_out_stale_records_and_its_file_validates(tmp_path, backen
     stale = replace(live(backend), key=replace(live(backend).key, kernel_source="old"))
     save_records([live(backend), stale])
     path = tmp_path / "shipped/card.jsonl"
-    assert crossgemm("tune", "export", path).stdout.startswith("1 exported")
+    assert crossgemm_here("tune", "export", path).stdout.startswith("1 exported")
     assert [one.record for one in read_records(path)] == [live(backend)]
-    result = crossgemm("tune", "validate", path)
+    result = crossgemm_here("tune", "validate", path)
     assert (result.returncode, result.stdout) == (0, "1 ok\n")
-    assert "already exists" in crossgemm("tune", "export", path, "--all").stderr
+    assert "already exists" in crossgemm_here("tune", "export", path, "--all").stderr
 
 
 def test_records_for_an_absent_device_travel_unchecked(tmp_path):
     path = write(tmp_path / "theirs.jsonl", imaginary())
-    assert crossgemm("tune", "import", "--unchecked", path).stdout == "1 imported\n"
-    assert crossgemm("tune", "export", "--all", "--force", path).returncode == 0
+    assert crossgemm_here("tune", "import", "--unchecked", path).stdout == "1 imported\n"
+    assert crossgemm_here("tune", "export", "--all", "--force", path).returncode == 0
     assert imaginary() in [one.record for one in read_records(path)]
-    result = crossgemm("tune", "validate", write(path, imaginary()))
+    result = crossgemm_here("tune", "validate", write(path, imaginary()))
     assert (result.returncode, "no record applies here" in result.stderr) == (2, True)
 
 
@@ -93,7 +93,7 @@ def test_bad_usage_gets_one_message(tmp_path, backend):
         (["--again", "report"], "--again cannot come before report"),
         *([([], "tuning needs a GPU")] if backend.interpreted else []),
     ):
-        result = crossgemm("tune", *arguments)
+        result = crossgemm_here("tune", *arguments)
         assert (result.returncode, result.stderr.count("\n")) == (2, 1), result.stderr
         assert message in result.stderr
 

@@ -1,5 +1,6 @@
 """A worker's main loop: build the service, then answer calls until the parent goes."""
 
+import gc
 import os
 import pkgutil
 import resource
@@ -38,7 +39,11 @@ def serve(connection: Connection) -> None:
             lambda suspect: connection.send(("step", suspect)), *arguments
         )
 
+    # Collections take a fifth of the time that importing torch does, and find next to nothing.
+    gc.disable()
     answer(start, *connection.recv())
+    gc.freeze()
+    gc.enable()
     while True:
         answer(connection.recv(), service)
 
