@@ -1,7 +1,7 @@
 """crossgemm tune"""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated
@@ -49,10 +49,7 @@ def make(
 ) -> None:
     """Find each case's fastest config and save it; export, import or validate the records."""
     if context.invoked_subcommand:
-        for name in context.params:
-            source = context.get_parameter_source(name)
-            if source and source.name == "COMMANDLINE":
-                raise InputError(f"--{name} cannot come before {context.invoked_subcommand}")
+        _refuse(context, context.params, f"cannot come before {context.invoked_subcommand}")
         return
     from crossgemm.suite.run.loop import has_failures, run_suite
     from crossgemm.suite.run.progress import Progress
@@ -98,14 +95,47 @@ def make(
 
 @command.command()
 def export(
-    file: Path,
+    context: typer.Context,
+    file: Annotated[Path, typer.Argument(metavar="FILE|DIR")],
+    format: Annotated[
+        str, options.option("records; or vllm, to tune vLLM's kernels and write its files in DIR.")
+    ] = "records",
     every: Annotated[
         bool, typer.Option("--all", help="Those of every device and version; needs no GPU.")
     ] = False,
-    force: Annotated[bool, typer.Option("--force", help="Overwrite FILE.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Overwrite what is there.")] = False,
     plugin: options.Plugins = None,
+    model: options.Model = None,
+    tokens: options.Tokens = None,
+    tp: options.TensorParallel = 1,
+    ep: options.ExpertParallel = 1,
+    workload: options.Workloads = None,
+    timeout: options.Timeout = 300,
 ) -> None:
-    """Write the records that this device uses to one file."""
+    """Write the records that this device uses to one file, or a model's config files for vLLM."""
+    if format == "records":
+        only_vllm = "model", "tokens", "tp", "ep", "workload", "timeout"
+        _refuse(context, only_vllm, "applies to --format vllm")
+        _export_records(file, every, force, plugin)
+        return
+    if format != "vllm":
+        raise InputError(f"unknown --format {format!r}; choose from records, vllm")
+    _refuse(context, ("every", "plugin"), "applies to --format records")
+    from crossgemm.suite.run.progress import Progress
+    from crossgemm.suite.run.request import Request
+    from crossgemm.suite.settings import Settings
+    from crossgemm.suite.tuning.vllm.export import export_vllm
+
+    settings = Settings(timeout_s=options.seconds(timeout))
+    workloads = options.names(workload, "--workload")
+    request = Request(settings, workloads=workloads, model=model, tokens=tokens, tp=tp, ep=ep)
+    text, is_whole = export_vllm(request, file, force, Progress())
+    print(text, flush=True)
+    if not is_whole:
+        raise typer.Exit(1)
+
+
+def _export_records(file: Path, every: bool, force: bool, plugin: list[Path] | None) -> None:
     from crossgemm.suite.processes.supervisor import Supervisor
     from crossgemm.suite.run.progress import Progress
     from crossgemm.suite.settings import Settings
@@ -166,6 +196,13 @@ def report(files: Files = None, format: Format = "table") -> None:
     check_format(format)
     records = {one.record.slot: one.record for one in _load(files)}
     print(render_tuning_report(records.values(), format))
+
+
+def _refuse(context: typer.Context, names: Collection[str], why: str) -> None:
+    for option in context.command.params:
+        source = context.get_parameter_source(option.name or "")
+        if option.name in names and source and source.name == "COMMANDLINE":
+            raise InputError(f"{option.opts[0]} {why}")
 
 
 def _load(files: Sequence[Path] | None) -> list["Located"]:

@@ -55,12 +55,18 @@ def export_records(records: Iterable[TuningRecord], path: Path) -> None:
 
 
 def write_files(contents: Mapping[Path, Iterable[TuningRecord]]) -> None:
+    write_texts(
+        {path: "".join(f"{one.to_line()}\n" for one in own) for path, own in contents.items()}
+    )
+
+
+def write_texts(contents: Mapping[Path, str]) -> None:
     """Each file is renamed into place once all are written, so a reader never meets half of one."""
     drafts = {path: path.parent / f"{uuid.uuid4().hex}.tmp" for path in contents}
     try:
-        for path, records in contents.items():
+        for path, text in contents.items():
             path.parent.mkdir(parents=True, exist_ok=True)
-            drafts[path].write_text("".join(f"{record.to_line()}\n" for record in records))
+            drafts[path].write_text(text)
         for path, draft in drafts.items():
             draft.replace(path)
     finally:

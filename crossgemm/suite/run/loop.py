@@ -71,7 +71,7 @@ def run_suite(
             kind: stack.enter_context(open_run(plan, path, resume)) for kind, plan, path in parts
         }
         if not request.advises or any(plan.cases for plan in plans):
-            _prepare(fleet, files, progress)
+            _prepare(request, fleet, files, progress)
         unfinished = _measure_all(request, fleet, files, progress)
         for kind, file in () if unfinished else files.items():
             for costs in file.formats:
@@ -79,7 +79,9 @@ def run_suite(
     return Outcome([read_run(path) for path in paths], unfinished)
 
 
-def _prepare(fleet: Fleet, files: dict[Kind, RunFile], progress: Progress) -> None:
+def _prepare(
+    request: Request, fleet: Fleet, files: dict[Kind, RunFile], progress: Progress
+) -> None:
     timed = {}
     for kind, file in files.items():
         cases = [planned for repeat in file.work for planned in repeat]
@@ -91,7 +93,7 @@ def _prepare(fleet: Fleet, files: dict[Kind, RunFile], progress: Progress) -> No
             timed[kind] = list(dict.fromkeys(cases))
     fleet.compile_ahead(timed)
     for kind in timed:
-        if not files[kind].has_ceilings:
+        if not (files[kind].has_ceilings or request.only_tune):
             files[kind].writer.write(kind.device.ceilings())
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from crossgemm.errors import InputError
 from crossgemm.results.schema import Header
 from crossgemm.suite.run.request import Request
-from crossgemm.suite.settings import Environment, PlannedCase, PlannedFormat
+from crossgemm.suite.settings import TUNING_NEEDS_GPU, Environment, PlannedCase, PlannedFormat
 from crossgemm.suite.shapes.shape import Shape
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ def make_plan(
     environment = device.environment()
     interpreted = environment.timer == "none"
     if interpreted and request.only_tune:
-        raise InputError("tuning needs a GPU, and none is in use: the interpreter times nothing")
+        raise InputError(TUNING_NEEDS_GPU)
     if interpreted and suite != "custom" and not dry:
         suite, shapes = request.select_shapes("smoke")
     formats = []

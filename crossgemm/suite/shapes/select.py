@@ -52,7 +52,7 @@ def select_shapes(
     if experts is not None:
         own = [replace(shape, experts=experts, from_file=False) for shape in own]
     if model is not None:
-        loaded, sizes = _model_and_tokens(model, tokens)
+        loaded, sizes = model_and_tokens(model, tokens)
         own += for_family("gemm", loaded.shapes(sizes, tp, ep))
         own += loaded.fused_shapes(sizes, tp, ep) if fused_layers else []
     if own and suite is None:
@@ -69,7 +69,7 @@ def shapes_of(
     if source in SUITES and not os.path.isfile(source):  # noqa: PTH113
         shapes = list(find_suite(source, draw).shapes)
     elif names_a_model(source):
-        model, sizes = _model_and_tokens(source, tokens)
+        model, sizes = model_and_tokens(source, tokens)
         return model.shapes(sizes, tp, ep)
     elif os.path.exists(source):  # noqa: PTH110
         shapes = read_shapes(Path(source))
@@ -94,7 +94,7 @@ def _without_repeats(shapes: list[Shape]) -> list[Shape]:
     return list({identity(shape): shape for shape in shapes}.values())
 
 
-def _model_and_tokens(source: str, tokens: str | None) -> tuple[Model, list[int]]:
+def model_and_tokens(source: str, tokens: str | None) -> tuple[Model, list[int]]:
     sizes = parse_sizes(DEFAULT_TOKENS if tokens is None else tokens, "--tokens")
     model = load_model(source)
     if len(sizes) * len(model.layers) > MAX_SHAPES:
