@@ -35,7 +35,7 @@ def install(monkeypatch, spend):
             scale_b = None if B_scale is None else B_scale[expert]
             sums = _product(A, B[expert], A_scale, scale_b, config)[rows // top_k]
             if routes["mul_routed_weight"]:
-                sums *= routes["topk_weights"][rows, None]
+                sums *= routes["topk_weights"].flatten(0, 1)[rows, None]
             C.flatten(0, 1)[rows] = sums.to(C.dtype)
 
     def launch(out, *operands, **config):

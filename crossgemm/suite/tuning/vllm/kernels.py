@@ -80,7 +80,7 @@ def _routed(
     rows = torch.arange(count, dtype=torch.int32, device=a.device)
     numbers = rows if index is None else index.argsort(stable=True).argsort().int()
     experts = torch.searchsorted(offsets, rows, right=True)
-    weights, top_k = (torch.ones(count, device=a.device), 1) if index is None else (None, top_k)
+    weights, top_k = (torch.ones(count, 1, device=a.device), 1) if index is None else (None, top_k)
     total = len(a) * top_k
     if is_whole and count * SPARSE <= len(offsets):
         by_number = torch.empty_like(rows).index_put((numbers,), experts.int())
