@@ -17,6 +17,7 @@ from tests.commands import crossgemm, crossgemm_here
 from tests.results.synthetic import run, trio
 
 
+@pytest.mark.triton
 def test_the_interpreter_runs_another_backends_configs(tmp_path):
     done = crossgemm(
         *("run", "--backend", "rocm", "--workload", "fp8-row", "--variant", "accum=fast"),

@@ -11,7 +11,6 @@ from tests.commands import ROOT, crossgemm, crossgemm_here, report_rows, write_p
 TINY = ["--workload", "int8", "--shape", "32x16x16"]
 
 
-@pytest.mark.triton
 def test_the_main_job_without_a_gpu(tmp_path, backend):
     if not backend.interpreted:
         pytest.skip("on a GPU this is the whole quick suite")

@@ -3,6 +3,7 @@
 import csv
 import io
 from pathlib import Path
+from unittest.mock import MagicMock
 
 import pytest
 from typer.testing import CliRunner
@@ -11,7 +12,11 @@ from crossgemm.cli.main import app
 from crossgemm.errors import InputError
 from crossgemm.results.compiled.report import render_compilation
 from crossgemm.results.compiled.schema import read_compiled
+from crossgemm.specs import Case
+from crossgemm.suite.compiling import cross_compile as compiling
+from crossgemm.suite.compiling.request import CompileRequest, Job
 from crossgemm.suite.processes import pool
+from crossgemm.suite.run.progress import Progress
 from tests.commands import ROOT, crossgemm
 
 PLUGIN = Path(__file__).with_name("user_kernels.py")
@@ -81,13 +86,24 @@ def test_bad_input_is_named_and_nothing_is_lost(tmp_path, monkeypatch, arguments
     assert Path("config.json").read_text() == "{}"
 
 
-@pytest.mark.triton
-def test_one_target_does_not_change_the_code_of_the_next(tmp_path, monkeypatch):
-    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(pool, "pool_size", lambda: 1)  # so that one worker could take both
-    arguments = ["--target", "sm_90,sm_89", "--workload", "mxfp8", "--shape", "32x128x256"]
-    done = CliRunner().invoke(app, ["compile", *arguments, "--format", "csv"])
-    assert [row["status"] for row in csv.DictReader(io.StringIO(done.stdout))] == ["ok", "ok"]
+def test_no_worker_compiles_for_two_targets(monkeypatch):
+    """Triton 3.6 would give the second the FP8 conversions of the first."""
+    case, seen = Case("mxfp8", 32, 128, 256), []
+
+    def new_compiler(request, progress):
+        worker, targets = MagicMock(), {request.targets[0]}
+        service = worker.service()
+        worker.__enter__.return_value = worker
+        service.plan = lambda: [Job(one, case, "triton") for one in request.targets * 2]
+        service.compile = lambda job: targets.add(job.target) or [job.row("ok")]
+        seen.append(targets)
+        return worker
+
+    monkeypatch.setattr(compiling, "new_compiler", new_compiler)
+    monkeypatch.setattr(pool, "pool_size", lambda: 1)
+    done = compiling.cross_compile(CompileRequest(("sm_90", "sm_89")), Progress(quiet=True))
+    assert [row.target for row in done.rows] == ["sm_90", "sm_89"] * 2
+    assert seen == [{"sm_90"}, {"sm_89"}]
 
 
 @pytest.mark.triton

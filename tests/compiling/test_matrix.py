@@ -39,7 +39,7 @@ def compiler():
 def jobs(compiler):
     """Every workload and variant. To save time, those of one kind take the two shapes in turn.
 
-    Hopper gets both, since each shape has a native kernel of its own.
+    A native kernel gets both, since the two get quite different code.
     """
     planned = compiler("sm_90").plan()
     kinds = {job.case.workload: kind_of(job.case) for job in planned}
@@ -48,7 +48,7 @@ def jobs(compiler):
         peers = [name for name, kind in kinds.items() if kind == kinds[case.workload]]
         return len(peers) == 1 or case.m == (PREFILL, DECODE)[peers.index(case.workload) % 2].m
 
-    return [job for job in planned if job.target == "sm_90" or is_wanted(job.case)]
+    return [job for job in planned if job.provider == "native" or is_wanted(job.case)]
 
 
 def kind_of(case):

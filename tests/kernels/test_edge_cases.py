@@ -9,11 +9,15 @@ from crossgemm.suite.measure.planning import plan_case
 from crossgemm.suite.measure.providers import TritonProvider
 from crossgemm.suite.settings import Settings
 
-pytestmark = pytest.mark.triton
 CHECK = Settings(timed=False)
+# A long K tries the sums and the gate's bound, and uses nothing more of Triton than a short one.
+CASES = [
+    pytest.param(case, id=case.label, marks=[pytest.mark.triton] if case.k < 2048 else [])
+    for case in edge_cases([], interpreted=True)
+]
 
 
-@pytest.mark.parametrize("case", edge_cases([], interpreted=True), ids=lambda case: case.label)
+@pytest.mark.parametrize("case", CASES)
 def test_edge_case(case):
     backend, providers = live_backend(), [TritonProvider()]
     if refusal := plan_case(case, providers, backend, CHECK).refusal:

@@ -1,7 +1,7 @@
 """A whole cross-compilation: plan it, then compile on every core."""
 
 import uuid
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -27,13 +27,19 @@ def new_compiler(request: CompileRequest, progress: Progress) -> "Worker[CrossCo
 
 def cross_compile(request: CompileRequest, progress: Progress) -> Compilation:
     started = datetime.now(UTC).isoformat(timespec="seconds")
-    try:
-        with new_compiler(request, progress) as planner:
+    with new_compiler(request, progress) as planner:
+        try:
             software, jobs = planner.service().software(), planner.service().plan()
-    except WorkerLost as lost:
-        raise InputError(f"cannot start the compiler: {lost}") from lost
-    with closing(_compile_all(request, jobs, progress)) as results:
-        done = dict(progress.track(results, "compiling", len(jobs)))
+        except WorkerLost as lost:
+            raise InputError(f"cannot start the compiler: {lost}") from lost
+        # It has loaded the plugins for the first target, so it can go on as one of their workers.
+        idle = {replace(request, targets=request.targets[:1]): planner}
+
+        def start(own: CompileRequest) -> "Worker[CrossCompiler]":
+            return idle.pop(own, None) or new_compiler(own, progress)
+
+        with closing(_compile_all(request, jobs, start)) as results:
+            done = dict(progress.track(results, "compiling", len(jobs)))
     rows = [row for index in sorted(done) for row in done[index]]
     return Compilation(uuid.uuid4().hex, started, software, _passing_over(rows))
 
@@ -54,7 +60,9 @@ def _passing_over(rows: list[CompiledRow]) -> list[CompiledRow]:
 
 
 def _compile_all(
-    request: CompileRequest, jobs: list[Job], progress: Progress
+    request: CompileRequest,
+    jobs: list[Job],
+    start: Callable[[CompileRequest], "Worker[CrossCompiler]"],
 ) -> Generator[tuple[int, list[CompiledRow]], None, None]:
     pools: dict[CompileRequest, list[int]] = {}
     for index, job in enumerate(jobs):
@@ -67,8 +75,8 @@ def _compile_all(
         own = replace(request, targets=(job.target,), plugins=plugins)
         pools.setdefault(own, []).append(index)
     for own, indices in pools.items():
-        start = partial(new_compiler, own, progress)
-        with Pool(start, lambda one, i: one.compile(jobs[i]), indices, request.timeout_s) as pool:
+        new = partial(start, own)
+        with Pool(new, lambda one, i: one.compile(jobs[i]), indices, request.timeout_s) as pool:
             for index, result in zip(indices, pool.results, strict=True):
                 rows = result.result()
                 yield (
