@@ -34,6 +34,7 @@ LAYOUTS = ("kk", "kn", "mk", "mn")
 Scaling = Literal["none", "tensor", "row", "block", "mx", "group"]
 SCALE_BLOCK = 128
 MX_BLOCK = 32
+NV_BLOCK = 16
 EVERY_STEP = 1  # as promote_every: after each K step, where the matrix instruction cannot be asked
 # Gate and up columns alternate in runs of this many.
 INTERLEAVES = (1, 8, 64, 128)
@@ -75,6 +76,10 @@ class Format(NamedTuple):
         """Whether a packed weight keeps its scales as [groups, N], so that they load as tiles."""
         return self.packed and self.group_sizes != (0,) and self.rows_per_scale == 1
 
+    def stored_group(self, group_size: int) -> int:
+        """Elements along K to each stored scale. Packed NVFP4 keeps four in a word."""
+        return 4 * group_size if self.packed and self.has_tensor_scale else group_size
+
     def block(self, k: int, group_size: int) -> tuple[int, int]:
         """The rows and columns of an [N,K] weight that share a scale."""
         return self.rows_per_scale, group_size or max(k, 1)
@@ -91,10 +96,13 @@ ALL_FORMATS = {
         Format("fp8-row", "float8_e4m3fn", "row"),
         Format("fp8-block", "float8_e4m3fn", "block", "float32", (SCALE_BLOCK,)),
         Format("mxfp8", "float8_e4m3fn", "mx", "float8_e8m0fnu", (MX_BLOCK,)),
+        Format("mxfp4", "float4_e2m1", "mx", "float8_e8m0fnu", (MX_BLOCK,)),
+        Format("nvfp4", "float4_e2m1", "group", "float8_e4m3fn", (NV_BLOCK,), False, True),
         Format("w8a16", "int8", "row", packed=True),
         Format("wfp8a16", "float8_e4m3fn", "block", "float32", (SCALE_BLOCK,), packed=True),
         Format("w4a16", "uint4", "group", "", (128, 64, 32), packed=True),
         Format("wmxfp4a16", "float4_e2m1", "mx", "float8_e8m0fnu", (MX_BLOCK,), packed=True),
+        Format("wnvfp4a16", "float4_e2m1", "group", "float8_e4m3fn", (NV_BLOCK,), True, True),
     )
 }
 
@@ -204,6 +212,16 @@ class Problem:
         return self.a_dtype.startswith("float8")
 
     @property
+    def is_fp4(self) -> bool:
+        """Both operands are, with two codes along K in each byte."""
+        return self.a_dtype == "float4_e2m1"
+
+    @property
+    def is_microscaled(self) -> bool:
+        """Both operands have the small groups that some matrix instructions scale themselves."""
+        return not self.is_packed and self.scaling in ("mx", "group")
+
+    @property
     def epilogue(self) -> tuple[EpilogueStep, ...]:
         """Each kernel accepts or declines these steps."""
         if not self.k:
@@ -268,7 +286,8 @@ class KernelConfig:
     tokens_by_pointers: bool = False  # whatever the addressing of the rest
     unit_scales: bool = False  # multiply FP8 by the MX instruction, with every scale 1
     drains_stores: bool = False  # split-K waits for its stores, where a barrier does not
-    scaled_mma: bool = False  # the matrix instruction applies MX scales; else we widen to bf16
+    scaled_mma: bool = False  # the matrix instruction applies the scales; else we widen to bf16
+    streams_weights: bool = False  # pointer loads of them bypass the first cache, as `.cg` does
     cluster_m: int = 1  # neighbouring tiles along M, whose blocks load their weights once for all
     cluster_n: int = 1  # the same along N, for their tokens
     blocks_per_sm: int = 1  # that share an SM's registers and shared memory

@@ -12,8 +12,6 @@ from crossgemm.suite.shapes.files.dtypes import describe_types
 from crossgemm.suite.workloads.registry import WORKLOADS
 from tests.commands import ROOT
 
-NVFP4 = Format("nvfp4", "float4_e2m1", "group", "float8_e4m3fn", (16,), has_tensor_scale=True)
-
 
 def layers_without(format):
     name, is_scaled_pair = format.name, not format.packed and format.scaling != "none"
@@ -36,15 +34,15 @@ def test_every_layer_has_it(format, backend):
     assert (problem.format, problem.group_size) == (format, format.group_sizes[0])
 
 
-def test_nvfp4_can_be_described_and_its_missing_layers_are_named(monkeypatch):
-    monkeypatch.setitem(ALL_FORMATS, NVFP4.name, NVFP4)
-    problem = Problem(16, 64, 64, *[NVFP4.element] * 2, "bfloat16", "group", group_size=16)
-    assert (problem.format, problem.weight_bits, problem.epilogue) == (NVFP4, 4, ("tensor scale",))
-    assert [layer.partition(":")[0] for layer in layers_without(NVFP4)] == [
+def test_a_new_format_has_its_missing_layers_named(monkeypatch):
+    new = Format("w4fp8", "uint4", "block", "float32", (128,), packed=True)
+    monkeypatch.setitem(ALL_FORMATS, new.name, new)
+    assert {layer.partition(":")[0] for layer in layers_without(new)} >= {
         "kernels/gemm_launch.py",
-        "ops/quantize.py",
+        "ops/packed.py",
         "suite/workloads/registry.py",
         "docs/workloads.md",
-    ]
-    with pytest.raises(Unsupported, match="no K step for nvfp4"):
+    }
+    problem = Problem(16, 64, 64, "bfloat16", "uint4", "bfloat16", "block", group_size=128)
+    with pytest.raises(Unsupported, match="no K step for w4fp8"):
         GemmLauncher(Tensors(None, None, None), problem, KernelConfig(16, 64, 64), 1)

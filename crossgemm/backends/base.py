@@ -14,7 +14,7 @@ from crossgemm.backends.configs import activation, fused, quantized
 from crossgemm.backends.configs.tiling import by_waves, shared_bytes
 from crossgemm.backends.offline.machine_code import Assembly
 from crossgemm.errors import Unsupported
-from crossgemm.specs import Device, KernelConfig, Problem
+from crossgemm.specs import Device, Format, KernelConfig, Problem
 
 Setting = Callable[[], AbstractContextManager[Any]]
 
@@ -131,6 +131,10 @@ class Backend(ABC):
         if self.fp8_dtype != "float8_e4m3fn":
             raise Unsupported(f"MXFP8 is e4m3fn, and this chip multiplies {self.fp8_dtype}")
 
+    def multiplies_fp4(self, format: Format) -> bool:
+        """Whether a matrix instruction takes its codes and scales, or we must widen them."""
+        return False
+
     @property
     def has_dependent_launch(self) -> bool:
         return False
@@ -173,7 +177,7 @@ class Backend(ABC):
         raise Unsupported(f"torch has no int4 kernel for {self.name}")
 
     def mx_scale_layout(self) -> Literal["swizzled", "plain"] | None:
-        """How torch._scaled_mm takes MXFP8 scales here, if it does."""
+        """How torch._scaled_mm takes MX and NVFP4 scales here, if it does."""
         return None
 
     # The live device

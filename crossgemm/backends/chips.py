@@ -12,6 +12,7 @@ CHIPS = {
         Device("cuda", "NVIDIA RTX 4090", "sm_89", 128, 99 * KIB, 72 * MIB, 24 * GIB),
         Device("cuda", "NVIDIA H100", "sm_90", 132, 227 * KIB, 50 * MIB, 80 * GIB),
         Device("cuda", "NVIDIA B200", "sm_100", 148, 227 * KIB, 126 * MIB, 180 * GIB),
+        Device("cuda", "NVIDIA B300", "sm_103", 148, 227 * KIB, 126 * MIB, 268 * GIB),
         Device("cuda", "NVIDIA RTX 5090", "sm_120", 170, 99 * KIB, 96 * MIB, 32 * GIB),
         Device("rocm", "AMD MI300X", "gfx942", 304, 64 * KIB, 256 * MIB, 192 * GIB),
         Device("rocm", "AMD MI355X", "gfx950", 256, 160 * KIB, 256 * MIB, 288 * GIB),
@@ -22,7 +23,7 @@ CHIPS = {
 # Triton's own wheels hold no other compiler.
 COMPILE_TARGETS = tuple(arch for arch, chip in CHIPS.items() if chip.backend in ("cuda", "rocm"))
 # With the relatives that share their configs.
-KNOWN_ARCHITECTURES = (*CHIPS, "sm_86", "sm_87", "sm_103", "sm_121")
+KNOWN_ARCHITECTURES = (*CHIPS, "sm_86", "sm_87", "sm_121")
 # The chip that stands for a whole backend.
 FLAGSHIPS = {"cuda": "sm_90", "rocm": "gfx942", "xpu": "xe-hpc"}
 

@@ -13,6 +13,8 @@ import triton.language as tl
 
 from crossgemm.kernels.launch import View
 
+_EVERY_CACHE = tl.constexpr("")  # Triton 3.6 takes no plain string for a default
+
 
 class Extent(NamedTuple):
     """A matrix's size, and its strides in elements."""
@@ -144,6 +146,7 @@ def load_tile(
     BATCHED: tl.constexpr,
     RAGGED_ROWS: tl.constexpr,
     RAGGED_COLUMNS: tl.constexpr,
+    CACHE: tl.constexpr = _EVERY_CACHE,
 ) -> tl.tensor:
     """A [ROWS, COLUMNS] tile, with zeros past the matrix's edge."""
     if MODE == "host_descriptors" or MODE == "device_descriptors":
@@ -163,7 +166,9 @@ def load_tile(
         if RAGGED_COLUMNS:
             inside &= columns < extent.columns
         base = batch_base(source, extent, batch, BATCHED)
-        tile = tl.load(_pointers(base, extent, rows, columns, MODE), inside, other=0.0)
+        tile = tl.load(
+            _pointers(base, extent, rows, columns, MODE), inside, other=0.0, cache_modifier=CACHE
+        )
     return tile
 
 

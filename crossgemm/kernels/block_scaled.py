@@ -1,4 +1,4 @@
-"""K steps for FP8 operands whose scales vary along K.
+"""K steps for FP8 and FP4 operands whose scales vary along K.
 
 Both scale matrices are [lines, groups], where a line is a row of A or a column of B.
 """
@@ -32,10 +32,12 @@ class Position(NamedTuple):
 
 @triton.jit
 def dot_unit_scales(a: tl.tensor, b: tl.tensor, acc: tl.tensor) -> tl.tensor:
-    """tl.dot of FP8 by the MX instruction. Scales of None would make Triton widen to bf16."""
-    of_a = tl.full((a.shape[0], a.shape[1] // 32), 127, tl.uint8)
-    of_b = tl.full((b.shape[1], b.shape[0] // 32), 127, tl.uint8)
-    return tl.dot_scaled(a, of_a, "e4m3", b, of_b, "e4m3", acc)
+    """tl.dot of FP8, or of FP4 pairs, by the MX instruction. Scales of None would widen to bf16."""
+    CODES: tl.constexpr = "e2m1" if a.dtype == tl.uint8 else "e4m3"
+    GROUPS: tl.constexpr = a.shape[1] // (16 if a.dtype == tl.uint8 else 32)
+    of_a = tl.full((a.shape[0], GROUPS), 127, tl.uint8)
+    of_b = tl.full((b.shape[1], GROUPS), 127, tl.uint8)
+    return tl.dot_scaled(a, of_a, CODES, b, of_b, CODES, acc)
 
 
 @triton.jit
@@ -113,16 +115,37 @@ def spread(tile: tl.tensor, COLUMNS: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def _widened(codes: tl.tensor, exponents: tl.tensor, K_AXIS: tl.constexpr) -> tl.tensor:
-    """FP8 codes times their E8M0 scales, in bf16. The byte 0 is a subnormal there, and 255 NaN."""
-    bits = tl.maximum(exponents.to(tl.int16) << 7, 0x40)
-    bits = tl.where(exponents == 255, 0x7FC0, bits).to(tl.int16)
-    scales = spread(bits.to(tl.bfloat16, bitcast=True), codes.shape[K_AXIS])
+def _scales_in_bf16(scales: tl.tensor, TYPE: tl.constexpr) -> tl.tensor:
+    """From their bytes, since not every chip's Triton knows their types."""
+    if TYPE == "float8_e8m0fnu":  # the byte 0 is a subnormal in bf16, and 255 is NaN
+        bits = tl.maximum(scales.to(tl.int16) << 7, 0x40)
+        bits = tl.where(scales == 255, 0x7FC0, bits).to(tl.int16)
+        values = bits.to(tl.bfloat16, bitcast=True)
+    else:  # e4m3 without a sign, under bf16's bias
+        bits = (scales.to(tl.int16) & 0x7F) << 4
+        bits = tl.where(bits == 0x7F0, 0x7FC0, bits).to(tl.int16)
+        values = bits.to(tl.bfloat16, bitcast=True) * tl.cast(2.0**120, tl.bfloat16)
+    return values
+
+
+@triton.jit
+def _widened(codes: tl.tensor, scales: tl.tensor, K_AXIS: tl.constexpr) -> tl.tensor:
+    """Codes times their [lines, groups] scales, in bf16, which has bits enough for a product."""
+    scales = spread(scales, codes.shape[K_AXIS])
     return codes.to(tl.bfloat16) * (scales if K_AXIS == 1 else scales.T)
 
 
 @triton.jit
-def multiply_mx(
+def _e2m1_values(pairs: tl.tensor) -> tl.tensor:
+    """[lines, K] in bf16, from [lines, K/2] bytes."""
+    both = pairs.to(tl.uint16)
+    codes = tl.join(both, both >> 4).reshape(pairs.shape[0], 2 * pairs.shape[1])
+    bits = ((codes & 7) << 6) | ((codes & 8) << 12)
+    return bits.to(tl.bfloat16, bitcast=True) * tl.cast(2.0**126, tl.bfloat16)
+
+
+@triton.jit
+def multiply_microscaled(
     a: tl.tensor,
     b: tl.tensor,
     acc: tl.tensor,
@@ -140,8 +163,16 @@ def multiply_mx(
         scales.b, scales.b_extent, batch, column, group, acc.shape[1], MAINLOOP.groups,
         MAINLOOP.scale_mode, False, MAINLOOP.b_batched, True, MAINLOOP.ragged_k,
     )  # fmt: skip
+    CODES: tl.constexpr = "e2m1" if a.dtype == tl.uint8 else "e4m3"
+    SCALES: tl.constexpr = MAINLOOP.scale_type
     if MAINLOOP.scaled_mma:
-        acc = tl.dot_scaled(a, a_scales, "e4m3", b, b_scales, "e4m3", acc)
+        if SCALES == "float8_e4m3fn":
+            a_scales = a_scales.to(tl.float8e4nv, bitcast=True)
+            b_scales = b_scales.to(tl.float8e4nv, bitcast=True)
+        acc = tl.dot_scaled(a, a_scales, CODES, b, b_scales, CODES, acc)
     else:  # Triton would emulate it in the same way, but it reads the scale 2^−127 as zero
-        acc = tl.dot(_widened(a, a_scales, 1), _widened(b, b_scales, 0), acc)
+        if CODES == "e2m1":
+            a, b = _e2m1_values(a), _e2m1_values(b.T).T
+        a = _widened(a, _scales_in_bf16(a_scales, SCALES), 1)
+        acc = tl.dot(a, _widened(b, _scales_in_bf16(b_scales, SCALES), 0), acc)
     return acc

@@ -6,6 +6,10 @@ NVIDIA's matrix instructions want just those pairs in one thread, so no code cha
 
 No code is converted either. Its bits are read as a 16-bit float, which is the right value times a
 tiny power of two, and the multiplication by its scale makes up for that.
+
+NVFP4's scales lie four to a word, each as the exponent and first three mantissa bits of its fp16
+form. That has no subnormals, so a shift and an add make it either 16-bit type. The add spoils a
+scale of zero, whose codes are therefore stored as zeros.
 """
 
 import triton
@@ -27,6 +31,8 @@ def deferred_bits(problem: Problem) -> int:
         return 0
     if problem.a_dtype == "bfloat16":
         return 32
+    if problem.format.has_tensor_scale:
+        return 7
     return 9 if problem.b_dtype == "int8" else 0
 
 
@@ -114,6 +120,17 @@ def _times_any_scale(
 
 
 @triton.jit
+def _nvfp4_gains(words: tl.tensor, DEFERRED: tl.constexpr, dtype: tl.constexpr) -> tl.tensor:
+    """[rows, groups] scales, times the gap between e2m1's bias and `dtype`'s."""
+    fields = tl.join(tl.join(words, words >> 16), tl.join(words >> 8, words >> 24)) & 0xFF
+    fields = fields.reshape(words.shape[0], 4 * words.shape[1])
+    MANTISSA: tl.constexpr = dtype.fp_mantissa_width
+    RAISED: tl.constexpr = (dtype.exponent_bias - 15) + (dtype.exponent_bias - 1) - DEFERRED
+    bits = (fields << (MANTISSA - 3)) + (RAISED << MANTISSA)
+    return bits.to(tl.uint16).to(dtype, bitcast=True)
+
+
+@triton.jit
 def unpack_weights(
     words: tl.tensor,
     scale: tl.tensor,
@@ -139,6 +156,9 @@ def unpack_weights(
         else:
             gain = scale * _two_to(dtype.exponent_bias - 7 - DEFERRED, tl.float32)
             weights = RESCALE(_minifloats(words, 8, 3, dtype), gain.to(dtype), None, ())
+    elif scale.dtype == tl.int32:  # e2m1, with words of NVFP4 scales
+        gain = _nvfp4_gains(scale, DEFERRED, dtype)
+        weights = RESCALE(_minifloats(words, 4, 1, dtype), gain, None, ())
     elif DEFERRED == 0:  # e2m1, with E8M0 scales
         power = tl.maximum(scale.to(tl.int32) << 23, 1 << 22).to(tl.float32, bitcast=True)
         weights = _times_any_scale(_minifloats(words, 4, 1, dtype), power, 1, RESCALE, dtype)

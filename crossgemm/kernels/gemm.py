@@ -79,19 +79,21 @@ def run_mainloop(
         parts += (tl.zeros((MAINLOOP.block_m, MAINLOOP.second_n), CARRIED),)
     for step in tl.range(first_step, last_step, num_stages=MAINLOOP.scale_stages):
         k = step * MAINLOOP.block_k
+        b_row = k if MAINLOOP.b_step == MAINLOOP.block_k else step * MAINLOOP.b_step
         a_tile = load_tile(
             a, a_extent, batch, row, step * MAINLOOP.a_step, MAINLOOP.block_m, MAINLOOP.a_step,
             MAINLOOP.a_mode, MAINLOOP.a_column_major, MAINLOOP.a_batched, True, MAINLOOP.ragged_k,
+            MAINLOOP.a_cache,
         )  # fmt: skip
         b_tiles: tl.tuple = ()
         advanced: tl.tuple = ()
         for part in tl.static_range(len(parts)):
             b_tiles += (
                 load_tile(
-                    b_parts[part], b_extent, batch, k, column + part * MAINLOOP.block_n,
-                    MAINLOOP.block_k, parts[part].shape[1],
+                    b_parts[part], b_extent, batch, b_row, column + part * MAINLOOP.block_n,
+                    MAINLOOP.b_step, parts[part].shape[1],
                     MAINLOOP.b_mode, MAINLOOP.b_column_major, MAINLOOP.b_batched,
-                    MAINLOOP.ragged_k, True,
+                    MAINLOOP.ragged_k, True, MAINLOOP.b_cache,
                 ),
             )  # fmt: skip
         for part in tl.static_range(len(parts)):
@@ -119,6 +121,8 @@ def gemm_kernel(
     scale_a: tl.tensor,
     scale_b: tl.tensor,
     zeros: tl.tensor,
+    tensor_scale_a: tl.tensor,
+    tensor_scale_b: tl.tensor,
     a_extent: Extent,
     b_extent: Extent,
     c_extent: Extent,
@@ -167,7 +171,7 @@ def gemm_kernel(
         MAINLOOP.a_mode, MAINLOOP.a_column_major, MAINLOOP.a_batched,
     )  # fmt: skip
     b = open_matrix(
-        b, b_extent, batches, MAINLOOP.block_k, MAINLOOP.block_n,
+        b, b_extent, batches, MAINLOOP.b_step, MAINLOOP.block_n,
         MAINLOOP.b_mode, MAINLOOP.b_column_major, MAINLOOP.b_batched,
     )  # fmt: skip
     c = open_matrix(
@@ -177,8 +181,10 @@ def gemm_kernel(
     operands = Operands(a, a_extent, (b, second_b), b_extent, index_ptr)
     scales = Scales(scale_a, scale_a_extent, scale_b, scale_b_extent, zeros)
     output = Output(c, c_extent, out_scales)
-    tensor_scale = tl.load(scale_a) * tl.load(scale_b) if EPILOGUE.scaling == "tensor" else 1.0
-    final_scales = EpilogueScales(scale_a, scale_b, N, tensor_scale)
+    last_a = scale_a if tensor_scale_b is None else tensor_scale_a
+    last_b = scale_b if tensor_scale_b is None else tensor_scale_b
+    tensor_scale = tl.load(last_a) * tl.load(last_b) if EPILOGUE.scaling == "tensor" else 1.0
+    final_scales = EpilogueScales(last_a, last_b, N, tensor_scale)
     if ORDER.experts > 0:
         routing = read_routing(offsets_ptr, tl.arange(0, ORDER.experts), batches, grid.m, ORDER)
         tiles = tl.max(routing.band_ends, 0) * tiles_n

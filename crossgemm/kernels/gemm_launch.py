@@ -9,7 +9,7 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 from crossgemm.errors import Unsupported
 from crossgemm.kernels.access import extent_of, strided
-from crossgemm.kernels.block_scaled import multiply_blocks, multiply_mx
+from crossgemm.kernels.block_scaled import multiply_blocks, multiply_microscaled
 from crossgemm.kernels.dependent_launch import prefetch_for
 from crossgemm.kernels.dequant import deferred_bits, multiply_packed
 from crossgemm.kernels.gemm import gemm_kernel, multiply_plain
@@ -22,9 +22,9 @@ from crossgemm.specs import EpilogueStep, KernelConfig, Problem
 MULTIPLY = {
     **dict.fromkeys(("matmul-fp16", "matmul-bf16", "int8"), multiply_plain),
     **dict.fromkeys(("int8-scaled", "fp8-tensor", "fp8-row"), multiply_plain),
-    **dict.fromkeys(("w8a16", "wfp8a16", "w4a16", "wmxfp4a16"), multiply_packed),
+    **dict.fromkeys(("w8a16", "wfp8a16", "w4a16", "wmxfp4a16", "wnvfp4a16"), multiply_packed),
     "fp8-block": multiply_blocks,
-    "mxfp8": multiply_mx,
+    **dict.fromkeys(("mxfp8", "mxfp4", "nvfp4"), multiply_microscaled),
 }
 
 
@@ -36,6 +36,7 @@ class _Side(NamedTuple):
     along_k: bool  # K is the contiguous dimension
     batched: bool
     lines_per_scale: int
+    cache: str = ""
 
 
 class GemmLauncher(TritonLauncher):
@@ -65,7 +66,7 @@ class GemmLauncher(TritonLauncher):
         arguments = (
             _source(a, mainloop.block_m, mainloop.a_step, mainloop.a_mode, mainloop.a_column_major),
             *(
-                _source(b, mainloop.block_k, width, mainloop.b_mode, mainloop.b_column_major)
+                _source(b, mainloop.b_step, width, mainloop.b_mode, mainloop.b_column_major)
                 if width
                 else None
                 for width in (mainloop.block_n, mainloop.second_n)
@@ -77,6 +78,7 @@ class GemmLauncher(TritonLauncher):
                 )
                 for one in (scale_a, scale_b, zeros)
             ),
+            *(views.tensor_scale_a, views.tensor_scale_b),
             *map(extent_of, (a, b, c)),
             *(extent_of(one) if problem.group_size and one else None for one in (scale_a, scale_b)),
             *(strided(views.out_scales), views.offsets, views.index, partials, arrivals),
@@ -106,6 +108,8 @@ def _check(problem: Problem, config: KernelConfig) -> None:
         raise Unsupported(f"the portable kernel has no K step for {problem.format.name}")
     if problem.is_packed and not config.weight_as_a:
         raise ValueError("packed weights need a config with weight_as_a")
+    if problem.is_packed and problem.format.has_tensor_scale and config.block_k < 64:
+        raise ValueError("a K step must hold a whole word of NVFP4 scales, which is 64 codes")
     if "descriptors" in config.addressing and not problem.aligned:
         raise ValueError("tensor descriptors need operands whose base and strides lie on 16 bytes")
     if config.second_n and (
@@ -145,20 +149,27 @@ def _mainloop(views: Tensors, problem: Problem, config: KernelConfig) -> Mainloo
     token_mode = _mode(problem, config, problem.gathered or config.tokens_by_pointers)
     shared_by = problem.format.rows_per_scale
     a_by_k, b_by_k = (contiguous == "k" for contiguous in problem.layout)
+    cache = ".cg" if config.streams_weights else ""
     tokens = _Side(config.block_m, token_mode, a_by_k, views.a.ndim == 3, 1)
-    weights = _Side(config.block_n, mode, b_by_k, views.b.ndim == 3, shared_by)
+    weights = _Side(config.block_n, mode, b_by_k, views.b.ndim == 3, shared_by, cache)
     a, b = (weights, tokens) if config.weight_as_a else (tokens, weights)
     scales_by_descriptor = problem.format.is_group_major and mode == "host_descriptors"
     masks = "pointers" in token_mode or problem.group_size > 0
+    pipelines_scales = problem.scaling == "block" or (config.scaled_mma and "descriptors" in mode)
+    step = config.block_k // 2 if problem.is_fp4 else config.block_k
+    group_size = problem.format.stored_group(problem.group_size)
     return Mainloop(
         block_m=a.block,
         block_n=b.block - config.second_n,
         second_n=config.second_n,
         block_k=config.block_k,
-        a_step=config.block_k * problem.weight_bits // 32 if problem.is_packed else config.block_k,
+        a_step=config.block_k * problem.weight_bits // 32 if problem.is_packed else step,
+        b_step=step,
         swap_ab=config.weight_as_a,
         a_mode=a.mode,
         b_mode=b.mode,
+        a_cache=a.cache,
+        b_cache=b.cache,
         a_column_major=not a.along_k,
         b_column_major=b.along_k,
         a_batched=a.batched,
@@ -167,13 +178,14 @@ def _mainloop(views: Tensors, problem: Problem, config: KernelConfig) -> Mainloo
         promote_every=config.promote_every,
         waits=config.wait_each_step,
         unit_scales=config.unit_scales,
-        group_size=problem.group_size,
-        groups=-(-config.block_k // (problem.group_size or config.block_k)),
+        group_size=group_size,
+        groups=-(-config.block_k // (group_size or config.block_k)),
         a_rows_per_scale=a.lines_per_scale,
         b_columns_per_scale=b.lines_per_scale,
         scale_mode=mode if scales_by_descriptor else _pointer_mode(problem),
-        scale_stages=config.num_stages if problem.scaling == "block" else None,
+        scale_stages=config.num_stages if pipelines_scales else None,
         scaled_mma=config.scaled_mma,
+        scale_type=problem.format.scale_type,
         packed_type=problem.b_dtype if problem.is_packed else "",
         deferred_bits=deferred_bits(problem),
     )

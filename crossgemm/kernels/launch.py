@@ -33,6 +33,8 @@ class Tensors(NamedTuple):
     out_scales: Any = None  # of an FP8 result
     offsets: Any = None  # where each expert's rows end, if b is [E,K,N]
     index: Any = None  # the row of a for each row of out
+    tensor_scale_a: Any = None  # NVFP4's second level
+    tensor_scale_b: Any = None  # a packed weight repeats it for each column, as [1, N]
 
 
 @dataclass(frozen=True)

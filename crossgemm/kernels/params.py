@@ -16,9 +16,12 @@ class Mainloop(NamedTuple):
     second_n: int  # columns of the second, or 0
     block_k: int
     a_step: int  # columns of A that a step loads: block_k, or fewer where they are packed words
+    b_step: int  # rows of B that a step loads: block_k, or half as many pairs of FP4 codes
     swap_ab: bool
     a_mode: str  # how tiles are addressed; access.py lists the modes
     b_mode: str
+    a_cache: str  # tl.load's cache_modifier
+    b_cache: str
     a_column_major: bool
     b_column_major: bool
     a_batched: bool
@@ -28,13 +31,14 @@ class Mainloop(NamedTuple):
     waits: bool  # each step waits for its MMA before the next begins
     unit_scales: bool  # as in KernelConfig
     # The rest is for scales that vary along K.
-    group_size: int = 0  # elements along K that share a scale
+    group_size: int = 0  # elements along K that share a scale, or a word of them
     groups: int = 1  # how many such groups one step touches
     a_rows_per_scale: int = 1
     b_columns_per_scale: int = 1
     scale_mode: str = "pointers"
     scale_stages: int | None = None  # if given, Triton pipelines the scales' loads too
     scaled_mma: bool = False  # as in KernelConfig
+    scale_type: str = ""  # as in Format
     packed_type: str = ""  # the codes' type, if A holds packed words
     deferred_bits: int = 0  # the finished sum must be multiplied by two to this power
 
@@ -108,4 +112,7 @@ def epilogue_for(problem: Problem, config: KernelConfig, slice_n: int) -> Epilog
         narrowest //= 2
     quantizes = "quantize" in problem.epilogue
     largest = torch.finfo(getattr(torch, problem.out_dtype)).max if quantizes else 0.0
-    return Epilogue(problem.scaling, problem.interleave, largest, min(slice_n, narrowest))
+    scaling = problem.scaling
+    if problem.format.has_tensor_scale:  # in a packed weight, gate's and up's rows may differ in it
+        scaling = "row" if problem.is_packed else "tensor"
+    return Epilogue(scaling, problem.interleave, largest, min(slice_n, narrowest))

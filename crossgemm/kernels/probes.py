@@ -46,7 +46,7 @@ def matrix_kernel(
     b = tl.load(b_ptr + lines[None, :] * BLOCK_K + depth[:, None])
     acc = tl.zeros((BLOCK, BLOCK), sums_ptr.dtype.element_ty)
     for _ in range(steps):
-        if UNIT_SCALES:
+        if UNIT_SCALES or a.dtype == tl.uint8:  # pairs of FP4 codes
             acc = dot_unit_scales(a, b, acc)
         else:
             acc = tl.dot(a, b, acc, out_dtype=acc.dtype)

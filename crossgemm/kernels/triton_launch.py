@@ -11,7 +11,7 @@ import triton.language as tl
 from triton import knobs
 
 from crossgemm.kernels.launch import Launcher, View
-from crossgemm.specs import KernelConfig
+from crossgemm.specs import KernelConfig, Problem
 
 _new: Any = object.__new__
 _new_tuple: Any = tuple.__new__
@@ -19,6 +19,10 @@ _new_tuple: Any = tuple.__new__
 
 class TritonLauncher(Launcher):
     """Calls the compiled kernel directly, since Triton's JIT would examine every argument again."""
+
+    def __init__(self, views: Any, problem: Problem, config: KernelConfig, cores: int) -> None:
+        super().__init__(views, problem, config, cores)
+        self._byte_slots = [one.slot for one in views if one and one.dtype == torch.uint8]
 
     def declare(
         self,
@@ -73,6 +77,8 @@ class TritonLauncher(Launcher):
             one.view(torch.uint8) if one is not None and one.dtype == torch.float8_e8m0fnu else one
             for one in tensors
         ]
+        for slot in self._byte_slots:  # a plan passes FP4 pairs and their scales as they came
+            typed[slot] = typed[slot].view(torch.uint8)
         arguments = self._template.fill(typed, typed)[: len(self.arguments)]
         self.kernel[(self.programs,)](*arguments, **self.options)
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from itertools import combinations, product
 from numbers import Integral
+from typing import Any, TypeGuard
 
 import torch
 
@@ -39,6 +40,27 @@ def require_tensor(
     if device is not None and tensor.device != device:
         raise ValueError(f"{name} must be on {device} with the operands, not {tensor.device}")
     return tensor
+
+
+def is_pair(value: object) -> TypeGuard[Sequence[Any]]:
+    return isinstance(value, (tuple, list)) and len(value) == 2
+
+
+def require_two_levels(name: str, scales: object) -> Sequence[Any]:
+    if not is_pair(scales):
+        raise TypeError(f"{name} must be NVFP4's pair (the blocks' scales, the tensor's scale)")
+    return scales
+
+
+def require_tensor_scale(
+    name: str, scale: object, experts: Sequence[int], device: torch.device
+) -> torch.Tensor:
+    """As [] or [E], however the checkpoint shaped it."""
+    scale = require_tensor(name, scale, [torch.float32], device=device)
+    if scale.numel() != math.prod(experts):
+        wanted = f"an element for each of the {experts[0]} experts" if experts else "one element"
+        raise ValueError(f"{name} must have {wanted}, not {list(scale.shape)}")
+    return scale.reshape(experts)
 
 
 def require_writable(outputs: dict[str, torch.Tensor], inputs: dict[str, torch.Tensor]) -> None:

@@ -10,7 +10,7 @@ from crossgemm.kernels.epilogue import SMALLEST_PEAK
 from crossgemm.kernels.launch import Launch, Tensors
 from crossgemm.kernels.registry import launcher_class
 from crossgemm.ops.calling import Op, call_op, config_for
-from crossgemm.ops.checks import as_rows, output_rows, require_writable
+from crossgemm.ops.checks import as_rows, is_pair, output_rows, require_writable
 from crossgemm.ops.gated import GatedWeight
 from crossgemm.ops.packed import PackedWeight
 from crossgemm.ops.problem import dtype_name, is_aligned, runs_along_last, span
@@ -33,10 +33,12 @@ class Product(NamedTuple):
     out_scales: torch.Tensor | None = None
     offsets: torch.Tensor | None = None
     index: torch.Tensor | None = None  # type: ignore[assignment]
+    tensor_scale_a: torch.Tensor | None = None
+    tensor_scale_b: torch.Tensor | None = None
     scaling: Scaling = "none"
     fast_accum: bool = False
     group_size: int = 0
-    packed_type: str = ""  # of the codes, if b holds packed words
+    packed_type: str = ""  # of the codes, if b holds packed words, or a and b pairs in bytes
     interleave: int = 0  # of b's gate and up columns
     tiny_scales: bool = False
 
@@ -44,11 +46,12 @@ class Product(NamedTuple):
         a, b, out = self[:3]
         a_by_k, b_by_k = runs_along_last(a), runs_along_last(b.mT)
         grouped = self.offsets is not None
+        is_fp4 = a.dtype == torch.uint8
         return Problem(
             m=out.shape[-2],
             n=b.shape[-1],
-            k=a.shape[-1],
-            a_dtype=dtype_name(a.dtype),
+            k=a.shape[-1] * (2 if is_fp4 else 1),
+            a_dtype=self.packed_type if is_fp4 else dtype_name(a.dtype),
             b_dtype=self.packed_type or dtype_name(b.dtype),
             out_dtype=dtype_name(out.dtype),
             scaling=self.scaling,
@@ -88,7 +91,7 @@ class Product(NamedTuple):
 
     @property
     def inputs(self) -> dict[str, torch.Tensor]:
-        is_weight = self.packed_type or self.interleave
+        is_weight = self.b.dtype != self.a.dtype or self.interleave
         named = {
             "a": self.a,
             "the weight" if is_weight else "b": self.b,
@@ -97,6 +100,8 @@ class Product(NamedTuple):
             "the weight's zero points": self.zeros,
             "offsets": self.offsets,
             "index": self.index,
+            "a's tensor scale": self.tensor_scale_a,
+            "the weight's tensor scale" if is_weight else "b's tensor scale": self.tensor_scale_b,
         }
         return {name: tensor for name, tensor in named.items() if tensor is not None}
 
@@ -147,7 +152,7 @@ def gemm_slots(
 ) -> Slots:
     """The arguments of any public GEMM, in the order of Tensors."""
     others = [out_dtype, bool(use_fast_accum)]
-    zeros = out_scales = None
+    zeros = out_scales = tensor_a = tensor_b = None
     if type(b) is not torch.Tensor:
         others.append(scale_b is None)
         if isinstance(b, GatedWeight):
@@ -155,11 +160,26 @@ def gemm_slots(
             b, scale_b = b._rows, b._scales
         if isinstance(b, PackedWeight):
             others += (b.format, b.shape, b.group_size, b._has_tiny_scales)
-            b, scale_b, zeros = b._words, b._scales, b._zeros
-    if out is not None and isinstance(out, (tuple, list)) and len(out) == 2:
+            b, scale_b, zeros, tensor_b = b._words, b._scales, b._zeros, b._tensor_scales
+    elif scale_a is not None and is_pair(scale_a) and is_pair(scale_b):
+        others.append("two levels")
+        (scale_a, tensor_a), (scale_b, tensor_b) = scale_a, scale_b
+    if out is not None and is_pair(out):
         others.append("a pair")
         out, out_scales = out
-    return [a, b, out, scale_a, scale_b, zeros, out_scales, offsets, index], others
+    return [
+        a,
+        b,
+        out,
+        scale_a,
+        scale_b,
+        zeros,
+        out_scales,
+        offsets,
+        index,
+        tensor_a,
+        tensor_b,
+    ], others
 
 
 _TRACED = Op(Product, lambda *fields: (list(fields[:SLOTS]), list(fields[SLOTS:])))
@@ -175,6 +195,7 @@ torch.library.custom_op(
     mutates_args=["out", "out_scales"],
     schema="(Tensor a, Tensor b, Tensor(a!) out, Tensor? scale_a, Tensor? scale_b, Tensor? zeros, "
     "Tensor(b!)? out_scales, Tensor? offsets, Tensor? index, "
+    "Tensor? tensor_scale_a, Tensor? tensor_scale_b, "
     "str scaling, bool fast_accum, int group_size, str packed_type, int interleave, "
     "bool tiny_scales) -> ()",
 )

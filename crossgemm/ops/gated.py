@@ -53,7 +53,7 @@ class GatedWeight:
             blocks = ceil_div(h, SCALE_BLOCK)
             scales = None if self._scales is None else _separated(self._scales, 1, blocks)
             return *_separated(rows, run, h), scales
-        words, row_scales, zeros = stored_rows(rows)
+        words, row_scales, zeros, outer = stored_rows(rows)
         share, tiny = FORMATS[self.format].rows_per_scale, rows._has_tiny_scales
         gate, up = (
             replace(from_rows(self.format, k, rows.group_size, *stored), _has_tiny_scales=tiny)
@@ -61,6 +61,7 @@ class GatedWeight:
                 _separated(words, run, h),
                 _separated(row_scales, run // share, ceil_div(h, share)),
                 (None, None) if zeros is None else _separated(zeros, run, h),
+                (None, None) if outer is None else _separated(outer, run, h),
                 strict=True,
             )
         )
@@ -135,8 +136,8 @@ def _from_packed(gate: PackedWeight, up: PackedWeight, interleave: int | None) -
         if of_gate != of_up:
             raise ValueError(f"gate and up must share a {name}; got {of_gate} and {of_up}")
     run = interleave_of(gate.format, interleave)
-    gate_words, gate_scales, gate_zeros = stored_rows(gate)
-    up_words, up_scales, up_zeros = stored_rows(up)
+    gate_words, gate_scales, gate_zeros, gate_outer = stored_rows(gate)
+    up_words, up_scales, up_zeros, up_outer = stored_rows(up)
     # A row's words hold no other row's codes, and padding's scale of zero makes its weights zero.
     words = _alternated(gate_words, up_words, run)
     scales = _alternated(gate_scales, up_scales, run // FORMATS[gate.format].rows_per_scale)
@@ -148,7 +149,10 @@ def _from_packed(gate: PackedWeight, up: PackedWeight, interleave: int | None) -
             eights if up_zeros is None else up_zeros,
             run,
         )
-    rows = from_rows(gate.format, gate.shape[-1], gate.group_size, words, scales, zeros)
+    outer = None
+    if gate_outer is not None and up_outer is not None:
+        outer = _alternated(gate_outer, up_outer, run)
+    rows = from_rows(gate.format, gate.shape[-1], gate.group_size, words, scales, zeros, outer)
     rows = replace(rows, _has_tiny_scales=gate._has_tiny_scales or up._has_tiny_scales)
     return GatedWeight(gate.format, gate.shape, run, rows)
 

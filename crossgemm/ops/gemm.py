@@ -11,17 +11,21 @@ from crossgemm.ops.checks import (
     output_for,
     require_32_bit,
     require_tensor,
+    require_tensor_scale,
+    require_two_levels,
     row_count,
 )
 from crossgemm.ops.dispatch import Product, gemm_slots
+from crossgemm.ops.fp4 import E4M3, PAIRS, Pair
 from crossgemm.ops.gated import GatedWeight
 from crossgemm.ops.gradients import handed_on, without_gradient
 from crossgemm.ops.packed import FORMATS, PackedWeight
 from crossgemm.ops.problem import dtype_name
 from crossgemm.ops.scales import E8M0, block_count, group_count
-from crossgemm.specs import MX_BLOCK, SCALE_BLOCK, Scaling
+from crossgemm.specs import ALL_FORMATS, MX_BLOCK, SCALE_BLOCK, Scaling
 
 SCALED_TYPES = (torch.float8_e4m3fn, torch.float8_e4m3fnuz, torch.int8)
+FP4_TYPES = (PAIRS, torch.uint8)
 GROUP_SIZES = {"block": SCALE_BLOCK, "mx": MX_BLOCK}
 
 
@@ -36,14 +40,14 @@ def matmul(a: torch.Tensor, b: torch.Tensor, *, out: torch.Tensor | None = None)
 def scaled_matmul(
     a: torch.Tensor,
     b: torch.Tensor,
-    scale_a: torch.Tensor,
-    scale_b: torch.Tensor,
+    scale_a: torch.Tensor | Pair,
+    scale_b: torch.Tensor | Pair,
     *,
     out_dtype: torch.dtype | None = None,
     use_fast_accum: bool = False,
     out: torch.Tensor | None = None,
 ) -> torch.Tensor:
-    """(a * scale_a) @ (b * scale_b) for FP8 e4m3 or int8 operands with any strides.
+    """(a * scale_a) @ (b * scale_b) for FP8 e4m3, FP4 or int8 operands with any strides.
 
     The scales' shapes and type say what shares one. Sizes round up. For a [K,N] `b`, M
     stands for any leading dimensions.
@@ -51,7 +55,10 @@ def scaled_matmul(
     - float32, one element each: a tensor.
     - float32 [M,1] and [1,N]: a row of a, a column of b. Either may be one element instead.
     - float32 [M,K/128] and [K/128,N/128]: a block. FP8 only.
-    - float8_e8m0fnu [M,K/32] and [K/32,N], not swizzled: an MX block. FP8 only.
+    - float8_e8m0fnu [M,K/32] and [K/32,N], not swizzled: an MX block. FP8 or FP4.
+    - Pairs of float8_e4m3fn [M,K/16] or [K/16,N] and one float32: NVFP4.
+
+    FP4 operands are [M,K/2] and [K/2,N], as float4_e2m1fn_x2 or as its bytes.
 
     The result is float16 for the first kind and bfloat16 for the others, unless `out_dtype` or
     `out` says otherwise. For the first two, `use_fast_accum` lets the matrix unit keep the whole
@@ -95,7 +102,10 @@ def scaled_product(
     use_fast_accum: bool = False,
     out: torch.Tensor | None,
 ) -> Product:
-    _check_operands(a, b, SCALED_TYPES)
+    _check_operands(a, b, (*SCALED_TYPES, *FP4_TYPES))
+    if a.dtype in FP4_TYPES:
+        out = output_for(a, b.shape[-1], out, scaled_output_type(out_dtype, out, torch.bfloat16))
+        return _fp4_product(a.view(torch.uint8), b.view(torch.uint8), scale_a, scale_b, out)
     scaling = _scaling(a, b, scale_a, scale_b)
     usual = torch.float16 if scaling == "tensor" else torch.bfloat16
     out = output_for(a, b.shape[-1], out, scaled_output_type(out_dtype, out, usual))
@@ -110,6 +120,38 @@ def scaled_product(
     fast_accum = bool(use_fast_accum) and not group_size
     return Product(
         a, b, out, scale_a, scale_b, scaling=scaling, fast_accum=fast_accum, group_size=group_size
+    )
+
+
+def _fp4_product(
+    a: torch.Tensor, b: torch.Tensor, scale_a: Any, scale_b: Any, out: torch.Tensor
+) -> Product:
+    if b.dim() != 2:
+        raise ValueError(f"FP4 has no batched form, so b must be [K/2,N], not {list(b.shape)}")
+    require_32_bit(2 * len(b))
+    is_mx = torch.is_tensor(scale_a) and scale_a.dtype != E4M3
+    kind = ALL_FORMATS["mxfp4" if is_mx else "nvfp4"]
+    group_size, scale_type = kind.group_sizes[0], getattr(torch, kind.scale_type)
+    shapes = group_count(a.shape, group_size // 2), block_count(b.shape, (group_size // 2, 1))
+    blocks, tensors = [], []
+    for name, scales, shape in zip(("scale_a", "scale_b"), (scale_a, scale_b), shapes, strict=True):
+        outer = None
+        if kind.has_tensor_scale:
+            scales, outer = require_two_levels(name, scales)
+            outer = require_tensor_scale(f"{name}[1]", outer, (), a.device)
+        require_tensor(name, scales, [scale_type], shape=shape, device=a.device)
+        blocks.append(scales.view(torch.uint8))
+        tensors.append(outer)
+    return Product(
+        a,
+        b,
+        out,
+        *blocks,
+        tensor_scale_a=tensors[0],
+        tensor_scale_b=tensors[1],
+        scaling=kind.scaling,
+        group_size=group_size,
+        packed_type=kind.element,
     )
 
 
@@ -193,6 +235,7 @@ def unpacking_product(a: torch.Tensor, weight: PackedWeight, out: torch.Tensor) 
         scaling=kind.scaling,
         group_size=weight.group_size,
         packed_type=kind.element,
+        tensor_scale_b=None if weight._tensor_scales is None else weight._tensor_scales.mT,
         tiny_scales=weight._has_tiny_scales and a.dtype == torch.bfloat16,
     )
 

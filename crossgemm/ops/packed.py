@@ -9,7 +9,14 @@ from torch.nn.functional import pad
 from torch.utils._pytree import register_pytree_node
 
 from crossgemm.backends.configs.tiling import ceil_div
-from crossgemm.ops.checks import HALF_TYPES, optional_integer, require_tensor
+from crossgemm.ops.checks import (
+    HALF_TYPES,
+    optional_integer,
+    require_tensor,
+    require_tensor_scale,
+    require_two_levels,
+)
+from crossgemm.ops.fp4 import E4M3, e2m1_values, scale_words, scales_from_words
 from crossgemm.ops.scales import E8M0, Block, block_count, block_peaks, scale_values, spread_scales
 from crossgemm.ops.slicing import by_experts
 from crossgemm.specs import ALL_FORMATS, Format
@@ -24,9 +31,11 @@ SCALE_TYPES: dict[str, tuple[torch.dtype, ...]] = {
     "": HALF_TYPES,
     "float32": (torch.float32, *HALF_TYPES),
     "float8_e8m0fnu": (E8M0, torch.uint8),
+    "float8_e4m3fn": (E4M3,),
 }
 
-Stored = tuple[torch.Tensor, torch.Tensor, torch.Tensor | None]
+# The words, scales, zero points and tensor scales.
+Stored = tuple[torch.Tensor, torch.Tensor, torch.Tensor | None, torch.Tensor | None]
 
 
 FORMATS = {name: one for name, one in ALL_FORMATS.items() if one.packed}
@@ -36,18 +45,13 @@ def _as_bf16(codes: torch.Tensor) -> torch.Tensor:
     return codes.to(torch.bfloat16)
 
 
-def _e2m1_values(codes: torch.Tensor) -> torch.Tensor:
-    steps = (codes & 7).to(torch.bfloat16)
-    sizes = torch.where(steps < 4, steps / 2, torch.where(steps < 7, steps - 2, 6.0))
-    return torch.where(codes < 8, sizes, -sizes)
-
-
 # From a weight's codes to their values, before any zero point or scale. bf16 holds each exactly.
 DECODERS = {
     "w8a16": _as_bf16,
     "wfp8a16": _as_bf16,
     "w4a16": _as_bf16,
-    "wmxfp4a16": _e2m1_values,
+    "wmxfp4a16": e2m1_values,
+    "wnvfp4a16": e2m1_values,
 }
 
 
@@ -84,6 +88,8 @@ class PackedWeight:
     _words: torch.Tensor = field(repr=False)
     _scales: torch.Tensor = field(repr=False)
     _zeros: torch.Tensor | None = field(default=None, repr=False)
+    # [N,1], since rows of gate and of up may alternate.
+    _tensor_scales: torch.Tensor | None = field(default=None, repr=False)
     _has_tiny_scales: bool = field(default=False, repr=False)
 
     @property
@@ -94,16 +100,16 @@ class PackedWeight:
         if not isinstance(device, torch.device | str | int):
             raise TypeError(f"a packed weight can change its device alone; got {device!r}")
         device = torch.device(device)
-        zeros = None if self._zeros is None else self._zeros.to(device)
-        return replace(
-            self, _words=self._words.to(device), _scales=self._scales.to(device), _zeros=zeros
-        )
+        moved: dict[str, Any] = {name: one.to(device) for name, one in _tensors(self).items()}
+        return replace(self, **moved)
 
-    def unpack(self) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor | None]:
+    def unpack(self) -> tuple[torch.Tensor, Any, torch.Tensor | None]:
         """The codes, scales and zero points, as pack_weight takes them."""
         kind, k = FORMATS[self.format], self.shape[-1]
-        words, scales, zeros = stored_rows(self)
+        words, scales, zeros, outer = stored_rows(self)
         (codes,) = by_experts(lambda some: (_codes(kind, some, k),), words)
+        if outer is not None:
+            return codes, (scales_from_words(scales, k).to(E4M3), outer[..., 0, 0].clone()), None
         return codes, scales, None if zeros is None else zeros.to(torch.uint8)
 
     def dequantize(self, dtype: torch.dtype = torch.float32) -> torch.Tensor:
@@ -112,12 +118,21 @@ class PackedWeight:
             raise TypeError(f"dtype must be a torch float type of 16 bits or more, not {dtype!r}")
         exact = torch.promote_types(dtype, torch.float32)
 
-        def scaled(*stored: Any) -> tuple[torch.Tensor]:
-            some = from_stored(self.format, self.shape[-2:], self.group_size, *stored)
-            values, scales, block = decode(some)
+        def scaled(*tensors: Any) -> tuple[torch.Tensor]:
+            some = from_stored(self.format, self.shape[-2:], self.group_size, *tensors)
+            values, scales, block = decode(some, exact)
             return ((values.to(exact) * spread_scales(scales, block, some.shape)).to(dtype),)
 
-        return by_experts(scaled, self._words, self._scales, self._zeros)[0]
+        return by_experts(scaled, *stored(self))[0]
+
+
+def stored(weight: PackedWeight) -> Stored:
+    return weight._words, weight._scales, weight._zeros, weight._tensor_scales
+
+
+def _tensors(weight: PackedWeight) -> dict[str, torch.Tensor]:
+    named = zip(("_words", "_scales", "_zeros", "_tensor_scales"), stored(weight), strict=True)
+    return {name: one for name, one in named if one is not None}
 
 
 def from_stored(
@@ -127,18 +142,19 @@ def from_stored(
     words: torch.Tensor,
     scales: torch.Tensor,
     zeros: torch.Tensor | None,
+    tensor_scales: torch.Tensor | None,
 ) -> PackedWeight:
     """A weight of as many experts as the tensors hold."""
     shape = (*words.shape[:-2], *matrix_shape)
-    return PackedWeight(format, shape, group_size, words, scales, zeros)
+    return PackedWeight(format, shape, group_size, words, scales, zeros, tensor_scales)
 
 
 def stored_rows(weight: PackedWeight) -> Stored:
-    """Views of the words, scales and zero points, with a row for each row or block of rows."""
+    """Views of the stored tensors, with a row for each row or block of rows."""
     scales, zeros, n = weight._scales, weight._zeros, weight.shape[-2]
     if FORMATS[weight.format].is_group_major:
         scales, zeros = scales[..., :n].mT, None if zeros is None else zeros[..., :n].mT
-    return weight._words, scales, zeros
+    return weight._words, scales, zeros, weight._tensor_scales
 
 
 def from_rows(
@@ -148,6 +164,7 @@ def from_rows(
     words: torch.Tensor,
     scales: torch.Tensor,
     zeros: torch.Tensor | None,
+    tensor_scales: torch.Tensor | None = None,
 ) -> PackedWeight:
     """The reverse of stored_rows."""
     if FORMATS[format].is_group_major:
@@ -156,7 +173,9 @@ def from_rows(
     else:
         scales = scales.to(torch.float32, memory_format=torch.contiguous_format, copy=True)
     shape = words.shape[-2], k
-    return from_stored(format, shape, group_size, words.contiguous(), scales.detach(), zeros)
+    return from_stored(
+        format, shape, group_size, words.contiguous(), scales.detach(), zeros, tensor_scales
+    )
 
 
 def meta_weight(
@@ -172,14 +191,27 @@ def meta_weight(
     words = empty(*experts, n, ceil_div(k * kind.bits, 128) * 4, dtype=torch.int32)
     scale_type = getattr(torch, kind.scale_type) if kind.scale_type else dtype
     scales = empty(block_count(shape, kind.block(k, group_size)), dtype=scale_type)
+    if kind.has_tensor_scale:
+        outer = empty(*experts, n, 1, dtype=torch.float32)
+        return from_rows(format, k, group_size, words, scale_words(scales), None, outer)
     return from_rows(format, k, group_size, words, scales, scales if has_zeros else None)
 
 
-def decode(weight: PackedWeight) -> tuple[torch.Tensor, torch.Tensor, Block]:
-    """The unscaled values, the fp32 scales, and the block that shares each."""
-    kind, (codes, scales, zeros) = FORMATS[weight.format], weight.unpack()
-    block = kind.block(weight.shape[-1], weight.group_size)
-    return _values(kind, codes, zeros, block), scale_values(scales), block
+def decode(
+    weight: PackedWeight, exact: torch.dtype = torch.float64
+) -> tuple[torch.Tensor, torch.Tensor, Block]:
+    """The unscaled values, the scales, and the block that shares each.
+
+    The scales are fp32, or `exact` where each is the product of two levels.
+    """
+    kind, k = FORMATS[weight.format], weight.shape[-1]
+    words, scales, zeros, outer = stored_rows(weight)
+    (codes,) = by_experts(lambda some: (_codes(kind, some, k),), words)
+    block = kind.block(k, weight.group_size)
+    values = _values(kind, codes, None if zeros is None else zeros.to(torch.uint8), block)
+    if outer is None:
+        return values, scale_values(scales), block
+    return values, scales_from_words(scales, k).to(exact) * outer, block
 
 
 def _values(
@@ -194,7 +226,7 @@ def _values(
 def pack_weight(
     format: str,
     codes: torch.Tensor,
-    scales: torch.Tensor,
+    scales: Any,
     zeros: torch.Tensor | None = None,
     *,
     group_size: int | None = None,
@@ -202,11 +234,16 @@ def pack_weight(
     """Repack a weight that is already quantized: one code an element of `codes`, [N,K] or [E,N,K].
 
     docs/api.md gives each format's types and shapes. The scales' shape implies `group_size`.
+    For "wnvfp4a16", `scales` is a pair: those of the blocks, and that of the tensor or each expert.
     """
     kind = find_format(format)
     k = require_tensor(f"{format} codes", codes, [code_type(kind)], dimensions=(2, 3)).shape[-1]
     if not codes.numel():
         raise ValueError(f"a weight cannot be empty; got {list(codes.shape)}")
+    outer = None
+    if kind.has_tensor_scale:
+        scales, outer = require_two_levels("scales", scales)
+        outer = require_tensor_scale("the tensor's scale", outer, codes.shape[:-2], codes.device)
     if group_size is None and torch.is_tensor(scales) and scales.shape[:-1] == codes.shape[:-1]:
         # Two sizes give the same count only where one group holds all of K, and then agree.
         groups = scales.shape[-1]
@@ -222,6 +259,8 @@ def pack_weight(
             raise ValueError(f"{format} has no zero points")
         require_tensor("zeros", zeros, [torch.uint8], shape=shape, device=device)
 
+    if outer is not None:
+        return _packed_nvfp4(kind, codes, scales.detach(), outer.detach())
     tiny = []
 
     def packed(codes: torch.Tensor, *others: Any) -> tuple[torch.Tensor]:
@@ -234,6 +273,26 @@ def pack_weight(
     return replace(
         from_rows(format, k, group_size, words, scales, zeros), _has_tiny_scales=any(tiny)
     )
+
+
+def _packed_nvfp4(
+    kind: Format, codes: torch.Tensor, scales: torch.Tensor, outer: torch.Tensor
+) -> PackedWeight:
+    k, group_size = codes.shape[-1], kind.group_sizes[0]
+
+    def packed(codes: torch.Tensor, scales: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        if not codes.is_meta:
+            _check_values(kind, codes, scales, None)
+            if scales.float().min() < 0:
+                raise ValueError("NVFP4's block scales have no sign, and one is negative")
+        counts = spread_scales(scales.float() != 0, (1, group_size), codes.shape)
+        return _words(kind, codes * counts), scale_words(scales)
+
+    if not outer.is_meta and not outer.isfinite().all():
+        raise ValueError("the tensor's scale must be finite")
+    words, scales = by_experts(packed, codes, scales)
+    of_rows = outer[..., None, None].repeat_interleave(codes.shape[-2], -2)
+    return from_rows(kind.name, k, group_size, words, scales, None, of_rows)
 
 
 def _has_tiny_scales(
@@ -290,13 +349,15 @@ def _group_major(matrix: torch.Tensor) -> torch.Tensor:
 
 
 def _flatten(weight: PackedWeight) -> tuple[list[Any], Any]:
-    tensors = [one for one in (weight._words, weight._scales, weight._zeros) if one is not None]
-    return tensors, (weight.format, weight.shape, weight.group_size, weight._has_tiny_scales)
+    tensors = _tensors(weight)
+    about = weight.format, weight.shape, weight.group_size, weight._has_tiny_scales
+    return list(tensors.values()), (*about, tuple(tensors))
 
 
 def _unflatten(tensors: Any, about: Any) -> PackedWeight:
-    *fields, has_tiny_scales = about
-    return PackedWeight(*fields, *tensors, _has_tiny_scales=has_tiny_scales)  # type: ignore[misc]
+    format, shape, group_size, has_tiny_scales, names = about
+    named = dict(zip(names, tensors, strict=True))
+    return PackedWeight(format, shape, group_size, **named, _has_tiny_scales=has_tiny_scales)
 
 
 register_pytree_node(PackedWeight, _flatten, _unflatten)

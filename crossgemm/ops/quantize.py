@@ -17,7 +17,8 @@ from crossgemm.errors import Unsupported
 from crossgemm.kernels.launch import Launch
 from crossgemm.kernels.quantize_launch import QuantizeLauncher, QuantizeTensors, quantize_config
 from crossgemm.ops.calling import Op, call_op
-from crossgemm.ops.checks import HALF_TYPES, require_tensor
+from crossgemm.ops.checks import HALF_TYPES, as_rows, require_tensor, require_tensor_scale
+from crossgemm.ops.fp4 import PAIRS, in_pairs, mxfp4_codes, nvfp4_codes, nvfp4_tensor_scale
 from crossgemm.ops.packed import (
     FORMATS,
     PackedWeight,
@@ -41,9 +42,8 @@ from crossgemm.ops.slicing import by_experts
 from crossgemm.specs import ALL_FORMATS, MX_BLOCK, SCALE_BLOCK, Problem
 
 FLOAT_TYPES = (*HALF_TYPES, torch.float32)
-OPERAND_FORMATS = ("int8-scaled", "fp8-tensor", "fp8-row", "fp8-block", "mxfp8")
+OPERAND_FORMATS = ("int8-scaled", "fp8-tensor", "fp8-row", "fp8-block", "mxfp8", "mxfp4", "nvfp4")
 LONGEST_SIDE = 2**30  # the kernel counts rows and columns in 32 bits
-E2M1_LARGEST = 6.0
 
 Pair = tuple[torch.Tensor, torch.Tensor]
 
@@ -54,13 +54,19 @@ def quantize(
     *,
     operand: Literal["a", "b"] = "a",
     fp8_dtype: torch.dtype = torch.float8_e4m3fn,
-) -> tuple[torch.Tensor, torch.Tensor]:
+    tensor_scale: torch.Tensor | None = None,
+) -> tuple[torch.Tensor, Any]:
     """Values and scales for scaled_matmul, from its [..., K] operand "a" or [K,N] operand "b".
 
     `format` is a workload's name. The values come back K-contiguous. A block of zeros stays
     zeros, and a NaN makes its block's scale NaN. For grouped_matmul, an "fp8-block" operand "b"
     may be [E,K,N].
+
+    FP4 codes come two to an element along K. "nvfp4" gives its scales as the pair (the blocks',
+    the tensor's), and finds the second unless a calibrated `tensor_scale` is given.
     """
+    if format in ("mxfp4", "nvfp4") or tensor_scale is not None:
+        return _fp4(matrix, format, operand, tensor_scale)
     if operand == "a" and require_tensor("the matrix", matrix, FLOAT_TYPES).dim() not in (0, 2):
         *leading, k = matrix.shape
         codes, scales = quantize(matrix.reshape(math.prod(leading), k), format, fp8_dtype=fp8_dtype)
@@ -70,6 +76,28 @@ def quantize(
     if not torch.compiler.is_compiling() and _has_kernel(matrix, format, fp8_dtype):
         return call_op(_QUANTIZE, matrix, format, operand, fp8_dtype)
     return _checked(matrix, format, operand, fp8_dtype).in_torch()
+
+
+def _fp4(
+    matrix: torch.Tensor, format: str, operand: str, tensor_scale: torch.Tensor | None
+) -> tuple[torch.Tensor, Any]:
+    require_tensor("the matrix", matrix, FLOAT_TYPES)
+    rows = as_rows(matrix) if operand == "a" and matrix.dim() else matrix
+    lines = _checked(rows, format, operand, torch.float8_e4m3fn).lines
+    outer = _given_tensor_scale(lines, format, tensor_scale)
+    if format == "nvfp4":
+        outer = nvfp4_tensor_scale(lines) if outer is None else outer
+        codes, scales = nvfp4_codes(lines, outer)
+    else:
+        codes, scales = mxfp4_codes(lines)
+        # As in torchao, a block that has the smallest scale keeps only its signs.
+        is_tiny = spread(scales.view(torch.uint8) == 0, (1, MX_BLOCK), codes.shape)
+        codes = torch.where(is_tiny, codes & 8, codes)
+    codes, scales = (
+        one.mT if operand == "b" else one.view(*matrix.shape[:-1], one.shape[-1])
+        for one in (in_pairs(codes), scales.contiguous())
+    )
+    return codes.view(PAIRS), scales if outer is None else (scales, outer)
 
 
 class _Rounding(NamedTuple):
@@ -178,12 +206,18 @@ def _checked(matrix: torch.Tensor, format: str, operand: str, fp8_dtype: torch.d
 
 
 def quantize_weight(
-    weight: torch.Tensor, format: str, *, group_size: int | None = None, zero_points: bool = False
+    weight: torch.Tensor,
+    format: str,
+    *,
+    group_size: int | None = None,
+    zero_points: bool = False,
+    tensor_scale: torch.Tensor | None = None,
 ) -> PackedWeight:
     """A linear layer's [N,K] weight, or experts' [E,N,K], rounded to nearest and packed.
 
     `format` is a workload's name. Only "w4a16" has a choice of `group_size` (32, 64 or the default
     128) and `zero_points`. Its scales take the weight's 16-bit type, which the activations share.
+    "wnvfp4a16" takes a `tensor_scale`, or else finds one for the weight or for each expert.
     """
     kind = find_format(format)
     allowed = HALF_TYPES if kind is FORMATS["w4a16"] else FLOAT_TYPES
@@ -195,19 +229,46 @@ def quantize_weight(
         raise ValueError(f"{format} has no zero points")
     if not weight.numel():
         raise ValueError(f"a weight cannot be empty; got {list(weight.shape)}")
+    outer = _given_tensor_scale(weight, format, tensor_scale)
+    if kind.has_tensor_scale:
+        codes, scales, outer = by_experts(_nvfp4_weight_codes, weight, outer)
+        return pack_weight(format, codes, (scales, outer))
     block = kind.block(weight.shape[-1], group_size)
     rounded = by_experts(lambda some: _weight_codes(some, format, block, zero_points), weight)
     return pack_weight(format, *rounded, group_size=group_size or None)
 
 
+def _given_tensor_scale(lines: torch.Tensor, format: str, scale: object) -> torch.Tensor | None:
+    if scale is None:
+        return None
+    if not ALL_FORMATS[format].has_tensor_scale:
+        raise ValueError(f"tensor_scale is for NVFP4, and {format} takes none")
+    return require_tensor_scale("tensor_scale", scale, lines.shape[:-2], lines.device).detach()
+
+
+def _require_finite(weight: torch.Tensor) -> None:
+    if not weight.is_meta and not weight.isfinite().all():
+        raise ValueError("the weight holds infinite or NaN values")
+
+
+def _nvfp4_weight_codes(
+    weight: torch.Tensor, outer: torch.Tensor | None
+) -> tuple[torch.Tensor, ...]:
+    _require_finite(weight)
+    if outer is None:
+        outer = nvfp4_tensor_scale(weight)
+    elif not outer.is_meta and not outer.min() > 0:
+        raise ValueError(f"tensor_scale must be above zero; found {float(outer.min()):g}")
+    return *nvfp4_codes(weight, outer), outer
+
+
 def _weight_codes(
     weight: torch.Tensor, format: str, block: Block, zero_points: bool
 ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor | None]:
-    if not weight.is_meta and not weight.isfinite().all():
-        raise ValueError("the weight holds infinite or NaN values")
+    _require_finite(weight)
     if format == "wmxfp4a16":
-        scales = rounded_up_to_e8m0(block_peaks(weight, block) / E2M1_LARGEST)
-        return _e2m1_codes(divided(weight, scales, block)), scales.view(torch.uint8), None
+        codes, scales = mxfp4_codes(weight)
+        return codes, scales.view(torch.uint8), None
     if format == "w4a16":
         return _int4(weight, block, zero_points)
     return *_symmetric(weight, block, code_type(FORMATS[format])), None
@@ -238,11 +299,3 @@ def _int4(
     zeros = divided(-low, scales, (1, 1)).round_().clamp_(0, 15)
     codes = divided(weight, scales, block).round_() + spread(zeros, block, weight.shape)
     return codes.clamp_(0, 15).to(torch.uint8), scales, zeros.to(torch.uint8)
-
-
-def _e2m1_codes(values: torch.Tensor) -> torch.Tensor:
-    """To nearest even on 0, 0.5, 1, 1.5, 2, 3, 4, 6, whose steps double at 2 and at 4."""
-    size = values.abs()
-    coarse = torch.where(size < 4, size.round() + 2, (size / 2).round() + 4).clamp_(max=7)
-    codes = torch.where(size < 2, (size * 2).round(), coarse).to(torch.uint8)
-    return codes | (values.signbit().to(torch.uint8) << 3)

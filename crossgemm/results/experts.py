@@ -2,16 +2,14 @@
 
 from collections.abc import Mapping
 
-from crossgemm.specs import Case
+from crossgemm.specs import ALL_FORMATS, Case
 
 # The other formats have no grouped kernel.
 _GROUPED: dict[str, tuple[str, dict[str, str]]] = {
     "matmul-bf16": ("moe-bf16", {"dtype": "bf16", "weights": "16bit"}),
     "matmul-fp16": ("moe-bf16", {"dtype": "fp16", "weights": "16bit"}),
     "fp8-block": ("moe-fp8", {}),
-    **{
-        name: ("moe-bf16", {"weights": name}) for name in ("w8a16", "wfp8a16", "w4a16", "wmxfp4a16")
-    },
+    **{name: ("moe-bf16", {"weights": name}) for name, one in ALL_FORMATS.items() if one.packed},
 }
 _SHARED_OPTIONS = ("dtype", "view", "pad")
 

@@ -21,6 +21,8 @@ from crossgemm.suite.workloads.registry import WORKLOADS
     ("chip", "name"),
     [
         *((chip, "mxfp8") for chip in ("gfx950", "sm_100", "sm_120")),
+        *((chip, "mxfp4") for chip in ("gfx950", "sm_100")),
+        *((chip, "nvfp4") for chip in ("sm_100", "sm_120")),
         *((chip, "fp8-row") for chip in ("gfx942", "gfx950", "xe2")),
         ("xe-hpc", "fp8-block"),
     ],

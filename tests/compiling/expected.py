@@ -14,16 +14,21 @@ NATIVE = {
     "sm_89": "mma.sync",
     "sm_90": "wgmma",
     "sm_100": "tcgen05",
+    "sm_103": "tcgen05",
     "sm_120": "mma.sync",
     "gfx942": "v_mfma",
     "gfx950": "v_mfma",
 }
+WITHOUT_FP4 = ("sm_80", "sm_89", "sm_90", "gfx942")
 EXPECTED = {
     "16-bit": NATIVE,
-    "int8": NATIVE | {"sm_100": "tcgen05" if TRITON >= (3, 8) else "mma.sync"},
+    "int8": NATIVE
+    | {"sm_100": "tcgen05" if TRITON >= (3, 8) else "mma.sync", "sm_103": "mma.sync"},
     "fp8": NATIVE | {"sm_80": NO_FP8},
     "fp8, block": NATIVE | {"sm_80": NO_FP8},
     "fp8, mx": NATIVE | {"sm_80": NO_FP8, "sm_89": EMULATED, "sm_90": EMULATED, "gfx942": NO_MX},
+    "float4_e2m1, mx": NATIVE | dict.fromkeys(WITHOUT_FP4, EMULATED),
+    "float4_e2m1, group": NATIVE | dict.fromkeys((*WITHOUT_FP4, "gfx950"), EMULATED),
     "16-bit × packed weights": NATIVE,  # the kernel itself unpacks them to 16 bits
     "activation": dict.fromkeys(NATIVE, NO_MATRIX_WORK) | {"sm_80": NO_FP8, "gfx942": NO_MX},
 }

@@ -92,6 +92,21 @@ def test_blackwell_fp8_is_specialised_in_tensor_memory(compiler):
     assert code.blocks_per_core == 1
 
 
+@pytest.mark.parametrize("shape", DEFAULT_SHAPES, ids=["decode", "prefill"])
+@pytest.mark.parametrize(
+    ("workload", "target", "instruction"),
+    [
+        *(("nvfp4", target, "kind::mxf4nvf4") for target in ("sm_100", "sm_103", "sm_120")),
+        *(("mxfp4", target, "kind::mxf4") for target in ("sm_100", "sm_103", "sm_120")),
+        ("mxfp4", "gfx950", "v_mfma_scale_f32_16x16x128_f8f6f4"),
+    ],
+)
+def test_fp4_takes_its_own_instruction(compiler, workload, target, instruction, shape):
+    case = Case(workload, shape.m, shape.n, shape.k)
+    code = compile_one(compiler, Job(target, case, "triton", candidates(target, case)[0])).code
+    assert instruction in code.opcode and code.spills == 0
+
+
 def test_geforce_blackwell_multiplies_fp8_at_its_full_rate(compiler):
     for case in (FP8, replace(FP8, workload="fp8-block", variant="")):
         row = compile_one(compiler, Job("sm_120", case, "triton", candidates("sm_120", case)[0]))

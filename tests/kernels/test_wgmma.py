@@ -24,12 +24,17 @@ from crossgemm.suite.workloads.registry import WORKLOADS
 
 HOPPER = backend_for(CHIPS["sm_90"])
 FORMS = [
-    *((name, "") for name, one in WORKLOADS.items() if one.family != "activation"),
+    *(
+        (name, "")
+        for name, one in WORKLOADS.items()
+        if one.family != "activation" and name not in ("mxfp4", "nvfp4")
+    ),
     ("fp8-row", "accum=fast"),
     ("w4a16", "dtype=fp16 group=32 zeros=yes"),
     ("w4a16", "group=64 zeros=yes"),
-    *((name, "dtype=fp16") for name in ("w8a16", "wfp8a16", "wmxfp4a16")),
+    *((name, "dtype=fp16") for name in ("w8a16", "wfp8a16", "wmxfp4a16", "wnvfp4a16")),
     ("moe-bf16", "act=silu rows=gathered routing=skewed weights=wmxfp4a16"),
+    ("moe-bf16", "act=silu rows=gathered routing=skewed weights=wnvfp4a16"),
     ("moe-fp8", "act=silu rows=gathered routing=skewed"),
 ]
 every_form = pytest.mark.parametrize("form", FORMS, ids=lambda form: " ".join(form).strip())

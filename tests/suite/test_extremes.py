@@ -34,7 +34,9 @@ GATED = [
     ("moe-fp8", SILU),
 ]
 OTHERS = [("w4a16", "zeros=yes group=32"), ("moe-bf16", "weights=wfp8a16 interleave=128")]
-EVERY = HALVES + FP8 + INT8 + PACKED + PACKED_FP16 + GATED + OTHERS
+FP4 = [("mxfp4", ""), ("nvfp4", "")]
+NV_WEIGHTS = [("wnvfp4a16", ""), ("wnvfp4a16", FP16), ("moe-bf16", f"{SILU} weights=wnvfp4a16")]
+EVERY = FP4 + NV_WEIGHTS + HALVES + FP8 + INT8 + PACKED + PACKED_FP16 + GATED + OTHERS
 SIGNED = [*FP8[1:3], FP8[4], INT8[1], *PACKED[:3], *GATED[2:4], OTHERS[1]]
 
 
@@ -68,7 +70,7 @@ class Kernel:
         values = self.step(side, factor.values).float()
         if factor.scale is None:
             return values
-        scale = self.step(f"scale_{side}", factor.scale)
+        scale = self.step(f"scale_{side}", factor.scale).float()
         return values * (
             spread_scales(scale, factor.block, values.shape) if factor.block else scale
         )
@@ -140,7 +142,10 @@ FAULTS = {
         [*HALVES[1:], *FP8[1:], INT8[1], *PACKED, GATED[0], *GATED[2:]],
     ),
     "A's scales through fp16": ({"scale_a": through_fp16}, [*FP8, INT8[1], GATED[3]]),
-    "B's scales through fp16": ({"scale_b": through_fp16}, [*FP8, INT8[1], *PACKED]),
+    "B's scales through fp16": (
+        {"scale_b": through_fp16},
+        [*FP8, INT8[1], *PACKED, *FP4, NV_WEIGHTS[0]],
+    ),
     "A's subnormals flushed": ({"a": flushed}, [HALVES[0], *FP8, *PACKED_FP16, GATED[3]]),
     "B's subnormals flushed": ({"b": flushed}, [HALVES[0], *FP8, GATED[1], GATED[3]]),
     "packed FP8 subnormals flushed": (
@@ -151,6 +156,23 @@ FAULTS = {
     "subnormal results flushed": (
         {"out": lambda sums: flushed(sums.half())},
         [HALVES[0], FP8[0], *PACKED_FP16, GATED[1]],
+    ),
+    "FP4's subnormal flushed": (
+        {"b": lambda values: values * (values.abs() >= 1)},
+        [*FP4, PACKED[3], *NV_WEIGHTS],
+    ),
+    "A has no 6": ({"a": below(4)}, FP4),
+    "the codes of a byte swapped": (
+        {"b": lambda values: values.unflatten(0, (-1, 2)).flip(1).flatten(0, 1)},
+        [*FP4, *NV_WEIGHTS[:2]],
+    ),
+    "NVFP4's scales as powers of two": (
+        {"scale_b": lambda scales: scales.log2().floor().exp2()},
+        [FP4[1], *NV_WEIGHTS],
+    ),
+    "NVFP4's subnormal scales flushed": (
+        {"scale_b": lambda scales: scales * (scales >= scales.max() / 448 / 64)},
+        [FP4[1], *NV_WEIGHTS],
     ),
     "A has no -128": ({"a": below(127)}, INT8),
     "B has no -128": ({"b": below(127)}, [*INT8, PACKED[0], PACKED_FP16[0]]),

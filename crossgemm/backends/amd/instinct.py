@@ -1,12 +1,13 @@
-"""Configs for MI300 (gfx942) and MI350 (gfx950), after AMD's tuning guide. None was timed.
+"""Configs for MI300 (gfx942) and MI350 (gfx950), after AMD's tuning guide and AITER's tables.
 
-Addressing is by pointers, which Triton turns into buffer loads for tensors under 2 GiB.
+None was timed. Addressing is by pointers, which Triton makes buffer loads for tensors under 2 GiB.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
-from crossgemm.backends.configs.tiling import covering_block, split_to_fill
-from crossgemm.specs import Device, KernelConfig, Problem
+from crossgemm.backends.configs.tiling import covering_block, split_to_fill, tile_count
+from crossgemm.specs import ELEMENT_BITS, Device, KernelConfig, Problem
 
 MOST_SPLITS = 16
 PARTIAL_REGISTERS = 128  # the compiler loads all of a tile's partial sums before it adds them
@@ -16,7 +17,7 @@ LEAST_LDS_BYTES = 64 << 10
 class Tile(NamedTuple):
     m: int
     n: int
-    k_bytes: int
+    k_bytes: int  # of a row of the activations
     warps: int
     waves_per_eu: int = 0  # asks for few enough registers to hold this many waves on a SIMD
     mfma: int = 16  # the instruction's M and N
@@ -37,12 +38,14 @@ def propose(problem: Problem, device: Device) -> list[KernelConfig]:
     if problem.m <= 32:
         rows = covering_block(problem.m, 16, 32)
         tiles = [Tile(rows, 64, 256, 4, 2), Tile(rows, 32, 512, 2), Tile(rows, 128, 256, 4, 2)]
+        if device.arch == "gfx950":  # narrow and deep, which fills the chip without splitting K
+            tiles += [Tile(rows, 16, 1024, 2), Tile(rows, 32, 1024, 4)]
     else:
         tiles = [tile for tile in (*_largest(problem, device), *WIDE) if tile.m < 2 * problem.m]
     configs = []
     for tile in tiles:
         config = _config(problem, tile, device)
-        configs.append(config)
+        configs += _in_stages(problem, config, device)
         accumulators = tile.m * tile.n // (64 * tile.warps)  # for each lane
         most_splits = min(MOST_SPLITS, PARTIAL_REGISTERS // accumulators)
         # A workgroup for each CU; or two where they fit, so that one loads as the other multiplies.
@@ -50,6 +53,57 @@ def propose(problem: Problem, device: Device) -> list[KernelConfig]:
         for resident in (1, 2) if two_fit else (1,):
             configs.append(split_to_fill(problem, config, resident * device.cores, most_splits))
     return configs
+
+
+def propose_quantized(problem: Problem, device: Device) -> list[KernelConfig]:
+    """For packed weights, block scales, and MX scales that the instruction applies."""
+    configs = []
+    for tile in _quantized_tiles(problem, device):
+        config = _config(problem, tile, device)
+        swaps = problem.is_packed or (problem.scaling == "block" and tile.m < 64)
+        config = replace(config, weight_as_a=swaps)
+        if (
+            tile.m > 64
+            and 2 * tile_count(problem, config) < device.cores
+            and tile.m * tile.n > 128 * 128
+        ):
+            continue
+        most_splits = min(MOST_SPLITS, PARTIAL_REGISTERS * 64 * tile.warps // (tile.m * tile.n))
+        configs += [split_to_fill(problem, config, 2 * device.cores, most_splits)]
+        configs += _in_stages(problem, config, device)[::-1]
+    return configs
+
+
+def _quantized_tiles(problem: Problem, device: Device) -> list[Tile]:
+    """The likeliest winner first."""
+    if problem.m <= 64:
+        rows = covering_block(problem.m, 16, 64)
+        if problem.scaling == "block" and problem.is_fp8:  # a step must lie within a block
+            return [Tile(rows, 64, 128, 4, 2), Tile(rows, 128, 128, 4, 2), Tile(rows, 32, 128, 2)]
+        # 512 FP4 weights of a row, or as many bytes of wider ones, where the tokens leave room.
+        deep = min(256 * ELEMENT_BITS[problem.a_dtype] // problem.weight_bits, 16384 // rows)
+        return [
+            Tile(rows, 64, deep // 2, 4, 2),
+            Tile(rows, 64, deep, 4),
+            Tile(rows, 128, deep // 2, 4),
+        ]
+    largest = [Tile(128, 256, 128, 8), Tile(256, 128, 128, 8)]
+    if device.arch == "gfx942":
+        largest.reverse()
+    others = [Tile(128, 128, 128, 8), Tile(64, 128, 128, 4, 2), Tile(64, 64, 128, 4, 2)]
+    if problem.scaling != "block" or problem.is_packed:
+        others.insert(1, Tile(128, 128, 256, 8))
+    return [*(tile for tile in largest if tile.m < 2 * problem.m), *others]
+
+
+def _in_stages(problem: Problem, config: KernelConfig, device: Device) -> list[KernelConfig]:
+    """gfx950 loads straight into its larger LDS, where a third stage often pays."""
+    has_registers = config.block_m * config.block_n <= 128 * 128 or problem.is_plain
+    return (
+        [replace(config, num_stages=3), config]
+        if device.arch == "gfx950" and has_registers
+        else [config]
+    )
 
 
 def _largest(problem: Problem, device: Device) -> list[Tile]:
@@ -68,7 +122,9 @@ def _config(problem: Problem, tile: Tile, device: Device) -> KernelConfig:
     options = {"matrix_instr_nonkdim": tile.mfma, "waves_per_eu": tile.waves_per_eu}
     if device.arch == "gfx942":  # gfx950's instructions are deep enough, and Triton objects
         options["kpack"] = tile.kpack
-    block_k = tile.k_bytes // problem.operand_bytes
+    block_k = 8 * tile.k_bytes // ELEMENT_BITS[problem.a_dtype]
     return KernelConfig(
-        tile.m, tile.n, block_k, tile.warps, compiler_options=tuple(options.items())
+        *(tile.m, tile.n, block_k, tile.warps, 2),
+        compiler_options=tuple(options.items()),
+        streams_weights=device.arch == "gfx950" and problem.m <= tile.m,  # each is read once
     )

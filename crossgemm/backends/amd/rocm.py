@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
@@ -14,12 +14,18 @@ import torch
 from crossgemm.backends.amd import amd_smi, instinct
 from crossgemm.backends.base import GroupedLibrary, Library, Multiply
 from crossgemm.backends.configs import conservative
-from crossgemm.backends.configs.tiling import BARRIER_BYTES, by_load, shared_bytes, vectorises
+from crossgemm.backends.configs.tiling import (
+    BARRIER_BYTES,
+    by_load,
+    can_scale,
+    shared_bytes,
+    vectorises,
+)
 from crossgemm.backends.offline.machine_code import Assembly, read_amdgcn
 from crossgemm.backends.startup import TUNABLEOP_VARIABLE
 from crossgemm.backends.torch_cuda import TorchCudaBackend, preferred_blas
 from crossgemm.errors import Unsupported
-from crossgemm.specs import Device, KernelConfig, Problem
+from crossgemm.specs import Device, Format, KernelConfig, Problem
 
 
 class Architecture(NamedTuple):
@@ -71,13 +77,27 @@ class RocmBackend(TorchCudaBackend):
         source = instinct if self._architecture and vectorises(problem) else conservative
         return [self.adapt(problem, config) for config in source.propose(problem, self.device)]
 
+    def propose_quantized(self, problem: Problem) -> Iterable[KernelConfig]:
+        is_widened = problem.is_microscaled and not self._applies_scales(problem)
+        if self._architecture is None or is_widened or not vectorises(problem):
+            return super().propose_quantized(problem)
+        return [
+            self.adapt(problem, one) for one in instinct.propose_quantized(problem, self.device)
+        ]
+
+    def _applies_scales(self, problem: Problem) -> bool:
+        """The instruction that multiplies MXFP4 takes MXFP8 too."""
+        return problem.is_microscaled and self.multiplies_fp4(problem.format) and can_scale(problem)
+
     def adapt(self, problem: Problem, config: KernelConfig) -> KernelConfig:
-        config = replace(config, num_stages=2, promote_every=0)  # MFMA sums FP8 in fp32
+        most_stages = 3 if self._architecture and self._architecture.loads_to_lds else 2
+        config = replace(config, num_stages=min(config.num_stages, most_stages))
+        config = replace(config, promote_every=0)  # MFMA sums FP8 in fp32
         if self.device.arch.startswith("gfx9"):  # Triton's barrier there waits for the LDS alone
             config = replace(config, drains_stores=True)
         if self._architecture is None:
             return config
-        if problem.is_fp8 and problem.scaling == "mx":  # which only gfx950 takes
+        if self._applies_scales(problem):
             config = replace(config, scaled_mma=True)
         options = {"matrix_instr_nonkdim": 16} | dict(config.compiler_options)
         # An MI300A has six dies, and a partition as few as one.
@@ -85,6 +105,10 @@ class RocmBackend(TorchCudaBackend):
         return replace(config, chiplets=dies, compiler_options=tuple(sorted(options.items())))
 
     def fits(self, problem: Problem, config: KernelConfig) -> bool:
+        if problem.is_packed:  # here the unpacked weights pass through the LDS
+            unpacked = 2 * config.block_k * (config.block_m + config.block_n)
+            if unpacked > self.device.shared_bytes:
+                return False
         if self._architecture and self._architecture.loads_to_lds:
             return LDS_PADDING * shared_bytes(problem, config) <= self.device.shared_bytes
         in_lds = replace(config, num_stages=max(1, config.num_stages - 1))
@@ -99,6 +123,9 @@ class RocmBackend(TorchCudaBackend):
             raise Unsupported(f"FP8 on AMD needs gfx942 or gfx950, and this is {self.device.arch}")
         return self._architecture.fp8_dtype
 
+    def multiplies_fp4(self, format: Format) -> bool:
+        return self.device.arch == "gfx950" and format.scaling == "mx"
+
     @property
     def compile_target(self) -> tuple[str, int | str, int]:
         return "hip", self.device.arch, 64 if self.device.arch.startswith("gfx9") else 32
@@ -112,7 +139,7 @@ class RocmBackend(TorchCudaBackend):
         if _tunableop_mode() == "always":  # then no preference has any effect
             return self.in_each_mode(problem, "TunableOp", by_torch)
         calls = {"hipBLASLt": by_torch}
-        if not problem.is_fp8:
+        if problem.operand_bytes == 2:
             calls = {
                 "hipBLASLt": preferred_blas("cublaslt")(by_torch),
                 "rocBLAS": preferred_blas("cublas")(by_torch),

@@ -7,7 +7,7 @@ from crossgemm.specs import Device, KernelConfig, Problem
 def propose(problem: Problem, device: Device) -> list[KernelConfig]:
     """The likeliest winner first. Each fits 64 KiB of shared memory at two stages."""
     rows = covering_block(problem.m, 16, 64)
-    narrow_k = 64 if problem.is_packed else 128
+    narrow_k = 64 if problem.is_packed or problem.is_fp4 else 128
     if not vectorises(problem):  # each element is loaded alone, with its own address register
         tiles = [(min(rows, 32), 64, 64, 4, 2)]
     elif problem.m <= 64:

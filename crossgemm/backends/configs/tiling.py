@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from crossgemm.specs import DTYPE_BYTES, Device, KernelConfig, Problem
+from crossgemm.specs import DTYPE_BYTES, ELEMENT_BITS, Device, KernelConfig, Problem
 
 BARRIER_BYTES = 1024  # barriers and alignment padding
 MIN_STEPS_PER_SPLIT = 4  # fewer never fill the pipeline
@@ -48,13 +48,20 @@ def filling_width(problem: Problem, cores: int) -> int | None:
 
 def vectorises(problem: Problem) -> bool:
     """Pointer loads are 16 bytes wide only along a dimension that Triton knows 16 to divide."""
-    sizes = {"m": problem.m, "n": problem.n, "k": problem.k}
+    sizes = {"m": problem.m, "n": problem.n, "k": problem.k // 2 if problem.is_fp4 else problem.k}
     return problem.aligned and all(sizes[contiguous] % 16 == 0 for contiguous in problem.layout)
+
+
+def can_scale(problem: Problem) -> bool:
+    """Whether to give microscaled operands to an instruction. FP4 must lie in vectors along K."""
+    return not problem.is_fp4 or (problem.layout == "kk" and vectorises(problem))
 
 
 def shared_bytes(problem: Problem, config: KernelConfig) -> int:
     """An upper estimate. Triton compiles a kernel that needs too much, and fails at launch."""
-    line_bits = config.block_m * 8 * problem.operand_bytes + config.block_n * problem.weight_bits
+    line_bits = (
+        config.block_m * ELEMENT_BITS[problem.a_dtype] + config.block_n * problem.weight_bits
+    )
     stage = line_bits * config.block_k // 8
     if problem.group_size:  # four bytes a line hold any scale and zero point
         stage += (

@@ -14,7 +14,7 @@ from crossgemm.backends.configs.tiling import (
 )
 from crossgemm.backends.nvidia import ampere
 from crossgemm.backends.triton_features import has_int8_tcgen05, has_launch_control
-from crossgemm.specs import Device, KernelConfig, Problem
+from crossgemm.specs import Addressing, Device, KernelConfig, Problem
 
 # block_m, block_n, bytes of K, warps, store slices. Tensor memory holds two accumulators of up to
 # 128×256, so that one is stored while the other fills. Specialisation needs 4 warps or more.
@@ -57,10 +57,29 @@ def propose_data_centre(problem: Problem, device: Device) -> list[KernelConfig]:
 
 def propose_microscaled(problem: Problem, device: Device) -> list[KernelConfig]:
     """Triton emulates the scaled instruction unless its M side is 128, so weights may take it."""
+    rows, depth = covering_block(problem.m, 16, 128), 1024 // problem.weight_bits
+    tile = KernelConfig(rows, 128, depth, 8 if rows == 128 else 4, 4, weight_as_a=rows < 128)
+    tiles = [split_to_fill(problem, tile, device.cores, most=4), tile]
+    if rows == 128:
+        wide = replace(tile, block_n=256)
+        tiles.insert(0 if tile_count(problem, wide) >= device.cores else len(tiles), wide)
+    # The scales load by pointers either way: a row's are too few bytes for TMA.
+    modes: list[Addressing] = ["host_descriptors"] * (problem.layout == "kk") + ["pointers"]
+    return [
+        deepest_that_fits(problem, replace(one, addressing=mode), device)
+        for mode in modes
+        for one in tiles
+    ]
+
+
+def propose_geforce_fp4(problem: Problem, device: Device) -> list[KernelConfig]:
     rows = covering_block(problem.m, 16, 128)
-    tile = KernelConfig(rows, 128, 128, 8 if rows == 128 else 4, 4, weight_as_a=rows < 128)
-    wider = [replace(tile, block_n=256, num_stages=3)] if rows == 128 else []
-    return [split_to_fill(problem, tile, device.cores, most=4), tile, *wider]
+    tiles = [(rows, 64, 256, 4)] if rows < 128 else [(128, 128, 128, 8), (64, 128, 256, 8)]
+    configs = []
+    for tile in tiles:
+        config = deepest_that_fits(problem, KernelConfig(*tile, 4, "host_descriptors"), device)
+        configs += [split_to_fill(problem, config, device.cores, most=4), config]
+    return configs
 
 
 def propose_geforce(problem: Problem, device: Device) -> list[KernelConfig]:

@@ -11,7 +11,7 @@ import torch
 from crossgemm.backends.base import GroupedLibrary, Library, Multiply
 from crossgemm.backends.chips import KNOWN_ARCHITECTURES
 from crossgemm.backends.configs import conservative
-from crossgemm.backends.configs.tiling import by_load, vectorises
+from crossgemm.backends.configs.tiling import by_load, can_scale, vectorises
 from crossgemm.backends.nvidia import (
     ampere,
     blackwell,
@@ -24,7 +24,7 @@ from crossgemm.backends.nvidia import (
 from crossgemm.backends.offline.machine_code import Assembly, read_ptx
 from crossgemm.backends.torch_cuda import TorchCudaBackend, preferred_blas
 from crossgemm.errors import Unsupported
-from crossgemm.specs import EVERY_STEP, Device, KernelConfig, Problem
+from crossgemm.specs import EVERY_STEP, Device, Format, KernelConfig, Problem
 
 DATA_CENTRE_BLACKWELL = (100, 103)
 GEFORCE_BLACKWELL = (120, 121)
@@ -74,9 +74,11 @@ class CudaBackend(TorchCudaBackend):
 
     def propose_quantized(self, problem: Problem) -> Iterable[KernelConfig]:
         self._require_ampere()
-        microscaled = problem.is_fp8 and problem.scaling == "mx" and vectorises(problem)
+        microscaled = problem.is_microscaled and vectorises(problem) and can_scale(problem)
         if microscaled and self.capability in DATA_CENTRE_BLACKWELL:
             configs = blackwell.propose_microscaled(problem, self.device)
+        elif microscaled and problem.is_fp4 and self.capability in GEFORCE_BLACKWELL:
+            configs = blackwell.propose_geforce_fp4(problem, self.device)
         elif self._suits_wgmma(problem):
             configs = hopper_quantized.propose(problem, self.device)
         else:
@@ -86,6 +88,8 @@ class CudaBackend(TorchCudaBackend):
     def native_candidates(self, problem: Problem) -> list[KernelConfig]:
         if self.capability != 90:
             return super().native_candidates(problem)
+        if problem.is_fp4:
+            raise Unsupported("Hopper has no FP4 instruction; the portable kernel emulates one")
         return hopper_wgmma.propose(problem, self.device)
 
     def _suits_wgmma(self, problem: Problem) -> bool:
@@ -101,12 +105,12 @@ class CudaBackend(TorchCudaBackend):
         # Triton promotes for wgmma alone. Ada needs an add of our own, and Blackwell none.
         if config.promote_every and self.capability != 90:
             config = replace(config, promote_every=EVERY_STEP if self.capability < 90 else 0)
-        if self.capability == 90 and (problem.is_packed or problem.scaling == "mx"):
+        if self.capability == 90 and (problem.is_packed or problem.is_microscaled):
             # Else Triton unpacks the next step into registers that a wgmma is still reading.
             config = replace(config, wait_each_step=True)
         if self.capability in GEFORCE_BLACKWELL and problem.is_fp8 and problem.scaling != "mx":
             config = replace(config, unit_scales=True)  # plain FP8 runs at half its rate there
-        if problem.is_fp8 and problem.scaling == "mx":  # tcgen05 scales only tiles of 128 rows
+        if problem.is_microscaled and can_scale(problem):  # tcgen05 scales only tiles of 128 rows
             rows = config.block_n if config.weight_as_a else config.block_m
             by_tcgen05 = self.capability in DATA_CENTRE_BLACKWELL and rows >= 128
             is_geforce = self.capability in GEFORCE_BLACKWELL
@@ -128,6 +132,9 @@ class CudaBackend(TorchCudaBackend):
     def rounds_fp8_once(self) -> bool:
         return self.capability >= 90  # on sm_89 it first truncates to fp16
 
+    def multiplies_fp4(self, format: Format) -> bool:
+        return self.capability in (*DATA_CENTRE_BLACKWELL, *GEFORCE_BLACKWELL)
+
     @property
     def has_dependent_launch(self) -> bool:
         return self.capability >= 90
@@ -146,6 +153,9 @@ class CudaBackend(TorchCudaBackend):
         return read_ptx(kernel, self.device)
 
     def libraries(self, problem: Problem, by_torch: Multiply, *like: torch.Tensor) -> list[Library]:
+        if problem.is_fp4:
+            weakness = "cuBLASLt's FP4 algorithms were not searched"
+            return [Library("cuBLASLt, called by torch", by_torch, weakness=weakness)]
         searched, weakness = [], ""
         try:
             searched = cublaslt.algorithms(problem, *like)

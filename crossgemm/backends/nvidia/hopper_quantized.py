@@ -13,7 +13,7 @@ def propose(problem: Problem, device: Device) -> list[KernelConfig]:
     if problem.is_packed:
         configs = _packed(problem, device.cores)
     else:
-        configs = (_mx if problem.scaling == "mx" else _blocks)(problem, device.cores)
+        configs = (_blocks if problem.scaling == "block" else _mx)(problem, device.cores)
     return [for_few_tokens(problem, config, device) for config in configs]
 
 

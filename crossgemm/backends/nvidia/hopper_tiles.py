@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from crossgemm.backends.configs.tiling import ceil_div, covering_block
-from crossgemm.specs import Problem
+from crossgemm.specs import NV_BLOCK, Problem
 
 ALONE_BYTES, PAIRED_BYTES = 232448, 115712  # of shared memory, for one block on an SM and for two
 # A consumer thread's registers, by consumer warpgroups and blocks on an SM.
@@ -52,7 +52,7 @@ class Kind(NamedTuple):
             is_packed=problem.is_packed,
             is_integer=problem.a_dtype == "int8",
             promotes=promotes,
-            scaling=problem.scaling,
+            scaling="row" if problem.format.has_tensor_scale else problem.scaling,  # as stored
             group_size=problem.group_size,
             zero_points=problem.zero_points,
             interleave=problem.interleave,
@@ -152,6 +152,8 @@ def _single_blocks(kind: Kind) -> Iterator[tuple[int, ...]]:
 
 
 def _bytes_per_group(kind: Kind, m: Any, n: Any) -> Any:
+    if kind.group_size == NV_BLOCK:
+        return n
     if kind.is_packed and not kind.has_blocks:
         return (2 + 2 * kind.zero_points) * n * bool(kind.group_size)
     if kind.has_exponents:

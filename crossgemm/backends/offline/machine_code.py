@@ -16,7 +16,7 @@ NVIDIA_MATRIX = re.compile(r"\b(tcgen05(?=\.mma)|wgmma(?=\.mma_async)|mma\.sync)
 AMD_MATRIX = re.compile(r"\b(v_mfma|v_wmma)\w*")
 NVIDIA_REGISTERS_PER_QUARTER = 16384  # a warp lives in one of an SM's four quarters
 NVIDIA_RESERVED_SHARED_BYTES = 1024  # for each block
-NVIDIA_WARPS = {"sm_80": 64, "sm_90": 64, "sm_100": 64}  # 48 on the others
+NVIDIA_WARPS = {"sm_80": 64, "sm_90": 64, "sm_100": 64, "sm_103": 64}  # 48 on the others
 TENSOR_MEMORY_COLUMNS = 512
 AMD_SIMDS, AMD_WAVES_PER_SIMD = 4, 8
 

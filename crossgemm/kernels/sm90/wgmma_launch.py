@@ -54,7 +54,7 @@ class WgmmaLauncher(Launcher):
             "offsets": views.offsets,
             "index": views.index,
             "token_scales_at": views.scale_a,
-            "weight_scales_at": views.scale_b,
+            "weight_scales_at": views.tensor_scale_b or views.scale_b,
             "out_scales_at": views.out_scales,
         }
         self._pointers = [(name, view.slot) for name, view in pointers.items() if view]
@@ -134,6 +134,7 @@ def _can_run(problem: Problem, config: KernelConfig) -> bool:
         and pairs_gates
         and (swaps or not problem.is_packed)
         and not problem.tiny_scales
+        and not problem.is_fp4
         and (config.promote_every > 0 or not problem.is_fp8 or problem.fast_accum)
         and (config.cluster_n == 1 or not problem.gathered)
     )
@@ -165,7 +166,8 @@ def _numbers(views: Tensors, problem: Problem, config: KernelConfig, cores: int)
         "token_pitch": views.a.strides[-2] * views.a.itemsize,
         "out_pitch": views.out.strides[-2] * views.out.itemsize,
     }
-    by_line = views.scale_a, views.scale_b and _matrix(views.scale_b).mT, views.out_scales
+    scale_b = views.tensor_scale_b or views.scale_b
+    by_line = views.scale_a, scale_b and _matrix(scale_b).mT, views.out_scales
     for name, view in zip(STRIDED, by_line, strict=True):
         if view and problem.scaling != "tensor":
             strides = (*view.strides[-2:], view.strides[0] if view.ndim == 3 else 0)
@@ -186,7 +188,7 @@ def _boxes(views: Tensors, problem: Problem, config: KernelConfig) -> dict[str, 
     if config.schedule == "persistent" and config.block_m >= 64:
         found["out"] = _cut(views.out, 64, SPAN)
     if problem.format.is_group_major:
-        groups = -(-config.block_k // problem.group_size)
+        groups = -(-config.block_k // problem.format.stored_group(problem.group_size))
         for name, view in (("group_scales", views.scale_b), ("zero_points", views.zeros)):
             if view:
                 found[name] = _cut(view, groups, config.block_n, as_bytes=False)

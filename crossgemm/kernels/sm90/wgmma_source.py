@@ -60,7 +60,8 @@ def compile_gemm(problem: Problem, config: KernelConfig, has_wide_index: bool = 
     promotes = config.promote_every > 0
     constants = {
         "WEIGHT_BITS": problem.weight_bits,
-        "GROUP_SIZE": problem.group_size,
+        "GROUP_SIZE": problem.format.stored_group(problem.group_size),
+        "IS_NVFP4": problem.format.has_tensor_scale,
         "ZERO_POINTS": problem.zero_points,
         "INTERLEAVE": problem.interleave,
         "EXPERT_SLOTS": problem.experts and max(32, 1 << (problem.experts - 1).bit_length()),

@@ -23,7 +23,7 @@ from crossgemm.suite.workloads.moe_routing import token_count
 from crossgemm.suite.workloads.registry import WORKLOADS
 
 # Each costs as long to time as any other, and has a near relative among the rest.
-TIMED_IF_NAMED = ("fp8-tensor", "w8a16", "wfp8a16", "wmxfp4a16")
+TIMED_IF_NAMED = ("fp8-tensor", "w8a16", "wfp8a16", "wmxfp4a16", "wnvfp4a16")
 OUTLIERS = Dataset("activations with outliers", 4, outliers=True)
 LOSS_M, LOSS_N, LONGEST_LOSS_K = 64, 256, 32768
 

@@ -12,6 +12,7 @@ from crossgemm.backends.datasheets import peaks
 from crossgemm.errors import Unsupported
 from crossgemm.kernels.probes import copy_kernel, matrix_kernel, read_kernel
 from crossgemm.results.schema import Ceilings
+from crossgemm.specs import ALL_FORMATS, ELEMENT_BITS
 from crossgemm.suite.gate.bench import CACHE_MULTIPLE
 from crossgemm.suite.measure.timer import (
     FINAL_PASS,
@@ -30,6 +31,7 @@ READ_SHAPES = ((4096, 4), (8192, 8), (16384, 8))  # fp32 elements a program, war
 COPY_SHAPES = ((1024, 4), (2048, 8), (8192, 8))
 MATRIX_BLOCK = 128
 MATRIX_STEPS = 1024
+MXFP4 = ALL_FORMATS["mxfp4"]  # every chip that multiplies FP4 takes it, and no other form faster
 
 
 def measure_ceilings(backend: Backend, timer: TimerKind, spaced: bool) -> Ceilings:
@@ -53,6 +55,8 @@ def _dtypes(backend: Backend) -> list[str]:
     dtypes = ["float16", "bfloat16", "int8"]
     with suppress(Unsupported):
         dtypes.append(backend.fp8_dtype)
+    if backend.multiplies_fp4(MXFP4):
+        dtypes.append(MXFP4.element)
     return dtypes
 
 
@@ -100,16 +104,18 @@ def _matrix_tflops(backend: Backend, name: str, timer: TimerKind) -> float:
 
 def _matrix_rivals(backend: Backend, name: str) -> tuple[list[list[Call]], int]:
     """With the FLOPs of one launch."""
-    dtype = getattr(torch, name)
-    block_k = 128 // dtype.itemsize
+    dtype = torch.uint8 if name == MXFP4.element else getattr(torch, name)
+    block_k, depth = 128 // dtype.itemsize, 1024 // ELEMENT_BITS[name]
     values = torch.randn(2, MATRIX_BLOCK, block_k, device=backend.torch_device)
-    a, b = (values if dtype.is_floating_point else (values * 32).clamp(-127, 127)).to(dtype)
+    if name == "int8":
+        values = (values * 32).clamp(-127, 127)
+    a, b = (values.uniform_(0, 255) if dtype == torch.uint8 else values).to(dtype)
     programs = backend.device.cores * 6
-    sums_dtype = torch.float32 if dtype.is_floating_point else torch.int32
+    sums_dtype = torch.int32 if name == "int8" else torch.float32
     sums = a.new_empty(programs * MATRIX_BLOCK, dtype=sums_dtype)
     launch = partial(matrix_kernel[(programs,)], a, b, sums, MATRIX_STEPS, MATRIX_BLOCK, block_k)
     rivals: list[list[Call]] = [[partial(launch, **one)] for one in backend.matrix_probes(name)]
-    return rivals, programs * MATRIX_STEPS * 2 * MATRIX_BLOCK**2 * block_k
+    return rivals, programs * MATRIX_STEPS * 2 * MATRIX_BLOCK**2 * depth
 
 
 def _fastest_us(

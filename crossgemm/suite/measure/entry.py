@@ -58,7 +58,8 @@ class Entry:
 
 
 def _operand_dtype(bench: Bench) -> str:
-    return dtype_name(tensors_of(bench.copies[0])[0].dtype)
+    dtype = dtype_name(tensors_of(bench.copies[0])[0].dtype)
+    return "float4_e2m1" if dtype == "uint8" else dtype  # two to a byte
 
 
 def require_possible(contender: Contender, time_us: float) -> None:

@@ -35,6 +35,7 @@ WEIGHTS: dict[str, dict[str, Any]] = {
     "w8a16": {"b_dtype": "uint8"},
     "wfp8a16": {"b_dtype": E4M3},
     "wmxfp4a16": {"b_dtype": "float4e2m1", "bs_dtype": "float8e8m0"},
+    "wnvfp4a16": {"b_dtype": "float4e2m1", "bs_dtype": E4M3, "weight_scale_2_type": "tensor"},
     "int8-scaled": {"b_dtype": "uint8"},
     "fp8-row": {"b_dtype": E4M3},
     "fp8-tensor": {"b_dtype": E4M3, "weight_scale_type": "tensor"},
@@ -55,9 +56,7 @@ LOCKS = 2048
 
 
 class Humming(Rival):
-    description = (
-        "Humming: int4, int8, FP8 and MXFP4 weights, 8-bit tokens too, alone or as experts"
-    )
+    description = "Humming: int4, int8, FP8 and FP4 weights, 8-bit tokens too, alone or as experts"
     archs = range(80, 1000)
     compiles = True
 
@@ -175,6 +174,8 @@ def _repack(gemm: Gemm, meta: Any, weight: Weight) -> dict[str, torch.Tensor]:
     if gemm.format == "wmxfp4a16":
         scales = scales.view(torch.float8_e8m0fnu)
     tensors = {"weight": checkpoint_words(weight.values, bits), "weight_scale": scales}
+    if weight.tensor_scales is not None:
+        tensors["weight_scale_2"] = weight.tensor_scales
     if weight.zeros is not None:
         tensors["zero_point"] = zero_words(weight.zeros.mT).mT
     layer: Any = torch.nn.Module()

@@ -55,6 +55,7 @@ class Weight(NamedTuple):
     values: torch.Tensor
     scales: torch.Tensor | None = None
     zeros: torch.Tensor | None = None
+    tensor_scales: torch.Tensor | None = None  # NVFP4's, as [E], or [1] without experts
 
 
 @dataclass(frozen=True)
@@ -128,11 +129,13 @@ def zero_words(zeros: torch.Tensor) -> torch.Tensor:
 
 
 def group_scales(gemm: Gemm, weight: Weight) -> torch.Tensor:
-    """A packed weight's scales as its kernels take them: a row for each row, in 16 bits or E8M0."""
+    """A packed weight's scales as its kernels take them: a row for each row, in 16 bits or 8."""
     scales = weight.scales
     assert scales is not None
     if gemm.format == "wmxfp4a16":
         return scales.view(torch.uint8)
+    if gemm.format == "wnvfp4a16":
+        return scales
     if gemm.format == "wfp8a16":
         scales = scales.repeat_interleave(gemm.group_size, -2)[..., : gemm.n, :]
     return scales.to(gemm.dtype)

@@ -31,24 +31,31 @@ LOCKS_AN_SM = 4
 class Packed(NamedTuple):
     words: torch.Tensor
     scales: torch.Tensor
+    tensor_scales: torch.Tensor | None
     zeros: torch.Tensor | None
     locks: torch.Tensor
     row_weights: torch.Tensor  # the router's, which the kernel asks for and is told not to apply
 
 
 class Marlin(Rival):
-    description = "vLLM's Marlin: int4, int8, FP8 and MXFP4 weights, alone or as experts"
+    description = "vLLM's Marlin: int4, int8, FP8 and FP4 weights, alone or as experts"
     archs = range(80, 1000)
     compiles = True  # many of its kernels ship as PTX, which the driver compiles and caches
 
     def serves(self, gemm: Gemm) -> bool:
         if gemm.format == "wmxfp4a16":
             return gemm.dtype == torch.bfloat16
-        return gemm.format in ("w4a16", "w8a16", "wfp8a16")
+        return gemm.format in ("w4a16", "w8a16", "wfp8a16", "wnvfp4a16")
 
     def limit(self, gemm: Gemm) -> Limit:
         if gemm.format == "wfp8a16":
             return Limit("it folds an exponent bias into them", scales=(ANY_EXPONENT[0], 7))
+        if gemm.format == "wnvfp4a16":
+            limit = Limit("it keeps no subnormal scale", scales=(-6, ANY_EXPONENT[1]))
+            if gemm.dtype == torch.bfloat16:
+                reason = f"{limit.reason}, and its sums are 2^119 too small until they are stored"
+                limit = limit._replace(reason=reason, activations=(0, ANY_EXPONENT[1]))
+            return limit
         return super().limit(gemm)
 
     def load(self, path: Path) -> None:
@@ -94,13 +101,17 @@ def _repack(gemm: Gemm, weight: Weight) -> Packed:
         torch.ops._C.gptq_marlin_repack(one, no_order, gemm.k, n, bits, False)
         for one in words.view(-1, *words.shape[-2:])
     ]
-    scales = by_columns(group_scales(gemm, weight))
+    scales, tensor_scales = group_scales(gemm, weight), weight.tensor_scales
+    if tensor_scales is not None:  # it reads eight bits of fp16, and wants the highest set
+        scales = ((scales.half() * 2**7).view(torch.int16) >> 7).to(torch.uint8)
+        tensor_scales = tensor_scales * 2.0 ** (119 if gemm.dtype == torch.bfloat16 else 7)
+    scales = by_columns(scales)
     # Each thread's scales lie together. With one a channel, it applies them to its sums.
     scales = _shuffled(scales, 8, 8) if scales.shape[-2] > 1 else _shuffled(scales, 4, 4, 2)
     if gemm.format == "wfp8a16":  # it moves e4m3's bits into 16 without changing the bias
         scales = scales * 2.0 ** (120 if gemm.dtype == torch.bfloat16 else 8)
-    if gemm.format == "wmxfp4a16":
-        scales = _shuffled(scales, 2, 2).view(torch.float8_e8m0fnu)
+    if FORMATS[gemm.format].element == "float4_e2m1":
+        scales = _shuffled(scales, 2, 2).view(getattr(torch, FORMATS[gemm.format].scale_type))
     zeros = weight.zeros
     if zeros is not None:
         zeros = zero_words(_shuffled(_shuffled(by_columns(zeros), 8, 8), 4, 2))
@@ -108,6 +119,7 @@ def _repack(gemm: Gemm, weight: Weight) -> Packed:
     return Packed(
         torch.stack(tiles) if gemm.experts else tiles[0],
         scales,
+        tensor_scales,
         zeros,
         words.new_zeros(sms * LOCKS_AN_SM),
         torch.ones(gemm.m + gemm.top_k if gemm.experts else 0, device=device),
@@ -126,8 +138,9 @@ def _options(gemm: Gemm, tokens: Tokens) -> tuple[int | bool, ...]:
 
 
 def _weights(weight: Packed) -> tuple[torch.Tensor | None, ...]:
-    """With no bias, token scales, global scale or activation order."""
-    return weight.words, None, weight.scales, None, None, weight.zeros, None, None, weight.locks
+    """With no bias, token scales or activation order."""
+    words, scales, tensor_scales, zeros, locks, _ = weight
+    return words, None, scales, None, tensor_scales, zeros, None, None, locks
 
 
 def _multiply(gemm: Gemm, tokens: Tokens, weight: Packed) -> torch.Tensor:

@@ -61,4 +61,9 @@ def split_operands(workload: Workload, operands: Operands) -> tuple[Tokens, Weig
         return tokens, Weight(b.mT, scale_b)
     if isinstance(b, GatedWeight):
         b, scale_b = concatenated(b)
-    return tokens, Weight(*b.unpack()) if isinstance(b, PackedWeight) else Weight(b, scale_b)
+    if not isinstance(b, PackedWeight):
+        return tokens, Weight(b, scale_b)
+    codes, of_codes, zeros = b.unpack()
+    if FORMATS[b.format].has_tensor_scale:
+        return tokens, Weight(codes, of_codes[0], tensor_scales=of_codes[1].reshape(-1))
+    return tokens, Weight(codes, of_codes, zeros)

@@ -13,7 +13,7 @@ _IDS = {
     "w4a16": _type_id(0, 4, bias=8),
     "w8a16": _type_id(0, 8, bias=128),
     "wfp8a16": _type_id(4, 3, nan_kind=2),
-    "wmxfp4a16": _type_id(2, 1, nan_kind=0),
+    **dict.fromkeys(("wmxfp4a16", "wnvfp4a16"), _type_id(2, 1, nan_kind=0)),
 }
 
 

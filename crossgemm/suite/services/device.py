@@ -102,7 +102,7 @@ class DeviceService:
     def plan(
         self, shapes: Sequence[Shape], workloads: Sequence[str], variant: str
     ) -> list[PlannedCase]:
-        return self._plan(expand_cases(shapes, workloads, variant))
+        return self._plan(expand_cases(shapes, workloads, variant, self._backend))
 
     def plan_formats(
         self, shapes: Sequence[Shape], names: Sequence[str], variant: str

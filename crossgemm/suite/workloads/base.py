@@ -125,6 +125,10 @@ class Workload(ABC):
             found.setdefault(key, []).append(value)
         return found
 
+    def is_usual(self, backend: Backend) -> bool:
+        """Whether it runs on this chip when no workload is named."""
+        return True
+
     def implied_options(self, chosen: dict[str, str]) -> dict[str, str]:
         """Those whose usual value cannot go with what --variant chose."""
         return {}

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+from crossgemm.backends.base import Backend
 from crossgemm.errors import InputError
 from crossgemm.results.experts import grouped_form
 from crossgemm.specs import MOST_EXPERTS, Case, variant_text
@@ -19,11 +20,12 @@ LAYERS = {"swiglu": "gate_up", "moe": "expert", "activation": "gate_up"}
 
 
 def expand_cases(
-    shapes: Sequence[Shape], names: Sequence[str], variant: str
+    shapes: Sequence[Shape], names: Sequence[str], variant: str, backend: Backend | None = None
 ) -> list[tuple[Case, str]]:
     """Each case, and why its source says that it cannot run, if it does.
 
-    A shape that states its type runs as written, unless workloads are named.
+    A shape that states its type runs as written, unless workloads are named. Given a backend, the
+    others leave out the workloads that are not usual on it.
     """
     workloads = find_workloads(names)
     taken = {
@@ -31,6 +33,9 @@ def expand_cases(
         for name in dict.fromkeys(names or [*WORKLOADS, *(shape.workload for shape in shapes)])
         if name
     }
+    for workload in workloads:
+        if backend and not names and not workload.is_usual(backend):
+            taken[workload.name] = [shape for shape in taken[workload.name] if shape.workload]
     _check_use(shapes, taken, names)
     # What only a fused workload knows is a mistake unless that workload runs.
     running = [one for one in workloads if one.family == "gemm" or taken[one.name]]

@@ -105,4 +105,5 @@ WORKLOADS = (
     Dequant("wfp8a16", "e4m3 weights, a scale a 128×128 block", torch.bfloat16),
     Int4("w4a16", "int4 weights, a scale and perhaps a zero point a group", torch.bfloat16),
     Dequant("wmxfp4a16", "e2m1 weights, a power of two for each 32", torch.bfloat16),
+    Dequant("wnvfp4a16", "e2m1 weights, an e4m3 scale for each 16 and one in all", torch.bfloat16),
 )

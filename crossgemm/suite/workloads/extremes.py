@@ -1,6 +1,6 @@
 """Operands at the extremes of their formats. docs/method.md lists the ranges.
 
-Each row of A has one element that is not zero, and every scale is a power of two. So each result
+Each row of A has one element that is not zero, and scales add few bits or none. So each result
 is a single product, which any matrix unit computes exactly and any order of summing leaves alone.
 Values come from short lists, hardest first, so that a small shape meets the hardest too.
 """
@@ -12,6 +12,7 @@ from typing import Literal
 import torch
 
 from crossgemm.backends.configs.tiling import ceil_div
+from crossgemm.ops.fp4 import E4M3
 from crossgemm.ops.packed import FORMATS, PackedWeight, code_type, pack_weight
 from crossgemm.ops.scales import E8M0, block_count, scale_values, spread_scales
 from crossgemm.specs import MX_BLOCK, Case
@@ -101,6 +102,9 @@ class Extremes:
         values = _values(code_type(kind), (0, 0))
         codes = self._tiled(_cycled(values, _index(shape) + shift).to(code_type(kind)), shape)
         groups = tuple(block_count(shape, kind.block(shape[-1], like.group_size)))
+        if kind.has_tensor_scale:
+            outer = self._expert_scales(shape[:-2], dtype)
+            return pack_weight(like.format, codes, (self.nvfp4_scales(groups, shift), outer))
         scale_type = E8M0 if like._scales.dtype == torch.uint8 else like._scales.dtype
         scales = self._scales(groups, "b", self._weight_scales(dtype, scale_type), scale_type)
         zeros = None
@@ -113,6 +117,27 @@ class Extremes:
             return weight
         codes = (bits(codes) * _fits(weight.dequantize(torch.float64), dtype)).view(codes.dtype)
         return pack_weight(like.format, codes, scales, group_size=group_size)
+
+    def e2m1_operands(self) -> tuple[torch.Tensor, torch.Tensor]:
+        """The codes of [M,K] tokens and of [N,K] weights."""
+        m, n, k = self.case.m, self.case.n, self.case.k
+        codes, rows = _values(torch.uint8, (0, 0)).to(torch.uint8), torch.arange(m)
+        tokens = torch.zeros((m, k), dtype=torch.uint8, device=self.device)
+        if k:
+            tokens[rows, rows * 101 % k] = _cycled(codes[codes & 7 > 0], rows).to(self.device)
+        return tokens, self._tiled(_cycled(codes, _index((n, k)) + 1), (n, k))
+
+    def nvfp4_scales(self, shape: Shape, shift: int = 0) -> torch.Tensor:
+        """Every e4m3 scale. Though most are no power of two, a code times one is exact."""
+        values = _values(E4M3, (0, 0)).abs()
+        low, high = self.dataset.limit.scales
+        values = values[(values == 0) | ((values >= 2.0**low) & (values <= 2.0**high))]
+        return self._tiled(_cycled(values, _index(shape) + shift).to(E4M3), shape)
+
+    def _expert_scales(self, experts: Shape, dtype: torch.dtype) -> torch.Tensor:
+        """NVFP4's second level, the same for all where they share their weights."""
+        exponent = -12 if dtype == torch.float16 or self.gated else -70 if self.to_the_ends else -30
+        return torch.full(experts, 2.0**exponent, device=self.device)
 
     def _exponents(self, dtype: torch.dtype) -> Exponents:
         if dtype != torch.bfloat16:

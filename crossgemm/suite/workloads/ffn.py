@@ -99,7 +99,7 @@ class FfnWorkload(Workload):
         else:
             tokens, *weights = layer.draw(device, dataset)
             a, scale_a = layer.quantized_tokens(tokens)
-            halves = [layer.quantized_rows(rows) for rows in weights]
+            halves = layer.quantized_halves(weights)
         templates, structure = tree_flatten(self.layer(case, backend).weight_templates())
         drawn = zip(tree_leaves(layer.packed_weight(halves)), templates, strict=True)
         expanded = [None if one is None else one.expand(like.shape) for one, like in drawn]

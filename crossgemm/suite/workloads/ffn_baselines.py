@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch.nn.functional import pad, silu
 
 from crossgemm.backends.base import Backend
 from crossgemm.ops.gated import GatedWeight, Half
-from crossgemm.ops.packed import PackedWeight, pack_weight
+from crossgemm.ops.packed import PackedWeight, from_rows, stored_rows
 from crossgemm.specs import SCALE_BLOCK
 from crossgemm.suite.gate.quantized_output import LEAST_PEAK
 from crossgemm.suite.workloads.base import Implementation, Output
@@ -63,10 +64,9 @@ def concatenated(weight: GatedWeight) -> tuple[Half, torch.Tensor | None]:
         codes = torch.cat([pad(half.view(torch.uint8), tail) for half in (gate, up)], -2)
         return codes.view(gate.dtype), torch.cat(scales, -2)
     assert isinstance(gate, PackedWeight) and isinstance(up, PackedWeight)
-    codes, scales_of_rows = (
-        torch.cat(pair, -2) for pair in zip(gate.unpack()[:2], up.unpack()[:2], strict=True)
-    )
-    return pack_weight(weight.format, codes, scales_of_rows), None
+    pairs = zip(stored_rows(gate), stored_rows(up), strict=True)
+    rows: list[Any] = [None if pair[0] is None else torch.cat(pair, -2) for pair in pairs]
+    return from_rows(weight.format, weight.shape[-1], gate.group_size, *rows), None
 
 
 def dense_operand(weight: Half | GatedWeight, dtype: torch.dtype) -> torch.Tensor:

@@ -8,6 +8,7 @@ import torch
 
 from crossgemm.backends.configs.tiling import ceil_div
 from crossgemm.errors import Unsupported
+from crossgemm.ops.fp4 import nvfp4_tensor_scale
 from crossgemm.ops.gated import HALF_FORMATS, GatedWeight, Half, interleave_of, pack_swiglu
 from crossgemm.ops.packed import PackedWeight, meta_weight
 from crossgemm.ops.quantize import quantize, quantize_weight
@@ -137,7 +138,14 @@ class Layer:
             return rows[0], None
         return rows[0].mT, scales[0].mT if self.fp8_dtype else None
 
-    def quantized_rows(self, rows: torch.Tensor) -> Scaled:
+    def quantized_halves(self, halves: list[torch.Tensor]) -> list[Scaled]:
+        if not self.operands.has_tensor_scale:
+            return [self._quantized_rows(rows) for rows in halves]
+        # Gate and up share it, as in checkpoints, since servers keep only one.
+        outer = torch.stack([nvfp4_tensor_scale(rows) for rows in halves]).amax(0)
+        return [(quantize_weight(rows, self.format, tensor_scale=outer), None) for rows in halves]
+
+    def _quantized_rows(self, rows: torch.Tensor) -> Scaled:
         if not self.fp8_dtype:
             return quantize_weight(rows, self.format) if self.operands.packed else rows, None
         b, scales = quantize(rows.mT, "fp8-block", operand="b", fp8_dtype=self.fp8_dtype)

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import torch
 
 from crossgemm.ops.gated import Half
-from crossgemm.ops.packed import decode, from_stored
+from crossgemm.ops.packed import decode, from_stored, stored
 from crossgemm.specs import SCALE_BLOCK
 from crossgemm.suite.gate.accuracy import CHUNK_ELEMENTS, Accuracy, Bounded, least_step, slices
 from crossgemm.suite.gate.quantized_output import ExpectedQuantized
@@ -160,9 +160,8 @@ def _factor(weight: Half, scales: torch.Tensor | None, experts: slice) -> Factor
     if isinstance(weight, torch.Tensor):
         blocks = None if scales is None else some(scales).mT
         return Factor(some(weight).mT, blocks, (SCALE_BLOCK, SCALE_BLOCK))
-    zeros = None if weight._zeros is None else some(weight._zeros)
-    stored = some(weight._words), some(weight._scales), zeros
+    tensors: list[Any] = [None if one is None else some(one) for one in stored(weight)]
     values, scales, block = decode(
-        from_stored(weight.format, weight.shape[-2:], weight.group_size, *stored)
+        from_stored(weight.format, weight.shape[-2:], weight.group_size, *tensors)
     )
     return Factor(values.mT, scales.mT, block[::-1])

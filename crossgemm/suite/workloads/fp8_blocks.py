@@ -8,6 +8,7 @@ import torch
 from torch.nn.functional import pad
 
 from crossgemm.backends.base import Backend
+from crossgemm.backends.offline.machine_code import Assembly
 from crossgemm.errors import Unsupported
 from crossgemm.ops.quantize import quantize
 from crossgemm.ops.scales import (
@@ -120,17 +121,20 @@ class Mxfp8(Fp8Block):
     def remark(self, case: Case, config: KernelConfig, backend: Backend) -> str:
         if backend.compile_target is None:
             return ""
+        assembly = self._assembly(case, config, backend)
+        return f"{'native' if assembly.scaled else 'emulated'} MX scaling, on {assembly.family}"
+
+    def _assembly(self, case: Case, config: KernelConfig, backend: Backend) -> Assembly:
         operands, out = self.templates(case, backend)
         problem = self.problem(case, backend)
         launch = self.launch(operands, out, problem, config, backend.device.cores)
-        assembly = backend.read_assembly(launch.compile())
-        return f"{'native' if assembly.scaled else 'emulated'} MX scaling, on {assembly.family}"
+        return backend.read_assembly(launch.compile())
 
     def vendor(self, case: Case, backend: Backend) -> list[Implementation]:
         layout = backend.mx_scale_layout()
         if layout is None:
             raise Unsupported("no library call takes MXFP8 on this chip")
-        arrange = swizzled_scales if layout == "swizzled" else _in_whole_tiles
+        arrange = swizzled_scales if layout == "swizzled" else in_whole_tiles
         return [
             replace(one, prepare=lambda a, b, of_a, of_b: (a, b, arrange(of_a), arrange(of_b.mT)))
             for one in self.library_calls(case, backend, super().formula(case, backend))
@@ -146,7 +150,7 @@ def _padded(
     return a, b, of_a, of_b[: len(scale_b)]
 
 
-def _in_whole_tiles(scales: torch.Tensor) -> torch.Tensor:
+def in_whole_tiles(scales: torch.Tensor) -> torch.Tensor:
     """torch asks for 128×4 tiles of [lines, groups] even where it leaves them unswizzled."""
     lines, groups = scales.shape
     padded = pad(scales.view(torch.uint8), (0, -groups % 4, 0, -lines % 128))

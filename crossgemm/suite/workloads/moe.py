@@ -188,6 +188,7 @@ WORKLOADS = (
             "act=silu dtype=bf16 interleave=128 routing=uniform rows=sorted weights=wfp8a16",
             "act=none dtype=bf16 interleave=64 routing=skewed rows=sorted weights=w4a16",
             "act=silu dtype=bf16 interleave=1 routing=uniform rows=gathered weights=wmxfp4a16",
+            "act=silu dtype=fp16 interleave=8 routing=skewed rows=gathered weights=wnvfp4a16",
         ),
     ),
     Moe(

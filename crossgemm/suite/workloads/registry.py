@@ -3,12 +3,22 @@
 from collections.abc import Sequence
 
 from crossgemm.errors import InputError
-from crossgemm.suite.workloads import dense, dequant, fp8, fp8_blocks, int8, moe, mx_swiglu, swiglu
+from crossgemm.suite.workloads import (
+    dense,
+    dequant,
+    fp4,
+    fp8,
+    fp8_blocks,
+    int8,
+    moe,
+    mx_swiglu,
+    swiglu,
+)
 from crossgemm.suite.workloads.base import Workload
 
 WORKLOADS: dict[str, Workload] = {
     workload.name: workload
-    for module in (dense, int8, fp8, fp8_blocks, dequant, swiglu, moe, mx_swiglu)
+    for module in (dense, int8, fp8, fp8_blocks, fp4, dequant, swiglu, moe, mx_swiglu)
     for workload in module.WORKLOADS
 }
 

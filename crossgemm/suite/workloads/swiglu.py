@@ -136,6 +136,7 @@ WORKLOADS = (
             "dtype=bf16 interleave=128 weights=wfp8a16",
             "dtype=bf16 interleave=8 weights=w4a16",
             "dtype=bf16 interleave=1 weights=wmxfp4a16",
+            "dtype=bf16 interleave=8 weights=wnvfp4a16",
         ),
     ),
     Swiglu(

@@ -38,7 +38,7 @@ struct Epilogue {
   DEVICE float scaled(const Sums& sums, const Consumer& self, int part, int chunk, int i) const {
     float value = sums[part][4 * chunk + i];
     if (SCALING == Scaling::tensor || DEFERRED_BITS) value *= gain;
-    if (SCALING == Scaling::row) {
+    if (HAS_ROW_SCALES) {
       const float* scales = &shared_at<float>(row_scales_at(self));
       const float of_row = scales[64 * part + self.row(i / 2)];
       const float2 two =
@@ -88,7 +88,7 @@ struct Epilogue {
 
   DEVICE void apply(Results& results, const Sums& sums, const Arguments& args, const Place& place,
                     const Consumer& self, const Tile& tile, int slice) const {
-    if (SCALING == Scaling::row && slice == 0) await_copies(), self.sync();
+    if (HAS_ROW_SCALES && slice == 0) await_copies(), self.sync();
     const int part = slice / SLICES_PER_PART, first = slice % SLICES_PER_PART * SLICE_CHUNKS;
     if constexpr (OUT_BYTES == 1) {
       UNROLL for (int half = 0; half < 2; ++half)

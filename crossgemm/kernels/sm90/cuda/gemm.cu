@@ -22,7 +22,7 @@ constexpr bool DEFERS_STORES =
     PERSISTENT && Mainloop::REGISTERS_NEEDED + sizeof(Results) / 4 <= REGISTERS;
 
 // A wide tile has no registers for its place, and finds it while its last step is in flight.
-constexpr bool LOCATES_EARLY = SCALING == Scaling::row || SUM_REGISTERS < 128;
+constexpr bool LOCATES_EARLY = HAS_ROW_SCALES || SUM_REGISTERS < 128;
 
 DEVICE void consume(const Arguments& args, const Place& place, const Consumer& self) {
   const int tiles = count_tiles(args), stride = gridDim.x / CLUSTER;
@@ -36,7 +36,7 @@ DEVICE void consume(const Arguments& args, const Place& place, const Consumer& s
       tile = locate(args, place, number);
       pin(tile.token), pin(tile.feature), pin(tile.end);
     }
-    if (SCALING == Scaling::row) fetch_row_scales(args, self, tile);
+    if (HAS_ROW_SCALES) fetch_row_scales(args, self, tile);
     Sums sums;  // the other loops' first instruction overwrites them
     UNROLL for (int i = 0; i < (PROMOTES ? SUM_REGISTERS : 0); ++i)
       sums[i / (4 * CHUNKS)][i % (4 * CHUNKS)] = 0;

@@ -57,8 +57,10 @@ constexpr int STAGE_BYTES = AT_WEIGHTS + WEIGHT_SLABS * WEIGHT_SLAB;
 constexpr bool HAS_BLOCKS = SCALING == Scaling::block;
 constexpr bool HAS_GROUPS = IS_PACKED && (SCALING == Scaling::group || SCALING == Scaling::mx);
 constexpr bool HAS_EXPONENTS = !IS_PACKED && SCALING == Scaling::mx;
+// NVFP4's group here is the 64 codes of a word of scales. Its tensor scale comes once for each row.
+constexpr bool HAS_ROW_SCALES = SCALING == Scaling::row || IS_NVFP4;
 constexpr int GROUPS = GROUP_SIZE ? ceil_div(BLOCK_K, GROUP_SIZE) : 0;
-constexpr int GROUP_BOX = GROUPS * BLOCK_N * (SCALING == Scaling::mx ? 1 : 2);
+constexpr int GROUP_BOX = GROUPS * BLOCK_N * (IS_NVFP4 ? 4 : SCALING == Scaling::mx ? 1 : 2);
 constexpr int TOKEN_SCALES = GROUP_SIZE && !IS_PACKED ? BLOCK_M : 0;
 constexpr int FEATURE_RUN = HAS_EXPONENTS ? 1 : SWAP_AB ? 64 : clamp(BLOCK_N & -BLOCK_N, 8, 128);
 constexpr int FEATURE_SCALES = BLOCK_N / FEATURE_RUN;
@@ -84,7 +86,7 @@ constexpr int WARP_SUM_BYTES = SUM_REGISTERS * 32 * 4;
 constexpr int INBOX_BYTES = ceil_div(4 * ROW_GROUPS, SPLIT_K) * (SPLITS - 1) * WARP_SUM_BYTES;
 constexpr bool INBOX_IN_STAGES = INBOX_BYTES > SHARED_BYTES / 12;
 
-constexpr int ROW_SCALE_WORDS = SCALING == Scaling::row ? 64 * PARTS + WIDTH : 0;
+constexpr int ROW_SCALE_WORDS = HAS_ROW_SCALES ? 64 * PARTS + WIDTH : 0;
 constexpr int ROUTING_WORDS = EXPERT_SLOTS ? EXPERT_SLOTS + 1 : 0;
 constexpr int FIXED_BYTES =
     (INBOX_IN_STAGES ? 0 : INBOX_BYTES) + 4 * (CONSUMERS * ROW_SCALE_WORDS + 2 * ROUTING_WORDS) + 8;

@@ -146,8 +146,11 @@ struct UnpackingLoop : Overlapping {
       if constexpr (GROUP_SIZE > 0)
         if (k % GROUP_SIZE == 0)
           unpackers[half].read_scale(stage, in_stage / GROUP_SIZE, self.top(part) + self.row(half));
-      UNROLL for (int field = 0; field < FIELDS; ++field)
+      UNROLL for (int field = 0; field < FIELDS; ++field) {
+        if constexpr (IS_NVFP4)
+          if (field % 2 == 0) unpackers[half].choose_scale((k + 8 * field) % 64 / 16);
         weights[2 * field + half] = unpackers[half].weights(half ? words.y : words.x, field);
+      }
     }
   }
 

@@ -228,6 +228,12 @@ DEVICE u32 pair_mul(u32 a, u32 b) {
   return a;
 }
 
+// The low half twice. A multiplication can read its operand so, and this then costs nothing.
+DEVICE u32 low_twice(u32 pair) {
+  asm("{.reg .b16 low, high; mov.b32 {low, high}, %0; mov.b32 %0, {low, low};}" : "+r"(pair));
+  return pair;
+}
+
 template <bool IS_BF16>
 DEVICE u32 pair_fma(u32 a, u32 b, u32 c) {
   if (IS_BF16) asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));

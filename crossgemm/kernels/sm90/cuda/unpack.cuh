@@ -5,8 +5,8 @@ constexpr bool IN_BF16 = TOKEN == Type::bfloat16;
 constexpr int RUN = 128 / WEIGHT_BITS;  // codes in 16 bytes, of which a thread gets one word
 constexpr int FIELDS = 16 / WEIGHT_BITS;
 constexpr u32 BOTH_HALVES = 0x10001;
-// bf16 weights are left this many bits too small, since a scale could not hold all of the gain.
-constexpr int DEFERRED_BITS = IS_PACKED && IN_BF16 ? 32 : 0;
+// Weights are left this many bits too small, since a scale could not hold all of the gain.
+constexpr int DEFERRED_BITS = IS_PACKED && IN_BF16 ? 32 : IS_NVFP4 ? 7 : 0;
 
 DEVICE u32 pair_two_to(int exponent) {
   return (IN_BF16 ? (exponent + 127) << 7 : (exponent + 15) << 10) * BOTH_HALVES;
@@ -20,7 +20,7 @@ DEVICE u32 fma(u32 a, u32 b, u32 c) { return pair_fma<IN_BF16>(a, b, c); }
 
 // Turns one row's words into weights, for as long as the row's scale holds.
 struct Unpacker {
-  u32 scale, offset, gains[2];
+  u32 scale, offset, gains[2], four_scales;
 
   // With the gap in bias a scale may be too large for fp16. It becomes three factors that fit, of
   // which two are powers of two.
@@ -33,7 +33,8 @@ struct Unpacker {
   }
 
   DEVICE u32 times_scale(u32 values) const {
-    return IN_BF16 ? mul(values, scale) : mul(mul(mul(values, gains[0]), scale), gains[1]);
+    return IN_BF16 || IS_NVFP4 ? mul(values, scale)
+                               : mul(mul(mul(values, gains[0]), scale), gains[1]);
   }
 
   DEVICE void read_scale(Stage stage, int group, int row) {
@@ -56,6 +57,8 @@ struct Unpacker {
         UNROLL for (int odd = 0; odd < 2; ++odd)
           gains[odd] = fma(zero, negated(pair_two_to(0)), negated(pair_two_to(10 - 4 * odd)));
       }
+    } else if constexpr (IS_NVFP4) {
+      four_scales = shared_at<u32>(stage.scales() + 4 * at);
     } else if constexpr (WEIGHT == Type::float4_e2m1) {
       const u32 exponent = shared_at<u8>(stage.scales() + at);
       if (IN_BF16) scale = (exponent + 126 - DEFERRED_BITS) * (BOTH_HALVES << 7);
@@ -65,6 +68,14 @@ struct Unpacker {
       if (IN_BF16) scale = both(found * two_to(127 - 7 - DEFERRED_BITS));
       else split_scale(found, 7);
     }
+  }
+
+  // One dot product picks an NVFP4 scale's byte, shifts it and raises its exponent. It runs on the
+  // multiplier, and leaves the logic unit, which is the busier, to the codes.
+  DEVICE void choose_scale(int byte) {
+    constexpr u32 MANTISSA = IN_BF16 ? 7 : 10, BIAS = IN_BF16 ? 127 : 15;
+    constexpr u32 RAISED = (BIAS - 15) + (BIAS - 1) - DEFERRED_BITS;
+    scale = low_twice(__dp4a(four_scales, 1u << (MANTISSA - 3 + 8 * byte), RAISED << MANTISSA));
   }
 
   DEVICE u32 weights(u32 word, int field) const {

@@ -29,7 +29,13 @@ _DTYPES = {
     for spelling in (dtype.replace("_", ""), *spellings.split())
 }
 _HALVES = ("fp16", "bf16")
-_WEIGHT_ONLY = {"int8": "w8a16", "fp8": "wfp8a16", "int4": "w4a16", "mxfp4": "wmxfp4a16"}
+_WEIGHT_ONLY = {
+    "int8": "w8a16",
+    "fp8": "wfp8a16",
+    "int4": "w4a16",
+    "mxfp4": "wmxfp4a16",
+    "nvfp4": "wnvfp4a16",
+}
 # Tables often name a format where they mean a type.
 _WORKLOAD_NAME = re.compile(r"(matmul|int8|fp8|mxfp8|swiglu|moe)-.+|w\w+a16|mxfp[48]|nvfp4")
 _MICROSCALED = {("fp8", "mx"): "mxfp8", ("fp4", "mx"): "mxfp4", ("fp4", "nv"): "nvfp4"}
@@ -61,7 +67,7 @@ def describe_types(a: str, b: str, out: str = "", scaling: str = "tensor") -> tu
 def _workload(a: str, b: str, out: str, scaling: str) -> tuple[str, tuple[str, ...]]:
     """The workload's name, and the output types that the name covers."""
     if a != b:
-        weights = "mxfp4" if b == "fp4" and scaling != "nv" else b
+        weights = b if b != "fp4" else "nvfp4" if scaling == "nv" else "mxfp4"
         if a in _HALVES and weights in _WEIGHT_ONLY:
             return _WEIGHT_ONLY[weights], _HALVES
         return f"matmul-{a}-{b}", (out,)
