@@ -16,10 +16,11 @@ run: .venv/.installed
 test: export OMP_NUM_THREADS = 1
 # Else each process that a test starts would compile the package again.
 test: export PYTHONDONTWRITEBYTECODE =
-test: .venv/.installed-dev $(OTHER_TRITONS:%=.venv/triton-%)
+test: .venv/.installed-dev
 	$(PYTEST) tests $(ARGS)
 	@set -ex; for version in $(OTHER_TRITONS); do \
-		test "$$($(BIN)/python -c 'import triton; print(triton.__version__[:3])')" = $$version || \
+		test "$$($(BIN)/python -c 'import triton; print(triton.__version__[:3])')" != $$version || continue; \
+		$(MAKE) --no-print-directory .venv/triton-$$version; \
 		PYTHONPATH=$(CURDIR)/.venv/triton-$$version $(PYTEST) -m triton tests; \
 	done
 
