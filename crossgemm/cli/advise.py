@@ -23,10 +23,10 @@ def command(
     context: typer.Context,
     runs: Annotated[
         list[Path] | None,
-        typer.Argument(metavar="[RUN...]", help="Earlier advice to show again, with no --model."),
+        typer.Argument(metavar="RUN", help="Earlier advice to show again, with no --model."),
     ] = None,
     model: options.Model = None,
-    tokens: Annotated[str | None, option("[default: 1,128,4096]", metavar="1,16")] = None,
+    tokens: options.Tokens = None,
     tp: options.TensorParallel = 1,
     ep: options.ExpertParallel = 1,
     workload: Annotated[
@@ -59,11 +59,14 @@ def command(
     from crossgemm.suite.run.progress import Progress
     from crossgemm.suite.run.request import Request
     from crossgemm.suite.settings import Settings
+    from crossgemm.suite.shapes.models.builtin import find_built_in
 
     check_format(format)
     if memory is not None and not 0 < memory <= MOST_MEMORY_GIB:
         raise InputError(f"--memory is in GiB, above 0 and at most {MOST_MEMORY_GIB}")
     if runs:
+        if not runs[0].exists() and find_built_in(str(runs[0])):
+            raise InputError(f"{runs[0]} is no saved run; to advise on it, put --model before it")
         _refuse_options(context)
         print(_render(find_runs(runs), memory, format))
         return

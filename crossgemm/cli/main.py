@@ -30,7 +30,7 @@ COMMANDS = (
 )
 
 app = typer.Typer(
-    help="Verify and time Triton GEMM kernels against torch and the vendor's BLAS.",
+    help="Verify and time GEMM kernels against the vendor's BLAS and open libraries.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -41,7 +41,8 @@ for _name in COMMANDS:
     if isinstance(_command, typer.Typer):
         app.add_typer(_command, name=_name)
     else:
-        app.command(_name)(_command)
+        # Left to itself, the list of commands would cut each sentence short.
+        app.command(_name, short_help=_command.__doc__.partition("\n")[0])(_command)
 
 
 def _print_version(wanted: bool) -> None:

@@ -29,7 +29,9 @@ Experts = Annotated[
 ]
 ShapesFile = Annotated[Path | None, option("A table or log of shapes.", metavar="FILE")]
 Model = Annotated[str | None, option("A built-in model, config.json or YAML spec.")]
-Tokens = Annotated[str | None, option("Token counts for --model.", metavar="1,16")]
+Tokens = Annotated[
+    str | None, option("Token counts for --model.  [default: 1,128,4096]", metavar="1,16")
+]
 TensorParallel = Annotated[int, option("Tensor parallelism for --model.")]
 ExpertParallel = Annotated[int, option("Expert parallelism for --model.")]
 Shard = Annotated[str | None, option("Run one of N parts.", metavar="I/N")]
@@ -51,10 +53,11 @@ Resume = Annotated[bool, option("Finish the run in --out.", "--resume")]
 Out = Annotated[Path | None, option("[default: a new folder under runs/]", metavar="DIR")]
 Workloads = Annotated[
     list[str] | None,
-    typer.Option("--workload", metavar="A,B", help="Workloads to run.  [default: all]"),
+    typer.Option("--workload", metavar="A,B", help="See crossgemm list.  [default: all]"),
 ]
 Providers = Annotated[
-    list[str] | None, typer.Option("--provider", metavar="A,B", help="Providers to run.")
+    list[str] | None,
+    typer.Option("--provider", metavar="A,B", help="Who runs each case; see crossgemm list."),
 ]
 Plugins = Annotated[
     list[Path] | None,

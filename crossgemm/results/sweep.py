@@ -107,7 +107,9 @@ def check_names(kind: str, wanted: Iterable[str], present: Iterable[str]) -> Non
     known = dict.fromkeys(present)
     for name in wanted:
         if name not in known:
-            raise InputError(f"these runs have no {kind} {name!r}; they have {', '.join(known)}")
+            raise InputError(
+                f"these runs have no {kind} {name!r}; they have {', '.join(known) or 'none'}"
+            )
 
 
 def _option(header: Header, name: str) -> str:

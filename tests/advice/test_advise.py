@@ -58,7 +58,7 @@ def test_the_manuals_example_gives_the_same_again_from_its_saved_run(tmp_path):
     assert made.returncode == 0, made.stderr
     assert "attention" in made.stdout and "synthetic loss" in made.stdout
     assert ("ms at" in made.stdout) == HAS_GPU
-    assert invoke("advise", tmp_path / "runs/llama").stdout == made.stdout
+    assert invoke("advise", tmp_path / "runs").stdout == made.stdout
     # Llama 3 8B has 8,030,261,248 parameters, with its embeddings and 65 norms.
     weights = 8_030_261_248 - 128256 * 4096 - 65 * 4096
     table = invoke(again[0], tmp_path / again[1], *again[2:]).stdout
@@ -92,6 +92,13 @@ def test_every_format_that_serves_is_listed_and_the_usual_are_timed(gpu, advise)
     assert len(timed) <= 6 and "emulate" in found["mxfp8", None]["reason"]
     assert all(one["weight_bytes"] and one["fits"] for one in found.values())
     assert all(one["total_us"] for one in found.values() if one["tokens"])
+
+
+def test_each_format_that_quantizes_its_activations_pays_for_it_when_named(gpu, advise):
+    names = [name for name, one in ALL_FORMATS.items() if formats.quantizes_activations(one)]
+    found = advise(",".join(names), "--tokens", 70)
+    for name in names:
+        assert found[name, 70]["quantizing_us"] == pytest.approx(CALLS * QUANTIZE_US), name
 
 
 def test_outliers_cost_int8_activations_and_not_weights_alone(gpu, advise, monkeypatch, tmp_path):
@@ -159,6 +166,7 @@ def test_stopped_advice_says_so_and_resumes(gpu, advise, tmp_path):
     "arguments, message",
     [
         ("", "give --model"),
+        ("llama3-8b", "put --model before it"),
         ("--model llama3-8b --workload moe-fp8", "no format to serve in"),
         ("--model llama3-8b --workload int8", "no format to serve in"),
         ("--model llama3-8b --memory nan", "--memory is in GiB"),

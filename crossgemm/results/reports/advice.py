@@ -7,7 +7,14 @@ import pandas as pd
 
 from crossgemm.results.advice import Advice, Choice, PassTime
 from crossgemm.results.reports import figures
-from crossgemm.results.reports.render import Block, Heading, render_document, render_table
+from crossgemm.results.reports.render import (
+    TERMINAL_COLUMNS,
+    Block,
+    Heading,
+    render_document,
+    render_screen,
+    render_table,
+)
 from crossgemm.results.result import FLAGS
 from crossgemm.results.schema import OURS, OUTLIER_SIZE, OUTLIER_SPACING
 from crossgemm.results.summary import providers_of, workload_label
@@ -15,13 +22,13 @@ from crossgemm.results.summary import providers_of, workload_label
 GIB = 2**30
 GRAVE_FLAGS = ("above-peak", "shared-gpu", "throttled")
 TIME_LEAVES_OUT = (
-    "A time is one GPU's GEMMs in a forward pass, with quant. of it spent quantizing activations. "
+    "A time is one GPU's GEMMs in a forward pass; quant. is the part spent quantizing activations. "
     "It leaves out attention, which at long contexts can outweigh all of this, and also norms, "
     "activation functions, communication and the host."
 )
 NO_TIME = "No GPU was in use, so nothing is timed. A time would leave out attention in any case."
 MEMORY_LEAVES_OUT = (
-    "The weights are one GPU's, with their scales. Embeddings, activations and attention's KV "
+    "GiB is one GPU's weights, with their scales. Embeddings, activations and attention's KV "
     "cache need room too. Every layer counts in the format, though many checkpoints keep the head "
     "and routers in 16 bits."
 )
@@ -50,15 +57,18 @@ def render_advice(advices: Sequence[Advice], format: str) -> str:
         blocks += [Heading(sheet.title), pd.DataFrame(sheet.rows, columns=sheet.columns)]
         blocks += [sheet.remarks] if sheet.remarks else []
     limits = dict.fromkeys(limit for sheet in sheets for limit in sheet.limits)
+    if format == "table":
+        return f"{render_screen(blocks, TERMINAL_COLUMNS)}\n\n{render_document(limits, format)}"
     return render_document([*blocks, *limits], format)
 
 
 def advice_sheet(advice: Advice) -> Sheet:
     sweep, memory_bytes = advice.sweep, advice.memory_bytes
-    columns = ["format", "weights GiB", "fits", "synthetic loss"]
+    columns = ["format", "GiB", "fits", "synthetic loss"]
     for tokens in advice.tokens:
         columns += [f"ms at {tokens}", "quant.", "fastest"]
-    rows = [_row(choice, advice.tokens) for choice in advice.choices]
+    timed_first = sorted(advice.choices, key=lambda choice: not choice.times)
+    rows = [_row(choice, advice.tokens) for choice in timed_first]
     used = [index for index in range(len(columns)) if any(row[index] for row in rows)]
     title = f"Formats for {advice.model}"
     if sweep.is_measured:

@@ -95,6 +95,8 @@ def _sweep_blocks(sweep: Sweep, baseline: str) -> Iterator[Block]:
     if raised:
         yield [f"{flag} ({_rows(raised[flag])}): {FLAGS[flag]}" for flag in FLAGS if raised[flag]]
     yield f"Rows: {tally_rows(sweep)}. {sweep.shortfall}"
+    if any(run.formats for run in sweep.parts):
+        yield "crossgemm advise shows this run's table of formats."
     if not sweep.is_measured:
         yield NOT_PERFORMANCE
 
