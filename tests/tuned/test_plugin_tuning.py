@@ -139,7 +139,8 @@ def test_records_travel_with_their_plugin_and_a_crash_costs_one(tmp_path, load, 
     other = replace(good, provider="other")
     file = write(tmp_path / "in.jsonl", record(2, 9), good, record(3, 5), record(4, 40), other)
     result = crossgemm("tune", "import", file, "--plugin", path)
-    assert result.stdout.endswith("2 failed, 1 incorrect, 1 ok, 1 stale\n1 imported\n"), result
+    assert result.stdout.endswith("1 failed, 2 incorrect, 1 ok, 1 stale\n1 imported\n"), result
+    assert "the config is not one of the provider's" in result.stdout
     assert "provider other, whose configs no --plugin gives" in result.stdout
     crossgemm("tune", "export", file, "--force", "--plugin", path)
     assert [one.record for one in read_records(file) if one.record.provider == "mine"] == [good]
@@ -185,6 +186,15 @@ def test_beside_a_plugin_our_kernels_are_tuned_only_if_named(tmp_path, load):
         for_tuning(planned, available, Settings(("vendor",)))
     with pytest.raises(InputError, match="no plugin's provider has configs"):
         for_tuning(planned[1:], available, Settings(plugins=(path,)))
+
+
+def test_the_manuals_example_is_tuned(tmp_path, load, chip):
+    section = (ROOT / "docs/own-kernels.md").read_text().partition("## Tuning your kernel")[2]
+    source = section.partition("```python")[2].partition("```")[0]
+    source = source.replace("    return", "    sys.modules['chip'].live.spend('', 9)\n    return")
+    mine = load(write_plugin(tmp_path, f"import sys\n{source}"))["mine"]
+    assert row_of(mine, chip, Case("matmul-fp16", 70, 16, 16)).status == "ok"
+    assert set(saved_records()[0].candidates_us) == {"rows=64", "rows=256"}
 
 
 @pytest.mark.triton

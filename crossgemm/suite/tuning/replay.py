@@ -8,6 +8,7 @@ from crossgemm.errors import Unsupported
 from crossgemm.ops.selection import Choice
 from crossgemm.results.schema import Row
 from crossgemm.specs import Case
+from crossgemm.suite.gate.accuracy import Incorrect
 from crossgemm.suite.measure.case import measure_case
 from crossgemm.suite.measure.planning import plan_case
 from crossgemm.suite.measure.providers import Provider, TritonProvider
@@ -38,7 +39,7 @@ class _RecordedPlugin(UserProvider):
         self, case: Case, backend: Backend, settings: Settings
     ) -> Iterator[Implementation]:
         if self._config not in self.candidates(case, backend):
-            raise ValueError("the config is not one of the provider's")
+            raise Incorrect("the config is not one of the provider's")
         return self.launching(case, self._config, sweeps=True)
 
 
