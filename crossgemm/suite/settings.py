@@ -55,6 +55,14 @@ def first_change(old: Mapping[str, object], new: Mapping[str, object]) -> str:
     return ""
 
 
+class RivalJob(NamedTuple):
+    """A provider to call once, so that it compiles, and the device memory that this takes."""
+
+    case: Case
+    provider: str
+    device_bytes: int
+
+
 class PlannedCase(NamedTuple):
     case: Case
     providers: tuple[str, ...]

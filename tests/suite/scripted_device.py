@@ -19,7 +19,7 @@ class Service:
     def configs(self, planned, settings):
         return []
 
-    def graphs(self, planned):
+    def compiling_rivals(self, planned):
         return [(one.case, "inductor") for one in planned], 2
 
     def measure(self, case, providers, settings, losses):

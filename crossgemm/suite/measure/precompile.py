@@ -19,7 +19,6 @@ from crossgemm.suite.measure.providers import Provider
 from crossgemm.suite.settings import Settings
 from crossgemm.suite.workloads.base import Implementation, tensors_of
 
-CONTEXT_BYTES = 1 << 30  # what a process takes by opening the device and its libraries
 BYTES_AN_ELEMENT = 8  # the operands, and copies of them that are unpacked or widened
 
 
@@ -33,9 +32,9 @@ def compiled_implementations(
     return []
 
 
-def process_bytes(case: Case) -> int:
-    """About how much device memory a process needs to precompile the case."""
-    return CONTEXT_BYTES + BYTES_AN_ELEMENT * least_elements(case)
+def case_bytes(case: Case) -> int:
+    """About how much device memory it takes to precompile the case."""
+    return BYTES_AN_ELEMENT * least_elements(case)
 
 
 def precompile(case: Case, provider: Provider, backend: Backend, settings: Settings) -> None:

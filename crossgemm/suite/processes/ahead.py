@@ -5,13 +5,14 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, as_completed
 from contextlib import suppress
+from random import Random
 from typing import TYPE_CHECKING, Any
 
 from crossgemm.specs import Case, Device
-from crossgemm.suite.processes.pool import COMPILING, Pool, pool_size
+from crossgemm.suite.processes.pool import COMPILING, Allowance, Pool, pool_size
 from crossgemm.suite.processes.worker import Worker, WorkerLost
 from crossgemm.suite.run.progress import Progress
-from crossgemm.suite.settings import Failure, Kernel, Losses, Settings, Suspect
+from crossgemm.suite.settings import Failure, Kernel, Losses, RivalJob, Settings, Suspect
 from crossgemm.tuned.plugin_config import PluginConfig
 
 if TYPE_CHECKING:
@@ -20,7 +21,8 @@ if TYPE_CHECKING:
 
 COMPILE_SERVICE = "crossgemm.suite.services.warm_cache:CompileService"
 FEW_KERNELS = 4  # compiled sooner than a pool starts
-GRAPHS_A_PROCESS = 3  # of torch.compile's, which repay starting it
+JOBS_A_PROCESS = 3  # of the rivals', which repay starting it
+CONTEXT_BYTES = 1 << 30  # what a process takes by opening the device and its libraries
 HOST_BYTES_A_PROCESS = 4 << 30  # one that runs torch.compile, with room for the other pool
 
 
@@ -67,25 +69,31 @@ class CompileAhead:
 
     def compile_rivals(
         self,
-        graphs: Sequence[tuple[Case, str]],
-        room: int,
+        jobs: Sequence[RivalJob],
+        free_bytes: int,
         new_worker: Callable[[], "Worker[DeviceService]"],
         meanwhile: Callable[[], None],
     ) -> None:
-        """Fills torch.compile's caches. These workers open the device, so they end before this."""
+        """Fills their caches on disk. These workers open the device, so they end before this."""
         host_room = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // HOST_BYTES_A_PROCESS
-        size = min(pool_size(), len(graphs) // GRAPHS_A_PROCESS, room, host_room)
+        room = free_bytes // (3 * CONTEXT_BYTES)
+        size = min(pool_size(), len(jobs) // JOBS_A_PROCESS, room, host_room)
         if size < 2:
             return
-        timeout_s, failures = self._settings.timeout_s, 0
-        with Pool(
-            new_worker, lambda one, job: one.precompile(*job), graphs, timeout_s, size
-        ) as pool:
+        memory = Allowance(free_bytes - size * CONTEXT_BYTES)
+
+        def work(service: "DeviceService", job: RivalJob) -> None:
+            with memory.taking(job.device_bytes):
+                service.precompile(job.case, job.provider)
+
+        # Neighbours often need the same kernel, or much memory.
+        jobs, failures = Random(0).sample(jobs, len(jobs)), 0
+        with Pool(new_worker, work, jobs, self._settings.timeout_s, size) as pool:
             self._pools.append(pool)
             with suppress(WorkerLost):
                 meanwhile()
             results = as_completed(pool.results)
-            for done in self._progress.track(results, "compiling rivals", len(graphs)):
+            for done in self._progress.track(results, "compiling rivals", len(jobs)):
                 failures += bool(done.exception() or isinstance(done.result(), WorkerLost))
                 if failures >= 2 * size:  # as where a GPU admits one process only
                     break

@@ -2,8 +2,9 @@
 
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
+from contextlib import contextmanager
 from queue import Empty, SimpleQueue
 from typing import Any, Generic, Self, TypeVar
 
@@ -17,6 +18,27 @@ Job = TypeVar("Job")
 
 def pool_size() -> int:
     return min(len(os.sched_getaffinity(0)), MAX_WORKERS)
+
+
+class Allowance:
+    """An amount that threads share. One that needs more than there is gets it all."""
+
+    def __init__(self, total: int) -> None:
+        self._total = self._left = total
+        self._changed = threading.Condition()
+
+    @contextmanager
+    def taking(self, wanted: int) -> Iterator[None]:
+        amount = min(wanted, self._total)
+        with self._changed:
+            self._changed.wait_for(lambda: self._left >= amount)
+            self._left -= amount
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._left += amount
+                self._changed.notify_all()
 
 
 class Pool(Generic[Service]):

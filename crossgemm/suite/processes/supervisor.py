@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from crossgemm.suite.services.device import DeviceService
 
 DEVICE_SERVICE = "crossgemm.suite.services.boot:device_service"
-CASES_PER_WORKER = 200  # loaded kernels stay in host memory, some megabytes a case
+CASES_PER_WORKER = 400  # loaded kernels stay in host memory, some megabytes a case
 
 
 class Supervisor:
@@ -56,8 +56,8 @@ class Supervisor:
         """Returns when the device is free to be timed, while our kernels are still compiling."""
         self.compile(self.device.configs(planned, self.settings))
         with suppress(WorkerLost):  # measuring finds whose fault that was
-            graphs, room = self.fallible.graphs(planned)
-            self._ahead.compile_rivals(graphs, room, self._new_worker, self.fallible.warm_up)
+            jobs, free_bytes = self.fallible.compiling_rivals(planned)
+            self._ahead.compile_rivals(jobs, free_bytes, self._new_worker, self.fallible.warm_up)
 
     def compile(self, kernels: Sequence[Kernel]) -> None:
         self._ahead.start(self.device.environment().device, kernels)

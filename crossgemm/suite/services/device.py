@@ -24,7 +24,7 @@ from crossgemm.suite.measure.case import Winners, measure_case, timer_kind
 from crossgemm.suite.measure.ceilings import compile_probes, measure_ceilings
 from crossgemm.suite.measure.forecast import described_chip, forecast
 from crossgemm.suite.measure.planning import choose_providers, for_tuning, plan_case
-from crossgemm.suite.measure.precompile import compiled_implementations, precompile, process_bytes
+from crossgemm.suite.measure.precompile import case_bytes, compiled_implementations, precompile
 from crossgemm.suite.plugins.providers import load_providers, plugin_digests
 from crossgemm.suite.settings import (
     NO_GPU,
@@ -34,6 +34,7 @@ from crossgemm.suite.settings import (
     Losses,
     PlannedCase,
     PlannedFormat,
+    RivalJob,
     Settings,
     Suspect,
 )
@@ -129,19 +130,18 @@ class DeviceService:
                     found += [(case, name, config) for config in configs]
         return found
 
-    def graphs(self, planned: Sequence[PlannedCase]) -> tuple[list[tuple[Case, str]], int]:
-        """Each case and provider that uses torch.compile, and how many the device holds at once."""
+    def compiling_rivals(self, planned: Sequence[PlannedCase]) -> tuple[list[RivalJob], int]:
+        """Each case and provider that compiles when it is first called, and the free bytes."""
         backend, settings = self._backend, self._settings
         if backend.software().get("tunableop") == "always":  # it saves what it times under load
             return [], 0
         found = dict.fromkeys(
-            (case, name)
+            RivalJob(case, name, case_bytes(case))
             for case, providers, refusal, _ in planned
             for name in (() if refusal else providers)
             if compiled_implementations(case, self._available[name], backend, settings)
         )
-        largest = max((process_bytes(case) for case, _ in found), default=1)
-        return list(found), backend.free_bytes() // largest
+        return list(found), backend.free_bytes()
 
     def precompile(self, case: Case, provider: str) -> None:
         precompile(case, self._available[provider], self._backend, self._settings)
