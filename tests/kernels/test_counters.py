@@ -1,5 +1,6 @@
 """Launches that may run at once never share counters, and a graph zeroes none."""
 
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import pytest
@@ -7,7 +8,7 @@ import torch
 
 import crossgemm
 from crossgemm.ops import calling
-from crossgemm.ops.counters import ARENA_COUNTERS, Counters
+from crossgemm.ops.counters import ARENA_COUNTERS, Counters, counters_of
 from crossgemm.specs import KernelConfig
 
 
@@ -69,3 +70,18 @@ def test_graphs_that_split_k_replay_side_by_side(backend):
                 replay()
     backend.synchronize()
     assert torch.equal(outs, expected)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("splits", [False, True], ids=["as chosen", "portable split-K"])
+def test_torch_compile_can_make_graphs_of_its_own(backend, splits):
+    a = torch.randn(1, 4096, device=backend.torch_device, dtype=torch.bfloat16)
+    b = torch.randn(4096, 4096, device=a.device, dtype=a.dtype).T
+    config = KernelConfig(16, 64, 64, schedule="split_k", split_k=2)
+    torch.compiler.reset()
+    counters_of.cache_clear()  # so that the first are made while a graph is warmed up
+    calling.forget_choices()
+    compiled = torch.compile(crossgemm.matmul, mode="reduce-overhead", fullgraph=True)
+    with calling.forced(config) if splits else nullcontext():
+        results = [compiled(a, b).clone() for _ in range(4)]
+        assert all(torch.equal(one, crossgemm.matmul(a, b)) for one in results)

@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 from crossgemm.specs import Device
-from crossgemm.suite.settings import Environment
+from crossgemm.suite.settings import Environment, RivalJob
 
 
 class Service:
@@ -20,7 +20,7 @@ class Service:
         return []
 
     def compiling_rivals(self, planned):
-        return [(one.case, "inductor") for one in planned], 2
+        return [RivalJob(one.case, "inductor", 1) for one in planned], 6 << 30
 
     def measure(self, case, providers, settings, losses):
         return os.getpid(), losses

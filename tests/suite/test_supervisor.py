@@ -75,7 +75,7 @@ def supervisor(tmp_path, monkeypatch):
 
 def test_a_worker_is_replaced_before_its_host_memory_grows_large(supervisor):
     served = Counter(supervisor.measure(PLANNED)[0] for _ in range(450))
-    assert list(served.values()) == [200, 200, 50]
+    assert list(served.values()) == [400, 50]
 
 
 def test_a_worker_that_starts_with_an_edited_plugin_measures_nothing(supervisor, tmp_path):
