@@ -148,6 +148,7 @@ class FormatCosts:
     loss: float | None = None  # as Row.quantization_loss, on activations with outliers
     refusal: str = ""  # why it does not suit this model or chip
     quantizing: list[Quantizing] = field(default_factory=list)
+    weakness: str = ""  # why that takes longer than in a server
 
 
 @dataclass(frozen=True)
