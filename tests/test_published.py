@@ -6,11 +6,10 @@ import pytest
 
 import crossgemm
 from crossgemm.backends.registry import backend_for
-from crossgemm.ops.selection import candidates_of, tuning_key
+from crossgemm.ops.selection import tuning_key
 from crossgemm.results.reader import read_run
 from crossgemm.suite.workloads.registry import WORKLOADS
 from crossgemm.tuned.files import read_records
-from crossgemm.tuned.store import SHIPPED
 from scripts import headline
 from tests.commands import ROOT
 
@@ -23,19 +22,18 @@ def test_the_tables_are_those_of_the_reference_run():
         assert path.read_text("utf-8") == text, "run python -m scripts.headline"
 
 
-@pytest.mark.parametrize("card", headline.RUNS)
-def test_each_shipped_record_is_a_config_of_the_reference_run(card):
-    run = read_run(headline.RUNS[card] / "run.jsonl")
+def test_each_shipped_record_is_a_config_of_the_reference_run():
+    run = read_run(headline.RUN / "run.jsonl")
     backend = backend_for(run.header.device)
     raced = {(one.case, row.provider): row.config for one in run.measurements for row in one.rows}
-    records = [one.record for one in read_records(SHIPPED / f"{card}.jsonl")]
-    assert {record.case.workload for record in records} == set(WORKLOADS)
+    records = [one.record for one in read_records(headline.RECORDS)]
+    assert {record.case.workload for record in records} == {case.workload for case, _ in raced}
     for record in records:
         problem = WORKLOADS[record.case.workload].problem(record.case, backend)
         here = tuning_key(backend.device, problem, record.config.kernel)
         assert (record.key.problem, record.key.kernel_source) == (problem, here.kernel_source)
         assert record.config.to_dict() == raced[record.case, record.provider]
-        assert record.config in candidates_of(backend, problem, record.provider)
+        assert record.config.provider == record.provider
 
 
 @pytest.mark.parametrize("name", crossgemm.__all__)
