@@ -32,12 +32,10 @@ class Position(NamedTuple):
 
 @triton.jit
 def dot_unit_scales(a: tl.tensor, b: tl.tensor, acc: tl.tensor) -> tl.tensor:
-    """tl.dot of FP8, or of FP4 pairs, by the MX instruction. Scales of None would widen to bf16."""
-    CODES: tl.constexpr = "e2m1" if a.dtype == tl.uint8 else "e4m3"
-    GROUPS: tl.constexpr = a.shape[1] // (16 if a.dtype == tl.uint8 else 32)
-    of_a = tl.full((a.shape[0], GROUPS), 127, tl.uint8)
-    of_b = tl.full((b.shape[1], GROUPS), 127, tl.uint8)
-    return tl.dot_scaled(a, of_a, CODES, b, of_b, CODES, acc)
+    """tl.dot of FP8 by the MX instruction. Scales of None would make Triton widen to bf16."""
+    of_a = tl.full((a.shape[0], a.shape[1] // 32), 127, tl.uint8)
+    of_b = tl.full((b.shape[1], b.shape[0] // 32), 127, tl.uint8)
+    return tl.dot_scaled(a, of_a, "e4m3", b, of_b, "e4m3", acc)
 
 
 @triton.jit

@@ -45,8 +45,13 @@ def matrix_kernel(
     a = tl.load(a_ptr + lines[:, None] * BLOCK_K + depth[None, :])
     b = tl.load(b_ptr + lines[None, :] * BLOCK_K + depth[:, None])
     acc = tl.zeros((BLOCK, BLOCK), sums_ptr.dtype.element_ty)
+    if a.dtype == tl.uint8:  # pairs of FP4 codes. For sm_100, Triton 3.6 needs two tiles of scales
+        of_a = tl.full((BLOCK, BLOCK_K // 16), 127, tl.uint8)
+        of_b = tl.full((BLOCK, BLOCK_K // 16), 126, tl.uint8)
     for _ in range(steps):
-        if UNIT_SCALES or a.dtype == tl.uint8:  # pairs of FP4 codes
+        if a.dtype == tl.uint8:
+            acc = tl.dot_scaled(a, of_a, "e2m1", b, of_b, "e2m1", acc)
+        elif UNIT_SCALES:
             acc = dot_unit_scales(a, b, acc)
         else:
             acc = tl.dot(a, b, acc, out_dtype=acc.dtype)

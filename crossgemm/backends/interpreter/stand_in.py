@@ -15,6 +15,8 @@ class StandInBackend(InterpreterBackend):
         self.absent = absent
 
     def propose(self, problem: Problem) -> list[KernelConfig]:
+        # Its dot_scaled reads every scale as E8M0.
+        can_scale = interprets_dot_scaled() and problem.scaling == "mx"
         # Some options are inline assembly, and the interpreter runs programs in turn anyway.
         return [
             replace(
@@ -23,7 +25,7 @@ class StandInBackend(InterpreterBackend):
                 prefetch_bytes=0,
                 drains_stores=False,
                 unit_scales=one.unit_scales and interprets_dot_scaled(),
-                scaled_mma=one.scaled_mma and interprets_dot_scaled(),
+                scaled_mma=one.scaled_mma and can_scale,
             )
             for one in self.absent.candidates(problem)
         ]

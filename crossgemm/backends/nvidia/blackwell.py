@@ -64,7 +64,9 @@ def propose_microscaled(problem: Problem, device: Device) -> list[KernelConfig]:
         wide = replace(tile, block_n=256)
         tiles.insert(0 if tile_count(problem, wide) >= device.cores else len(tiles), wide)
     # The scales load by pointers either way: a row's are too few bytes for TMA.
-    modes: list[Addressing] = ["host_descriptors"] * (problem.layout == "kk") + ["pointers"]
+    modes: list[Addressing] = ["pointers"]
+    if problem.layout == "kk":
+        modes.insert(0, "host_descriptors")
     return [
         deepest_that_fits(problem, replace(one, addressing=mode), device)
         for mode in modes

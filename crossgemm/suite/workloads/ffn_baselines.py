@@ -64,7 +64,7 @@ def concatenated(weight: GatedWeight) -> tuple[Half, torch.Tensor | None]:
         codes = torch.cat([pad(half.view(torch.uint8), tail) for half in (gate, up)], -2)
         return codes.view(gate.dtype), torch.cat(scales, -2)
     assert isinstance(gate, PackedWeight) and isinstance(up, PackedWeight)
-    pairs = zip(stored_rows(gate), stored_rows(up), strict=True)
+    pairs: Any = zip(stored_rows(gate), stored_rows(up), strict=True)
     rows: list[Any] = [None if pair[0] is None else torch.cat(pair, -2) for pair in pairs]
     return from_rows(weight.format, weight.shape[-1], gate.group_size, *rows), None
 

@@ -46,9 +46,10 @@ class Mxfp4(Mxfp8):
         return a.view(torch.uint8), b.view(torch.uint8), scale_a, scale_b
 
     def draw_extremes(self, case: Case, backend: Backend, extremes: Extremes) -> Operands:
+        a, b = map(e2m1_values, extremes.e2m1_operands())
         (a, scale_a), (b, scale_b) = (
-            extremes.with_mx_scales(e2m1_values(codes), side)
-            for codes, side in zip(extremes.e2m1_operands(), ("a", "b"), strict=True)
+            extremes.with_mx_scales(a, "a"),
+            extremes.with_mx_scales(b, "b"),
         )
         return in_pairs(e2m1_codes(a)), in_pairs(e2m1_codes(b)).mT, scale_a, scale_b.mT
 
