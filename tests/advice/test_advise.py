@@ -99,6 +99,7 @@ def test_each_format_that_quantizes_its_activations_pays_for_it_when_named(gpu, 
     found = advise(",".join(names), "--tokens", 70)
     for name in names:
         assert found[name, 70]["quantizing_us"] == pytest.approx(CALLS * QUANTIZE_US), name
+    assert {name for name in names if found[name, 70]["weakness"]} == {"mxfp4", "nvfp4"}
 
 
 def test_outliers_cost_int8_activations_and_not_weights_alone(gpu, advise, monkeypatch, tmp_path):

@@ -119,6 +119,8 @@ def _remarks(advice: Advice) -> Iterator[str]:
             refused.setdefault(choice.costs.refusal, []).append(name)
         elif sweep.is_measured and not choice.times:
             untimed.append(name)
+        if choice.costs.weakness:
+            yield f"{name}: {choice.costs.weakness}."
         for tokens, time in choice.times.items():
             if time.gap:
                 yield f"{name} at {tokens} has no time: {time.gap}."
@@ -162,5 +164,6 @@ def _records(advice: Advice) -> Iterator[dict[str, Any]]:
                 "quantizing_us": time.quantizing_us,
                 "provider": time.provider,
                 "stood_in": time.stood_in,
+                "weakness": costs.weakness,
                 "reason": costs.refusal or time.gap,
             }

@@ -22,6 +22,7 @@ from crossgemm.suite.workloads.base import tensors_of
 DISTINCT_ROWS = 61  # so that the CPU soon has the right answer; no tile's height divides it
 # A GPU may divide by a reciprocal, which moves a scale by one place and a tie to its other side.
 MOST_UNLIKE_CODES, SCALE_TOLERANCE = 0.02, 1e-5
+EAGER = "quantizing runs in eager torch here, so a server's kernel would take far less"
 
 Quantizer = Callable[[torch.Tensor], object]
 
@@ -41,7 +42,9 @@ def time_quantizing(costs: FormatCosts, backend: Backend, settings: Settings) ->
     for layer in costs.quantizing:
         samples_us, failure = timed(layer.rows, layer.k)
         layers.append(replace(layer, samples_us=samples_us, failure=failure))
-    return replace(costs, quantizing=layers)
+    format = gemm_workload(costs.workload).format
+    has_kernel = format.bits == 8 and (format.element == "int8" or backend.rounds_fp8_once)
+    return replace(costs, quantizing=layers, weakness=EAGER if layers and not has_kernel else "")
 
 
 def _samples_us(
