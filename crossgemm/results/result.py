@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from json import dumps, loads
@@ -70,7 +71,8 @@ class Result:
 
     @property
     def config(self) -> str:
-        return _config_label(dumps(self.row.config)) if self.row.config else ""
+        row = self.row
+        return _config_label(dumps(row.config), row.provider in OURS) if row.config else ""
 
     @property
     def roofline_share(self) -> float | None:
@@ -263,9 +265,9 @@ def _condition_flags(measurement: Measurement) -> set[str]:
 
 
 @lru_cache(maxsize=4096)
-def _config_label(config_json: str) -> str:
+def _config_label(config_json: str, is_ours: bool) -> str:
     config = loads(config_json)
-    try:
-        return KernelConfig.from_dict(config).label
-    except (TypeError, AttributeError):  # a plugin's config, or another crossgemm version's
-        return " ".join(f"{key}={value}" for key, value in config.items())
+    if is_ours:  # a plugin's may have fields of the same names
+        with suppress(TypeError, AttributeError):  # another crossgemm version's
+            return KernelConfig.from_dict(config).label
+    return " ".join(f"{key}={value}" for key, value in config.items())

@@ -32,10 +32,11 @@ class PluginConfig:
                     f"the config setting {name!a:.60} should be a word, with a number, a word, "
                     f"True, False or None as its value, not {value!a:.60}"
                 )
-        label = " ".join(f"{name}={value!r}" for name, value in sorted(values.items()))
+        ordered = dict(sorted(values.items()))
+        label = " ".join(f"{name}={value!r}" for name, value in ordered.items())
         if len(label) > LONGEST_LABEL:
             raise InputError(f"the config {label:.60}... is over {LONGEST_LABEL} characters")
-        return cls(label, dict(values))
+        return cls(label, ordered)
 
 
 def _is_plain(value: Any) -> bool:

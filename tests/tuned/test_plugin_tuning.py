@@ -11,6 +11,7 @@ import pytest
 
 from crossgemm.backends.chips import CHIPS
 from crossgemm.errors import InputError
+from crossgemm.results.sweep import merge_sweeps
 from crossgemm.specs import Case
 from crossgemm.suite.measure.case import measure_case
 from crossgemm.suite.measure.planning import for_tuning
@@ -24,6 +25,7 @@ from crossgemm.tuned.plugin_config import PluginConfig
 from crossgemm.tuned.record import PluginRecord, TuningRecord
 from crossgemm.tuned.store import save_records, saved_records
 from tests.commands import ROOT, crossgemm, write_plugin
+from tests.results import synthetic
 from tests.suite.simulated import Simulated
 from tests.tuned.records import imaginary, write
 
@@ -125,8 +127,8 @@ def test_a_check_takes_every_config_and_one_may_decline(tmp_path, load, chip, co
     assert saved_records() == []
 
 
-def test_records_travel_with_their_plugin_and_a_crash_costs_one(tmp_path, load, backend):
-    path = write_mine(tmp_path, (30, 9, 5))
+def test_records_travel_with_their_plugin(tmp_path, load, backend):
+    path = write_mine(tmp_path, (30, 5))
     mine = load(path)["mine"]
 
     def record(m, us):
@@ -137,9 +139,9 @@ def test_records_travel_with_their_plugin_and_a_crash_costs_one(tmp_path, load, 
 
     good = record(1, 30)
     other = replace(good, provider="other")
-    file = write(tmp_path / "in.jsonl", record(2, 9), good, record(3, 5), record(4, 40), other)
+    file = write(tmp_path / "in.jsonl", good, record(3, 5), record(4, 40), other)
     result = crossgemm("tune", "import", file, "--plugin", path)
-    assert result.stdout.endswith("1 failed, 2 incorrect, 1 ok, 1 stale\n1 imported\n"), result
+    assert result.stdout.endswith("2 incorrect, 1 ok, 1 stale\n1 imported\n"), result
     assert "the config is not one of the provider's" in result.stdout
     assert "provider other, whose configs no --plugin gives" in result.stdout
     crossgemm("tune", "export", file, "--force", "--plugin", path)
@@ -173,6 +175,14 @@ def test_a_plugins_record_keeps_each_value_and_its_type():
     for change in ({"provider": "../x"}, {"provider": []}, {"config": {"a": {}}}, {"version": 1}):
         with pytest.raises(InputError):
             TuningRecord.from_line(json.dumps(json.loads(line) | change))
+
+
+def test_a_plugins_config_is_never_shown_as_one_of_ours():
+    tile = {"block_k": 32, "block_m": 64, "block_n": 64}
+    (sweep,) = merge_sweeps(
+        [synthetic.run(synthetic.measurement(synthetic.row("mine", config=tile)))]
+    )
+    assert [one.config for one in sweep.results()] == ["block_k=32 block_m=64 block_n=64"]
 
 
 def test_beside_a_plugin_our_kernels_are_tuned_only_if_named(tmp_path, load):

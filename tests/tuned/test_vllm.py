@@ -14,10 +14,10 @@ from crossgemm.errors import InputError
 from crossgemm.suite.plugins import providers as plugins
 from crossgemm.suite.run.loop import Outcome
 from crossgemm.suite.run.plan import make_plan
+from crossgemm.suite.services.boot import vllm_surveyor
 from crossgemm.suite.services.device import DeviceService
 from crossgemm.suite.shapes.select import model_and_tokens
-from crossgemm.suite.tuning import vllm
-from crossgemm.suite.tuning.vllm import export, survey
+from crossgemm.suite.tuning.vllm import export
 from crossgemm.suite.tuning.vllm.plan import candidates, slots_of
 from tests.commands import ROOT
 from tests.suite.simulated import Simulated
@@ -60,7 +60,7 @@ def rig(monkeypatch, tmp_path):
         return Outcome([SimpleNamespace(header=plan.header, measurements=done)], 0)
 
     def ask_vllm(slots, top_k, progress):
-        return survey.Surveyor(print).survey(slots, top_k)
+        return vllm_surveyor(print).survey(slots, top_k)
 
     for module in ("backends.registry", "suite.services.device"):
         monkeypatch.setattr(f"crossgemm.{module}.live_backend", lambda: chip)
@@ -74,8 +74,8 @@ def rig(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "tiny.yaml").write_text(MODEL)
     yield costs_us
-    sys.modules.pop(f"{vllm.__name__}.kernels", None)  # it holds this test's stand-in
-    vars(vllm).pop("kernels", None)
+    for name in ("tuning.vllm.kernels", "services.vllm_surveyor"):  # they hold this stand-in
+        sys.modules.pop(f"crossgemm.suite.{name}", None)
 
 
 def files(folder):

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from crossgemm.backends.startup import BACKEND_VARIABLE, TUNABLEOP_VARIABLE, start_triton
-from crossgemm.suite.settings import Settings, Suspect
+from crossgemm.errors import InputError
+from crossgemm.suite.settings import TUNING_NEEDS_GPU, Settings, Suspect
 
 if TYPE_CHECKING:
     from crossgemm.suite.compiling.request import CompileRequest
@@ -27,3 +28,14 @@ def cross_compiler(announce: Callable[[Suspect], None], request: "CompileRequest
     from crossgemm.suite.services.cross_compiler import CrossCompiler
 
     return CrossCompiler(announce, request)
+
+
+def vllm_surveyor(announce: Callable[[Suspect], None]) -> object:
+    start_triton()
+    from crossgemm.backends.registry import live_backend
+
+    if live_backend().interpreted:
+        raise InputError(TUNING_NEEDS_GPU)
+    from crossgemm.suite.services.vllm_surveyor import VllmSurveyor
+
+    return VllmSurveyor(live_backend().device)

@@ -1,26 +1,22 @@
-"""vLLM's kernels as a plugin's, and what its loaders choose now. Only a worker imports this."""
+"""vLLM's kernels as a plugin's. Only a worker imports this."""
 
 from collections.abc import Mapping
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
-from unittest.mock import MagicMock, patch
+from unittest.mock import patch
 
 import torch
 import triton.language as tl
 from vllm.model_executor.layers.fused_moe.fused_moe import (
-    get_config_file_name,
     invoke_fused_moe_triton_kernel,
-    try_get_optimal_moe_config,
 )
 from vllm.model_executor.layers.quantization.utils import fp8_utils
-from vllm.utils.platform_utils import get_device_name_as_file_name
 
 from crossgemm.specs import SCALE_BLOCK, Case
 from crossgemm.suite.plugins.configs import config_source
 from crossgemm.suite.plugins.provider import UserKernel
 from crossgemm.suite.plugins.providers import add_kernel
-from crossgemm.suite.tuning.vllm.plan import DENSE, Config, Gemm, Slot
+from crossgemm.suite.tuning.vllm.plan import DENSE, Config, Gemm
 
 BLOCK = [SCALE_BLOCK, SCALE_BLOCK]
 SPARSE = 4  # with this many experts for each row, vLLM gives every row a tile of its own
@@ -129,33 +125,3 @@ def _moe(routes: Routes, a: Any, weight: Any, scale_a: Any, scale_b: Any, config
 
 def _by_expert(out: torch.Tensor, arguments: tuple[Any, ...]) -> torch.Tensor:
     return out.flatten(0, 1)[arguments[0].numbers]
-
-
-def present_choice(slot: Slot, top_k: int) -> tuple[str, Config]:
-    """The name of the slot's file, and the config that vLLM uses until it has that file."""
-    first, last = slot.gemms[0], slot.gemms[-1]
-    if first.workload == DENSE:
-        name = (
-            f"N={first.n},K={first.k},device_name={get_device_name_as_file_name()},"
-            f"dtype=fp8_w8a8,block_shape=[{SCALE_BLOCK},{SCALE_BLOCK}].json"
-        )
-        return name, _launched_config(first)
-    dtype, block = ("fp8_w8a8", BLOCK) if first.workload == "moe-fp8" else (None, None)
-    shapes = [(one.experts, one.n, one.k) for one in slot.gemms]
-    config = try_get_optimal_moe_config(*shapes, top_k, dtype, slot.tokens, block)
-    name = get_config_file_name(last.experts, last.k, dtype, block)
-    return name, {key: value for key, value in config.items() if key != "SPLIT_K"}  # always 1
-
-
-def _launched_config(gemm: Gemm) -> Config:
-    """The dense kernel's default is known only to the function that launches it."""
-    blocks_n, blocks_k = (-(-size // SCALE_BLOCK) for size in (gemm.n, gemm.k))
-    shapes = (gemm.m, gemm.k), (gemm.n, gemm.k), (gemm.m, blocks_k), (blocks_n, blocks_k)
-    operands = [torch.empty(shape, device="meta") for shape in shapes]
-    with patch.object(fp8_utils, "_w8a8_triton_block_scaled_mm", MagicMock()) as kernel:
-        fp8_utils.w8a8_triton_block_scaled_mm(*operands, BLOCK, torch.bfloat16)
-    return dict(kernel.__getitem__.return_value.call_args.kwargs)
-
-
-def dense_folder() -> Path:
-    return Path(fp8_utils.__file__).parent / "configs"
