@@ -1,6 +1,7 @@
 """Launches each workload's every candidate once on ragged shapes, for a memory checker to watch.
 
-PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer python -m scripts.launch_every_kernel
+export PYTORCH_NO_CUDA_MEMORY_CACHING=1
+compute-sanitizer --report-api-errors no python -m scripts.launch_every_kernel
 
 Each tensor is an allocation of its own, so the checker sees any access outside it.
 """

@@ -33,6 +33,7 @@ class Rates(NamedTuple):
     column: float = 1.15  # of the matrix unit
     part_floor: float = 37.0  # to feed it a part's rows
     column_floor: float = 0.57  # to feed it a column
+    written_kib: float = 3.0  # loads take shared memory's bandwidth from that
     other_part: float = 20.0  # of other arithmetic: unpacking, and promoting
     other_column: float = 0.3
     other_scaled_column: float = 0.3  # more, where each column has its own scale
@@ -147,8 +148,12 @@ class _Step(NamedTuple):
 def _step(problem: Problem, kind: Kind, tile: Tile, device: Device, rates: Rates) -> _Step:
     parts = tile.rows / 64 * tile.k * kind.operand_bytes / 128 * tile.mma_parts
     columns = tile.m * tile.n / tile.rows / tile.mma_parts
-    feeding = rates.part_floor + rates.column_floor * columns
-    matrix = parts * np.maximum(rates.column * columns, feeding)
+    token_kib = np.minimum(tile.m, problem.m) * tile.k * kind.operand_bytes / 1024
+    weight_kib = tile.n * tile.k * kind.weight_bits / 8 / 1024
+    kib, own_kib = token_kib + weight_kib, token_kib / tile.cluster_n + weight_kib / tile.cluster_m
+
+    feeding = parts * (rates.part_floor + rates.column_floor * columns) + rates.written_kib * kib
+    matrix = np.maximum(parts * rates.column * columns, feeding)
     other = 0.0 * parts
     if kind.is_packed:
         other = parts * (rates.other_part + rates.other_minifloat * ("float" in problem.b_dtype))
@@ -159,9 +164,6 @@ def _step(problem: Problem, kind: Kind, tile: Tile, device: Device, rates: Rates
         other = parts * (rates.other_part * kind.has_blocks + by_column * columns)
     chain = (matrix + rates.chain_share * other + rates.chain_part * parts) / tile.consumers
 
-    token_kib = np.minimum(tile.m, problem.m) * tile.k * kind.operand_bytes / 1024
-    weight_kib = tile.n * tile.k * kind.weight_bits / 8 / 1024
-    kib, own_kib = token_kib + weight_kib, token_kib / tile.cluster_n + weight_kib / tile.cluster_m
     l2_mib = (own_kib + rates.multicast_share * (kib - own_kib)) / 1024
     latency = rates.latency + rates.multicast_latency * (tile.cluster_size > tile.split_k)
     heat = rates.power_column * (rates.integer_power if kind.is_integer else 1) * columns

@@ -19,6 +19,7 @@ MOST_ALIKE = 2  # candidates that differ only in sizes, whose errors in the mode
 HOPELESS = 1.2
 LARGEST_SIZE = 2**29  # the kernel counts a row's bytes, and a tile's overhang, in 32 bits
 ANCHORS_TRIED = 4
+DEEP_STAGES = 4  # of 256 bytes and more, for few FP8 tokens: more measured slower
 
 
 class Pick(NamedTuple):
@@ -121,6 +122,8 @@ def _best(problem: Problem, device: Device, count: int) -> list[Pick]:
             loops = tile.split_k * tile.local_splits == 1 and (
                 waves[row] > 1 or problem.experts > 0
             )
+            if promotes and not loops and problem.m <= 128 and tile.k >= 256:
+                tile = tile._replace(stages=min(tile.stages, DEEP_STAGES))
             picks.append(Pick(float(times_ns[row]), kind, tile, bool(loops)))
     picks.sort(key=lambda pick: pick.predicted_ns)
     seen: Counter[Any] = Counter()

@@ -40,6 +40,8 @@ def threads_for(problem: Problem, config: KernelConfig) -> Threads:
     trades = consumers > 1 and config.blocks_per_sm == 1  # only whole warpgroups can
     copies_much = problem.gathered or (problem.is_fp8 and problem.scaling == "mx")
     producers = 128 if trades or copies_much else 32
+    if problem.scaling == "block":  # which warps other than TMA's copy
+        producers = max(producers, 128 // config.blocks_per_sm)
     warps = (config.num_warps + producers // 32) * config.blocks_per_sm
     even_share = min(255, REGISTERS_PER_LANE // -(-warps // 4) // 8 * 8)
     if not trades:

@@ -43,7 +43,7 @@ DEVICE void consume(const Arguments& args, const Place& place, const Consumer& s
     __builtin_assume(place.steps > 0);
 #pragma unroll 1
     for (int step = 0; step < place.steps; ++step) {
-      mbarrier_wait(stage.full(), stage.phase);
+      if (step == 0 || !mainloop.next_is_full) mbarrier_wait(stage.full(), stage.phase);
       mainloop.step(sums, place, self, stage, step == 0);
       stage.advance();
       if (DEFERS_STORES && store.next < SLICES)

@@ -68,7 +68,8 @@ constexpr int GROUP_WORDS = TOKEN_SCALES + round_up(FEATURE_SCALES, 4);
 constexpr int SCALE_BYTES =
     HAS_GROUPS ? round_up(GROUP_BOX, 128) * (1 + ZERO_POINTS) : GROUPS * GROUP_WORDS * 4;
 constexpr bool HAS_COPIES = HAS_BLOCKS || GATHERED;
-constexpr int COPIERS = HAS_COPIES ? PRODUCER_THREADS : HAS_EXPONENTS ? PRODUCER_THREADS - 32 : 0;
+// The warp that drives TMA would fall behind if it copied too, but gathering needs all four.
+constexpr int COPIERS = GATHERED ? 128 : HAS_BLOCKS || HAS_EXPONENTS ? PRODUCER_THREADS - 32 : 0;
 
 // Results leave in slices, each a few tokens' rows, through buffers of their warpgroup's own.
 constexpr int OUT_CHUNKS = IS_GATED && !SWAP_AB ? CHUNKS / 2 : CHUNKS;

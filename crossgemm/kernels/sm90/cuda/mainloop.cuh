@@ -29,6 +29,7 @@ DEVICE void multiply(Sum* sums, const Consumer& self, Stage stage, int first, in
 
 // For loops that queue a step while the one before it runs, and so release each stage a step late.
 struct Overlapping {
+  static constexpr bool next_is_full = false;  // as far as is known
   Stage previous;
 
   DEVICE void finish(Sums& sums, const Place& place, const Consumer& self) {
@@ -68,6 +69,7 @@ struct PromotingLoop {
       clamp((REGISTERS - BESIDES) / (MMA_N / 2), 1, UNITS < 4 ? UNITS : 4);
   static constexpr int REGISTERS_NEEDED = BESIDES + IN_FLIGHT * MMA_N / 2;
   Sum partials[IN_FLIGHT][MMA_N / 2];
+  bool next_is_full = false;
 
   struct Unit {
     int group, part, column;
@@ -111,6 +113,11 @@ struct PromotingLoop {
       Sum* totals = sums[unit.part] + unit.column / 2;
       float factors[MMA_N / 2];
       if (HAS_BLOCKS) read_scales(factors, self, stage, unit);
+      if (number == UNITS - 1) {  // asked now, while the matrix unit is busy
+        Stage next = stage;
+        next.advance();
+        next_is_full = mbarrier_test(next.full(), next.phase);
+      }
       wgmma_wait(min(IN_FLIGHT, UNITS - number) - 1);
       pin(partial);
       if (HAS_EXPONENTS) read_scales(factors, self, stage, unit);  // too many to hold while waiting

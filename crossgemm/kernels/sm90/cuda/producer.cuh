@@ -1,5 +1,5 @@
 // Fills the stages. One thread drives TMA. Gathered tokens and block scales, which TMA cannot
-// fetch, are copied by all the producer's threads.
+// fetch, are copied by the other producer threads.
 
 // Blocks that need the same box take turns to load it for all.
 template <int BLOCKS>
@@ -72,40 +72,44 @@ struct Gather {
   }
 };
 
+// The last threads copy the features' scales, since they have the fewest tokens.
 struct BlockScales {
-  static constexpr int PASSES = ceil_div(TOKEN_SCALES, PRODUCER_THREADS);
-  int rows[PASSES + 1];
-  const float* of_features;
+  static constexpr int PASSES = HAS_BLOCKS ? ceil_div(TOKEN_SCALES, COPIERS) : 0;
+  const float *of_tokens[PASSES + 1], *of_features;
+  bool has_row[PASSES + 1];
 
   DEVICE BlockScales(const Arguments& args, const Tile& tile, int thread) {
-    UNROLL for (int pass = 0; pass < PASSES; ++pass)
-      rows[pass] = source_row(args, tile, pass * PRODUCER_THREADS + thread);
+    if (!HAS_BLOCKS) return;
+    UNROLL for (int pass = 0; pass < PASSES; ++pass) {
+      const int row = source_row(args, tile, pass * COPIERS + thread);
+      has_row[pass] = row >= 0;
+      of_tokens[pass] = args.token_scales.at + max(row, 0) * args.token_scales.line_stride;
+      pin(of_tokens[pass]);  // else it is worked out anew in every step
+    }
     const Strided& scales = args.weight_scales;
-    const int block = min(tile.feature + thread * FEATURE_RUN, args.n - 1) / 128;
+    const int block = min(tile.feature + (COPIERS - 1 - thread) * FEATURE_RUN, args.n - 1) / 128;
     of_features = scales.at + tile.expert * scales.expert_stride + block * scales.line_stride;
+    pin(of_features);
   }
 
   DEVICE void copy(const Arguments& args, Stage stage, int step, int thread) const {
-    const Strided& tokens = args.token_scales;
     UNROLL for (int i = 0; i < GROUPS; ++i) {
-      const int wanted = u32(step) * BLOCK_K / 128 + i, group = min(wanted, (args.k - 1) / 128);
-      const int bytes = group == wanted ? 4 : 0;
-      const u32 to = address_of(stage.scales() + 4 * (i * GROUP_WORDS + thread));
+      const u32 wanted = u32(step) * BLOCK_K / 128 + i, group = min(wanted, u32(args.k - 1) / 128);
+      const int bytes = group == wanted ? 4 : 0, run = COPIERS - 1 - thread;
+      const u32 to = address_of(stage.scales() + 4 * i * GROUP_WORDS);
       UNROLL for (int pass = 0; pass < PASSES; ++pass)
-        if (pass * PRODUCER_THREADS + thread < TOKEN_SCALES)
-          copy_word(
-              to + 4 * pass * PRODUCER_THREADS,
-              tokens.at + max(rows[pass], 0) * tokens.line_stride + group * tokens.group_stride,
-              rows[pass] < 0 ? 0 : bytes);
-      if (thread < FEATURE_SCALES)
-        copy_word(to + 4 * TOKEN_SCALES, of_features + group * args.weight_scales.group_stride,
-                  bytes);
+        if (pass * COPIERS + thread < TOKEN_SCALES)
+          copy_word(to + 4 * (pass * COPIERS + thread),
+                    of_tokens[pass] + group * args.token_scales.group_stride,
+                    has_row[pass] ? bytes : 0);
+      if (run < FEATURE_SCALES)
+        copy_word(to + 4 * (TOKEN_SCALES + run),
+                  of_features + group * args.weight_scales.group_stride, bytes);
     }
   }
 };
 
-// E8M0 exponents pass through registers, to become floats. The warp that drives TMA has no part in
-// that, so that it never waits for them.
+// E8M0 exponents pass through registers, to become floats.
 DEVICE void convert_exponents(const Arguments& args, const Tile& tile, Stage stage, int step,
                               int thread) {
   constexpr int LINES_AT_ONCE = HAS_EXPONENTS ? COPIERS / GROUPS : 1;
@@ -136,7 +140,8 @@ DEVICE void convert_exponents(const Arguments& args, const Tile& tile, Stage sta
 }
 
 DEVICE void produce(const Arguments& args, const Place& place, bool is_first_warp) {
-  const int thread = threadIdx.x % 128, tiles = count_tiles(args);
+  const int tiles = count_tiles(args), thread = threadIdx.x % 128 - (GATHERED ? 0 : 32);
+  const bool copies = GATHERED || !is_first_warp;
   int number = blockIdx.x / CLUSTER;
   Tile tile = locate(args, place, number);
   if (SHARERS > 1) cluster_wait();
@@ -147,12 +152,12 @@ DEVICE void produce(const Arguments& args, const Place& place, bool is_first_war
     const BlockScales scales(args, tile, thread);
 #pragma unroll 1
     for (int step = place.first_step; step < place.first_step + place.steps; ++step) {
-      if (HAS_EXPONENTS && !is_first_warp) convert_exponents(args, tile, stage, step, thread - 32);
+      if (HAS_EXPONENTS && copies) convert_exponents(args, tile, stage, step, thread);
       else mbarrier_wait(stage.empty(), stage.phase ^ 1);
       if (is_first_warp && elect_one()) load_boxes(args, place, tile, stage, step);
       if (GATHERED) gather.copy(args, stage, step, thread);
-      if (HAS_BLOCKS) scales.copy(args, stage, step, thread);
-      if (HAS_COPIES) arrive_after_copies(stage.full());
+      if (HAS_BLOCKS && copies) scales.copy(args, stage, step, thread);
+      if (HAS_COPIES && copies) arrive_after_copies(stage.full());
       stage.advance();
     }
     if (!PERSISTENT) break;

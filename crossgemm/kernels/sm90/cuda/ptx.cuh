@@ -67,6 +67,18 @@ DEVICE void mbarrier_wait(u32 barrier, int phase) {
       : "memory");
 }
 
+// Whether a wait would return at once, for the whole warp.
+DEVICE bool mbarrier_test(u32 barrier, int phase) {
+  u32 is_done;
+  asm volatile(
+      "{.reg .pred done; mbarrier.test_wait.parity.shared::cta.b64 done, [%1], %2;"
+      "selp.u32 %0, 1, 0, done;}"
+      : "=r"(is_done)
+      : "r"(barrier), "r"(phase)
+      : "memory");
+  return __all_sync(~0u, is_done);
+}
+
 DEVICE void mbarrier_expect(u32 barrier, int bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes)
                : "memory");
@@ -206,9 +218,10 @@ DEVICE u64 wgmma_operand(u32 sixteens) {
   return sixteens | EIGHT_ROWS_APART | SWIZZLE_128;
 }
 
-// Keeps the compiler from moving a use of a register across the asynchronous instructions.
+// Keeps the compiler from moving a use of a register across this point, or remaking its value.
 DEVICE void pin(float& value) { asm volatile("" : "+f"(value)::"memory"); }
 DEVICE void pin(int& value) { asm volatile("" : "+r"(value)::"memory"); }
+DEVICE void pin(const float*& value) { asm volatile("" : "+l"(value)::"memory"); }
 DEVICE void pin(u32& value) { asm volatile("" : "+r"(value)::"memory"); }
 
 // Pairs of 16-bit floats, the first in the low half
