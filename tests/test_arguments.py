@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from torch.utils._pytree import tree_leaves
 
 import crossgemm
 from crossgemm import InputError, pack_weight, quantize, quantize_weight
@@ -61,7 +62,8 @@ def test_a_provider_or_a_benchmark_that_makes_no_sense(call, message):
 
 @pytest.mark.parametrize("format", OPERAND_FORMATS)
 def test_quantizing_a_parameter_records_no_gradient(format):
-    assert not any(one.requires_grad for one in quantize(torch.nn.Parameter(X), format))
+    results = tree_leaves(quantize(torch.nn.Parameter(X), format))
+    assert not any(one.requires_grad for one in results)
 
 
 @pytest.mark.parametrize("group_size", FORMATS["w4a16"].group_sizes)

@@ -56,7 +56,7 @@ def test_any_problem_gets_configs_that_its_chip_accepts(device):
         for config in configs:
             assert problem.aligned or config.addressing == "pointers"
             assert options(config).keys() <= OPTIONS[device.backend]
-            assert "clc" not in options(config) or device.arch == "sm_100"
+            assert "clc" not in options(config) or device.arch in ("sm_100", "sm_103")
             assert "kpack" not in options(config) or device.arch == "gfx942"
             assert device.backend == "cuda" or not config.dependent_launch
             assert KernelConfig.from_dict(config.to_dict()) == config
@@ -80,13 +80,13 @@ def test_blackwell_takes_another_path_unless_16_divides_n_and_k(shape):
     assert {(one.schedule, one.warp_specialize) for one in configs} == {("tiled", False)}
 
 
-def test_launch_control_is_a_candidate_on_sm_100_alone():
+def test_launch_control_is_a_candidate_on_data_centre_blackwell_alone():
     offered = {
         chip
         for chip in CHIPS
         if any("clc" in options(one) for one in choose(chip, "matmul-fp16", PREFILL)[1])
     }
-    assert offered == ({"sm_100"} if has_launch_control() else set())
+    assert offered == ({"sm_100", "sm_103"} if has_launch_control() else set())
 
 
 def test_each_nvidia_chip_promotes_fp8_sums_in_its_own_way():

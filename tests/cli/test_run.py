@@ -25,7 +25,7 @@ def test_the_main_job_without_a_gpu(tmp_path, backend):
     rows = report_rows(folder)
     assert {
         row["workload"] for row in rows if row["provider"] == "triton" and row["status"] == "ok"
-    } == set(WORKLOADS)
+    } == set(WORKLOADS) - {"mxfp4", "nvfp4"}  # a CPU has no instruction for them
     assert not any(
         row["median_us"] or row["speedup_vs_torch"] or row["speedup_vs_vendor"] for row in rows
     )

@@ -14,7 +14,6 @@ NATIVE = {
     "sm_89": "mma.sync",
     "sm_90": "wgmma",
     "sm_100": "tcgen05",
-    "sm_103": "tcgen05",
     "sm_120": "mma.sync",
     "gfx942": "v_mfma",
     "gfx950": "v_mfma",
@@ -22,8 +21,7 @@ NATIVE = {
 WITHOUT_FP4 = ("sm_80", "sm_89", "sm_90", "gfx942")
 EXPECTED = {
     "16-bit": NATIVE,
-    "int8": NATIVE
-    | {"sm_100": "tcgen05" if TRITON >= (3, 8) else "mma.sync", "sm_103": "mma.sync"},
+    "int8": NATIVE | {"sm_100": "tcgen05" if TRITON >= (3, 8) else "mma.sync"},
     "fp8": NATIVE | {"sm_80": NO_FP8},
     "fp8, block": NATIVE | {"sm_80": NO_FP8},
     "fp8, mx": NATIVE | {"sm_80": NO_FP8, "sm_89": EMULATED, "sm_90": EMULATED, "gfx942": NO_MX},

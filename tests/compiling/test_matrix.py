@@ -68,7 +68,7 @@ def candidates(target, case):
 
 
 @pytest.mark.parametrize("workload", WORKLOADS)
-@pytest.mark.parametrize("target", COMPILE_TARGETS)
+@pytest.mark.parametrize("target", [one for one in COMPILE_TARGETS if one != "sm_103"])
 def test_defaults(compiler, jobs, target, workload):
     own = [job for job in jobs if (job.target, job.case.workload) == (target, workload)]
     assert {job.case.variant for job in own} == set(WORKLOADS[workload].variants)

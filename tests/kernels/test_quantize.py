@@ -10,7 +10,8 @@ from crossgemm.ops.scales import scale_values
 from crossgemm.suite.gate.guarded import bits
 
 pytestmark = pytest.mark.triton
-each_format = pytest.mark.parametrize("format", module.OPERAND_FORMATS)
+WITH_A_KERNEL = [name for name in module.OPERAND_FORMATS if not name.endswith("fp4")]
+each_format = pytest.mark.parametrize("format", WITH_A_KERNEL)
 
 
 @pytest.fixture

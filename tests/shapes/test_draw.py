@@ -1,11 +1,15 @@
 """The models suite, and the routing of its experts."""
 
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
+from crossgemm.backends.chips import CHIPS
+from crossgemm.backends.registry import backend_for
 from crossgemm.errors import InputError
 from crossgemm.specs import Case
+from crossgemm.suite.shapes.draw import draw_shapes
 from crossgemm.suite.shapes.select import select_shapes
 from crossgemm.suite.shapes.shape import Shape
 from crossgemm.suite.shapes.suites import find_suite
@@ -88,3 +92,17 @@ def test_top_k_is_an_option_of_the_grouped_workloads_alone():
     assert (dense.variant, grouped.options["top_k"]) == ("", "3")
     with pytest.raises(InputError, match="unknown variant"):
         cases_of([Shape(8, 16, 16)], ["int8"], "top_k=3")
+
+
+@pytest.mark.parametrize(
+    ("chip", "usual"), [("sm_90", set()), ("gfx950", {"mxfp4"}), ("sm_100", {"mxfp4", "nvfp4"})]
+)
+def test_fp4_products_join_only_where_the_chip_multiplies_them(chip, usual):
+    backend, shapes = backend_for(CHIPS[chip]), draw_shapes(0)[0]
+
+    def workloads(shapes, *names):
+        return {case.workload for case, _ in expand_cases(shapes, names, "", backend)}
+
+    assert workloads(shapes) & {"mxfp4", "nvfp4", "wnvfp4a16"} == usual | {"wnvfp4a16"}
+    assert workloads(shapes, "nvfp4") == {"nvfp4"}
+    assert workloads([replace(shapes[0], workload="mxfp4")]) == {"mxfp4"}

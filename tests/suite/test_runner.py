@@ -11,7 +11,7 @@ from tests.results.synthetic import run, trio
 
 def test_a_disk_that_fills_inside_the_header_does_not_block_the_next_run(tmp_path):
     plan, path = (
-        Plan(None, replace(run(trio()).header, plan={"repeats": 1}), [], ""),
+        Plan(None, replace(run(trio()).header, plan={"repeats": 1}), [], "", []),
         tmp_path / "run.jsonl",
     )
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)

@@ -105,9 +105,9 @@ class RocmBackend(TorchCudaBackend):
         return replace(config, chiplets=dies, compiler_options=tuple(sorted(options.items())))
 
     def fits(self, problem: Problem, config: KernelConfig) -> bool:
-        if problem.is_packed:  # here the unpacked weights pass through the LDS
+        if problem.is_packed:  # the unpacked weights pass through the LDS, as may transposed sums
             unpacked = 2 * config.block_k * (config.block_m + config.block_n)
-            if unpacked > self.device.shared_bytes:
+            if max(unpacked, 4 * config.block_m * config.block_n) > self.device.shared_bytes:
                 return False
         if self._architecture and self._architecture.loads_to_lds:
             return LDS_PADDING * shared_bytes(problem, config) <= self.device.shared_bytes

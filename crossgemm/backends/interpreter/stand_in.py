@@ -5,7 +5,7 @@ from dataclasses import replace
 from crossgemm.backends.base import Backend
 from crossgemm.backends.interpreter.backend import InterpreterBackend
 from crossgemm.backends.triton_features import interprets_dot_scaled
-from crossgemm.specs import KernelConfig, Problem
+from crossgemm.specs import Format, KernelConfig, Problem
 
 
 class StandInBackend(InterpreterBackend):
@@ -29,6 +29,9 @@ class StandInBackend(InterpreterBackend):
             )
             for one in self.absent.candidates(problem)
         ]
+
+    def multiplies_fp4(self, format: Format) -> bool:
+        return self.absent.multiplies_fp4(format)
 
     @property
     def takes_block_scales(self) -> bool:

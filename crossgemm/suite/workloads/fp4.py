@@ -92,7 +92,7 @@ class Mxfp4(Mxfp8):
         return [replace(one, prepare=prepare) for one in calls]
 
     def _require_library(self, backend: Backend) -> None:
-        if not backend.multiplies_fp4(self.format):
+        if not (backend.multiplies_fp4(self.format) and backend.mx_scale_layout()):
             raise Unsupported(f"no library call takes {self.name.upper()} on this chip")
 
 
