@@ -21,7 +21,7 @@ TOY = """
 
 
 def test_a_toy_rival_joins_a_run_and_its_faults_cost_its_own_rows(tmp_path):
-    page = (ROOT / "docs/rivals.md").read_text()
+    page = (ROOT / "docs/architecture.md").read_text()
     file, line = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     shutil.copytree(ROOT / "crossgemm", tmp_path / "crossgemm", symlinks=True)
     rivals = tmp_path / "crossgemm/suite/rivals"

@@ -202,7 +202,7 @@ def test_the_manuals_example_is_tuned(tmp_path, load, chip):
     section = (ROOT / "docs/own-kernels.md").read_text().partition("## Tuning your kernel")[2]
     source = section.partition("```python")[2].partition("```")[0]
     source = source.replace("    return", "    sys.modules['chip'].live.spend('', 9)\n    return")
-    mine = load(write_plugin(tmp_path, f"import sys\n{source}"))["mine"]
+    mine = load(write_plugin(tmp_path, f"import sys\n{source}"))["bands"]
     assert row_of(mine, chip, Case("matmul-fp16", 70, 16, 16)).status == "ok"
     assert set(saved_records()[0].candidates_us) == {"rows=64", "rows=256"}
 

@@ -1,4 +1,4 @@
-"""The gate for an output of FP8 codes and their scales. docs/mxfp8-swiglu.md explains it.
+"""The gate for an output of FP8 codes and their scales. docs/method.md explains it.
 
 Half a step of FP8 is so wide that a bound on the dequantized output would hide real faults. So
 the bound is on each value before quantization, and the output must be the exact quantization of
