@@ -9,6 +9,7 @@ from pathlib import Path
 import crossgemm
 from crossgemm.results.compare import compare, read_sweep
 from crossgemm.results.reader import read_run
+from crossgemm.wording import counted
 
 SHAPES = ["1x4096x4096", "16x8192x8192", "128x8192x8192", "1024x4096x4096"]
 UNCHANGED, PLANTED = ("first", "second", "third"), "planted"
@@ -58,7 +59,8 @@ def main(root: Path) -> None:
     ):
         verdicts = [one.verdict for one in rows]
         counts = ", ".join(f"{verdicts.count(one)} {one}" for one in sorted(set(verdicts)))
-        print(f"{title}: {sum(one.is_regression for one in rows)} regressions; {counts}")
+        regressions = counted(sum(one.is_regression for one in rows), "regression")
+        print(f"{title}: {regressions}; {counts}")
 
 
 if __name__ == "__main__":

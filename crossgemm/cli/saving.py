@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from crossgemm.errors import InputError
+from crossgemm.wording import counted
 
 if TYPE_CHECKING:
     from crossgemm.suite.run.loop import Outcome
@@ -41,5 +42,7 @@ def run_into(
             progress.note(f"Interrupted. {to_go_on}")
         raise typer.Exit(130) from None
     if left := outcome.unfinished:
-        progress.note(f"{left} cases are left, with no worker to run them. {to_go_on}")
+        progress.note(
+            f"{counted(left, 'case is', 'cases are')} left, with no worker to run them. {to_go_on}"
+        )
     return outcome

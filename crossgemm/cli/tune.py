@@ -11,6 +11,7 @@ import typer
 from crossgemm.cli import options
 from crossgemm.cli.report import Format
 from crossgemm.errors import InputError
+from crossgemm.wording import counted
 
 if TYPE_CHECKING:
     from crossgemm.tuned.files import Located
@@ -88,7 +89,10 @@ def make(
     print(render_winners(runs), flush=True)
     progress.note(f"The records are in {cache_folder()}")
     if unfinished:
-        progress.note(f"{unfinished} cases are left, with no worker to run them; tune again")
+        progress.note(
+            f"{counted(unfinished, 'case is', 'cases are')} left, with no worker to run them; "
+            "tune again"
+        )
     if unfinished or has_failures(runs):
         raise typer.Exit(1)
 

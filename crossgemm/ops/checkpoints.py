@@ -7,6 +7,7 @@ import torch
 from crossgemm.backends.configs.tiling import ceil_div
 from crossgemm.ops.checks import HALF_TYPES, optional_integer, require_tensor
 from crossgemm.ops.packed import FORMATS, PackedWeight, pack_weight
+from crossgemm.wording import counted
 
 IN_ORDER = (0, 1, 2, 3, 4, 5, 6, 7)
 AWQ_NIBBLES = (0, 4, 1, 5, 2, 6, 3, 7)  # which nibble holds each of eight columns
@@ -115,7 +116,10 @@ def _w4a16(
     if groups == 1 and (group_size == -1 or group_size >= k):  # one scale a channel
         group_size = k + -k % max(GROUP_SIZES)
     if group_size <= 0 or ceil_div(k, group_size) != groups:
-        raise ValueError(f"{groups} groups do not fit K={k}; pass the checkpoint's group_size")
+        raise ValueError(
+            f"{counted(groups, 'group does', 'groups do')} not fit K={k}; "
+            "pass the checkpoint's group_size"
+        )
     ours = next((size for size in GROUP_SIZES if group_size % size == 0), None)
     if ours is None:
         raise ValueError(f"cannot convert the group size {group_size}, only multiples of 32")

@@ -10,6 +10,7 @@ import torch
 
 from crossgemm.ops.overlap import overlaps, overlaps_itself
 from crossgemm.ops.problem import dtype_name
+from crossgemm.wording import counted
 
 HALF_TYPES = (torch.float16, torch.bfloat16)
 FP8_TYPES = (torch.float8_e4m3fn, torch.float8_e4m3fnuz)
@@ -33,8 +34,8 @@ def require_tensor(
         raise TypeError(f"{name} must be a dense tensor, not a sparse or nested one")
     ranks = (dimensions,) if isinstance(dimensions, int) else dimensions
     if ranks and tensor.dim() not in ranks:
-        wanted = " or ".join(map(str, ranks))
-        raise ValueError(f"{name} must have {wanted} dimensions, not {list(tensor.shape)}")
+        wanted = " or ".join([*map(str, ranks[:-1]), counted(ranks[-1], "dimension")])
+        raise ValueError(f"{name} must have {wanted}, not {list(tensor.shape)}")
     if shape is not None and list(tensor.shape) != list(shape):
         raise ValueError(f"{name} must have the shape {list(shape)}, not {list(tensor.shape)}")
     if device is not None and tensor.device != device:
@@ -58,7 +59,7 @@ def require_tensor_scale(
     """As [] or [E], however the checkpoint shaped it."""
     scale = require_tensor(name, scale, [torch.float32], device=device)
     if scale.numel() != math.prod(experts):
-        wanted = f"an element for each of the {experts[0]} experts" if experts else "one element"
+        wanted = f"an element for each expert ({experts[0]})" if experts else "one element"
         raise ValueError(f"{name} must have {wanted}, not {list(scale.shape)}")
     return scale.reshape(experts)
 

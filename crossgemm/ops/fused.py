@@ -21,6 +21,7 @@ from crossgemm.ops.packed import PackedWeight
 from crossgemm.ops.problem import dtype_name
 from crossgemm.ops.scales import block_count, group_count
 from crossgemm.specs import MOST_EXPERTS, SCALE_BLOCK
+from crossgemm.wording import counted
 
 Weight = Half | GatedWeight
 Output = torch.Tensor | Pair
@@ -90,7 +91,9 @@ def swiglu_product(
             "pack_swiglu makes one, which knows how gate and up are interleaved"
         )
     if len(weight.shape) == 3:
-        raise ValueError(f"the weight holds {weight.shape[0]} experts; use grouped_matmul")
+        raise ValueError(
+            f"the weight holds {counted(weight.shape[0], 'expert')}; use grouped_matmul"
+        )
     require_activations(a, weight._rows, weight.shape)
     return _gated_product(a, weight, scale_a, a.shape[:-1], out)
 

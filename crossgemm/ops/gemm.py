@@ -23,6 +23,7 @@ from crossgemm.ops.packed import FORMATS, PackedWeight
 from crossgemm.ops.problem import dtype_name
 from crossgemm.ops.scales import E8M0, block_count, group_count
 from crossgemm.specs import ALL_FORMATS, MX_BLOCK, SCALE_BLOCK, Scaling
+from crossgemm.wording import counted
 
 SCALED_TYPES = (torch.float8_e4m3fn, torch.float8_e4m3fnuz, torch.int8)
 FP4_TYPES = (PAIRS, torch.uint8)
@@ -161,7 +162,9 @@ def packed_product(a: torch.Tensor, weight: PackedWeight, *, out: torch.Tensor |
     if not isinstance(weight, PackedWeight):
         raise TypeError(f"the weight must be a crossgemm.PackedWeight, not {type(weight).__name__}")
     if len(weight.shape) == 3:
-        raise ValueError(f"the weight holds {weight.shape[0]} experts; use grouped_matmul")
+        raise ValueError(
+            f"the weight holds {counted(weight.shape[0], 'expert')}; use grouped_matmul"
+        )
     require_activations(a, weight, weight.shape)
     return unpacking_product(a, weight, output_for(a, weight.shape[0], out, a.dtype))
 

@@ -25,6 +25,7 @@ from crossgemm.ops.problem import dtype_name, span
 from crossgemm.ops.scales import E8M0, Block, block_count, swizzled_size
 from crossgemm.ops.signature import Slots
 from crossgemm.specs import MX_BLOCK, KernelConfig, Problem, ScaleAxes
+from crossgemm.wording import counted
 
 Tensors = tuple[torch.Tensor, ...]
 
@@ -192,7 +193,7 @@ def _check_out(
     out: Tensors, shapes: list[list[int]], fp8_dtype: torch.dtype | None, device: torch.device
 ) -> None:
     if not isinstance(out, tuple | list) or len(out) != len(shapes):
-        found = f"{len(out)} items" if isinstance(out, tuple | list) else type(out).__name__
+        found = counted(len(out), "item") if isinstance(out, tuple | list) else type(out).__name__
         names = ", ".join(["codes, scales"] * (len(shapes) // 2))
         raise TypeError(f"out must be ({names}) or None, not {found}")
     code_types = [fp8_dtype] if fp8_dtype else list(FP8_TYPES)

@@ -8,6 +8,7 @@ from crossgemm.results.result import CaseResults
 from crossgemm.results.schema import FormatCosts, Quantizing
 from crossgemm.results.statistics import median_estimate, usable
 from crossgemm.results.sweep import Sweep
+from crossgemm.wording import counted
 
 
 @dataclass(frozen=True)
@@ -64,14 +65,16 @@ def advice_of(sweep: Sweep, memory_bytes: int | None = None) -> Advice | None:
         fits = None if size is None or memory_bytes is None else size <= memory_bytes
         choices.append(Choice(costs, fits, times))
     planned = sweep.header.plan.get("formats")
-    lacks_formats = isinstance(planned, int) and len(formats) < planned
+    shortfall = sweep.shortfall
+    if not shortfall and isinstance(planned, int) and len(formats) < planned:
+        shortfall = f"Incomplete: {len(formats)} of {counted(planned, 'format')}."
     return Advice(
         sweep,
         f"{formats[0].model} {formats[0].parallelism}".strip(),
         memory_bytes,
         list(dict.fromkeys(tokens for choice in choices for tokens in choice.times)),
         choices,
-        sweep.shortfall or lacks_formats * f"Incomplete: {len(formats)} of {planned} formats.",
+        shortfall,
     )
 
 

@@ -20,6 +20,7 @@ from crossgemm.results.result import CaseResults, Result
 from crossgemm.results.schema import FAILURES, Method
 from crossgemm.results.sweep import Sweep
 from crossgemm.specs import Case
+from crossgemm.wording import counted
 
 # The gravest first. "still" marks a fault that an earlier night showed.
 FAULTS = ("broken", "slower", "missing", "not compared")
@@ -101,7 +102,8 @@ class _Track:
         if usual and suite in ("custom", usual.header.suite):
             cases, usual_cases = ({entry.case for entry in one.cases} for one in (sweep, usual))
             if cases < usual_cases:
-                return f"Incomplete: {len(cases)} of the usual {len(usual_cases)} cases ran."
+                expected = counted(len(usual_cases), "case")
+                return f"Incomplete: {len(cases)} of the usual {expected} ran."
         if not usual or suite != "custom" or usual.header.suite == "custom":
             self._usual = sweep
         return ""

@@ -19,6 +19,7 @@ from crossgemm.results.result import (
 from crossgemm.results.schema import BASELINES, OURS, Run
 from crossgemm.results.sweep import Sweep, check_names, merge_sweeps, only_workloads
 from crossgemm.specs import Case
+from crossgemm.wording import counted
 
 NO_RIVAL = "no rival"
 # A call this many times slower than 16-bit torch, or than the best, is used outside its purpose.
@@ -194,7 +195,7 @@ def _weaknesses(scored: list[_Scored]) -> Iterator[str]:
             if max(lags, default=0) >= _WEAK_BASELINE:
                 yield (
                     f"{name} is slower than {words} on {sum(lag > 1 for lag in lags)} of "
-                    f"{len(lags)} cases, by up to {max(lags):.1f}×"
+                    f"{counted(len(lags), 'case')}, by up to {max(lags):.1f}×"
                 )
                 break
 

@@ -10,6 +10,7 @@ from crossgemm.results.grouping import workload_key
 from crossgemm.results.result import CaseResults, Repeat, Result, commonest_method, merge_repeats
 from crossgemm.results.schema import Header, Method, Run
 from crossgemm.specs import Case
+from crossgemm.wording import counted
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ class Sweep:
         cases = len({(case, name) for case, name, _ in done})
         planned, repeats = self.header.plan.get("cases"), self.header.plan.get("repeats")
         if isinstance(planned, int) and cases < planned:
-            return f"Incomplete: {cases} of {planned} cases finished."
+            return f"Incomplete: {cases} of {counted(planned, 'case')} finished."
         if isinstance(repeats, int) and len(done) < repeats * cases:
             return f"Incomplete: {len(done) // cases} of {repeats} repeats finished."
         return ""

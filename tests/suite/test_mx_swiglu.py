@@ -60,7 +60,7 @@ def test_the_second_axis_and_the_padding_are_judged(backend):
     with pytest.raises(Incorrect, match=r"tuple of 2, not \(codes, scales, codes, scales\)"):
         expected.judge(output[:2])
     output[3].view(torch.uint8)[-1] = 1
-    with pytest.raises(Incorrect, match="columnwise scales have 1 bytes of padding"):
+    with pytest.raises(Incorrect, match="columnwise scales have 1 nonzero byte of padding"):
         expected.judge(output)
 
 

@@ -77,7 +77,7 @@ function rowEvidence(row) {
       ]),
       facts("Conditions", [
         ["Method", row.timer && `${row.launch} launches, ${row.cache} cache, ${row.timer} timer`],
-        ["Taken", row.samples > 0 && `${timing}, in ${row.processes} process${row.processes > 1 ? "es" : ""}`],
+        ["Taken", row.samples > 0 && `${timing}, in ${plural(row.processes, "process", "processes")}`],
         ...Object.entries(row.telemetry).map(([name, value]) => [TELEMETRY.get(name) ?? name, telemetryText(value)]),
       ]),
       facts("Run", [

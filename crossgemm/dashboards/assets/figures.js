@@ -17,7 +17,7 @@ const briefRatio = orBlank((value) => (value >= 0.005 && value < 9.995 ? fixed(v
 const share = orBlank((value) => `${fixed(value * 100, 0)}%`);
 const signedShare = orBlank((value) => `${value < 0 ? "−" : "+"}${fixed(Math.abs(value * 100), 1)}%`);
 const scientific = orBlank((value) => (value ? exponential(value) : "0"));
-const plural = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
+const plural = (count, one, many = `${one}s`) => `${count} ${count === 1 ? one : many}`;
 
 function withInterval([value, low, high], format) {
   return low == null ? format(value) : `${format(value)} (${format(low)} to ${format(high)})`;

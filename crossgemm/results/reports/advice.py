@@ -18,6 +18,7 @@ from crossgemm.results.reports.render import (
 from crossgemm.results.result import FLAGS
 from crossgemm.results.schema import OURS, OUTLIER_SIZE, OUTLIER_SPACING
 from crossgemm.results.summary import providers_of, workload_label
+from crossgemm.wording import counted
 
 GIB = 2**30
 GRAVE_FLAGS = ("above-peak", "shared-gpu", "throttled")
@@ -108,7 +109,7 @@ def _remarks(advice: Advice) -> Iterator[str]:
         yield advice.shortfall
     for flag in GRAVE_FLAGS:
         if count := sum(flag in result.flags for result in results):
-            yield f"Doubt these times. In {count} of {len(results)} rows: {FLAGS[flag]}."
+            yield f"Doubt these times. In {count} of {counted(len(results), 'row')}: {FLAGS[flag]}."
     if advice.memory_bytes is None:
         yield "To see what fits, give a GPU's GiB to --memory."
     untimed = []

@@ -24,6 +24,7 @@ from crossgemm.results.reports.render import (
 from crossgemm.results.result import Result
 from crossgemm.results.schema import FAILURES
 from crossgemm.results.summary import table_shape, workload_label
+from crossgemm.wording import counted
 
 # A pull request's comment holds 65,536 characters, and its reader far fewer.
 PULL_REQUEST_ROWS = 25
@@ -120,7 +121,8 @@ def _sections(comparison: Comparison, brief: bool) -> Iterator[list[Block]]:
         blocks: list[Block] = [Heading(f"{title}: {len(group)}", level=2)]
         blocks.append(_time_table(shown) if shown[0].judgement else list(map(_item, shown)))
         if len(shown) < len(group):
-            blocks.append(f"{len(group) - len(shown)} more are listed by --format csv.")
+            more = counted(len(group) - len(shown), "more is", "more are")
+            blocks.append(f"{more} listed by --format csv.")
         yield blocks
 
 
@@ -161,11 +163,17 @@ def _summary(comparison: Comparison) -> Iterator[Block]:
     if fewer := len({e.case for e in old.cases} - {e.case for e in new.cases}) * (
         not new.shortfall
     ):
-        lines.append(f"The new run finished, but has fewer cases: {fewer} of the old were not run.")
+        absent = counted(fewer, "of the old was", "of the old were")
+        lines.append(f"The new run finished, but has fewer cases: {absent} not run.")
     unsure = Counter(c.reason for c in comparison.changes if c.judgement and c.reason)
-    lines += [f"Times of {rows} rows are inconclusive: {why}." for why, rows in unsure.items()]
+    lines += [
+        f"Times of {counted(rows, 'row')} are inconclusive: {why}." for why, rows in unsure.items()
+    ]
     refused = Counter(c.reason for c in comparison.changes if c.verdict == "not compared")
-    lines += [f"Times of {rows} rows were not compared: {why}." for why, rows in refused.items()]
+    lines += [
+        f"Times of {counted(rows, 'row')} were not compared: {why}."
+        for why, rows in refused.items()
+    ]
     if any(change.judgement for change in comparison.changes):
         lines.append("Changes are in time, so + is slower; ± is corrected for the number of rows.")
     yield lines
@@ -177,7 +185,7 @@ def _summary(comparison: Comparison) -> Iterator[Block]:
 
 def _title(comparison: Comparison) -> str:
     count = comparison.fault_count - len(comparison.unfinished)
-    found = f"{count or 'No'} regression{'s' if count > 1 else ''}"
+    found = counted(count, "regression") if count else "No regression"
     title = f"{found} at --fail-on {comparison.fail_on * 100:g}%"
     if comparison.unfinished:
         sides = " and the ".join(comparison.unfinished)

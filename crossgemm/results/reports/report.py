@@ -32,6 +32,7 @@ from crossgemm.results.summary import (
     workload_label,
 )
 from crossgemm.results.sweep import Sweep
+from crossgemm.wording import counted
 
 NOT_PERFORMANCE = (
     "This run used Triton's CPU interpreter. It checks correctness and is not a performance "
@@ -93,7 +94,11 @@ def _sweep_blocks(sweep: Sweep, baseline: str) -> Iterator[Block]:
     yield from _forward_pass_blocks(forward_passes(sweep))
     raised = Counter(flag for result in sweep.results() for flag in result.flags)
     if raised:
-        yield [f"{flag} ({_rows(raised[flag])}): {FLAGS[flag]}" for flag in FLAGS if raised[flag]]
+        yield [
+            f"{flag} ({counted(raised[flag], 'row')}): {FLAGS[flag]}"
+            for flag in FLAGS
+            if raised[flag]
+        ]
     yield f"Rows: {tally_rows(sweep)}. {sweep.shortfall}"
     if any(run.formats for run in sweep.parts):
         yield "crossgemm advise shows this run's table of formats."
@@ -104,10 +109,6 @@ def _sweep_blocks(sweep: Sweep, baseline: str) -> Iterator[Block]:
 def tally_rows(sweep: Sweep) -> str:
     statuses = Counter(entry.outcome(name) for entry in sweep.cases for name in entry.results)
     return ", ".join(f"{count} {status}" for status, count in statuses.most_common()) or "none"
-
-
-def _rows(count: int) -> str:
-    return f"{count} row{'' if count == 1 else 's'}"
 
 
 def _speed_table(cases: list[CaseResults], baseline: str) -> pd.DataFrame:

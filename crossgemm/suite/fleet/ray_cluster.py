@@ -15,6 +15,7 @@ from crossgemm.suite.fleet.gpu_worker import Answer, GpuWorker
 from crossgemm.suite.processes.supervisor import Supervisor
 from crossgemm.suite.run.progress import Progress
 from crossgemm.suite.settings import Environment, Settings
+from crossgemm.wording import counted
 
 _ADDRESS = re.compile(r"auto|(ray://)?(?P<host>[^\s/]+):(?P<port>[0-9]{1,5})")
 KNOCK_TIMEOUT_S = 10.0
@@ -102,7 +103,7 @@ class RayGpuWorker(GpuWorker):
         seen = len(self.call(lambda one: one.device.gpu_masks()))
         if seen > self.has_gpu:
             raise InputError(
-                f"it sees {seen} GPU{'s' * (seen > 1)} and Ray gave it {int(self.has_gpu)}, so "
+                f"it sees {counted(seen, 'GPU')} and Ray gave it {int(self.has_gpu)}, so "
                 "workers could share one. Start Ray so that it counts the GPUs, which for Intel's "
                 "needs the dpctl package"
             )

@@ -10,6 +10,7 @@ import torch
 
 from crossgemm.ops.problem import dtype_name
 from crossgemm.suite.gate.rounding import Summation
+from crossgemm.wording import counted
 
 CHUNK_ELEMENTS = 1 << 25  # keeps fp64 temporaries near 256 MB each
 LIBRARY_MARGIN = 2.0
@@ -128,7 +129,7 @@ class Bounded(ABC):
         return Incorrect(
             f"element {where} is {found:{digits}}{hint}"
             f", expected {wanted:{digits}} ± {bound[tuple(local)].item():.2g}; "
-            f"{int((used > 1).sum())} of {used.numel()} elements in rows "
+            f"{int((used > 1).sum())} of {counted(used.numel(), 'element')} in rows "
             f"{rows.start} to {rows.stop - 1} are out of bounds"
         )
 

@@ -21,6 +21,7 @@ from crossgemm.suite.workloads.base import (
     Workload,
     tensors_of,
 )
+from crossgemm.wording import counted
 
 CACHE_MULTIPLE = 4  # twice would do for true LRU, which GPU caches are not
 DATASETS = 3
@@ -148,7 +149,9 @@ class Bench:
             zip(self._buffers, self._data(dataset)[0], strict=True)
         ):
             if changed := buffer.changed_elements(values):
-                raise Incorrect(f"changed {changed} of {values.numel()} elements of input {index}")
+                raise Incorrect(
+                    f"changed {changed} of {counted(values.numel(), 'element')} of input {index}"
+                )
 
     def _data(self, dataset: Dataset) -> tuple[list[torch.Tensor], Expectation]:
         if dataset not in self._datasets:

@@ -23,6 +23,7 @@ from crossgemm.suite.workloads.base import (
     Implementation,
     tensors_of,
 )
+from crossgemm.wording import counted
 
 HOLDS_BEFORE_CHECK = 4  # loading the data takes the host longer than queueing one sample
 
@@ -94,7 +95,7 @@ class Contender:
             _poison_all(outputs)  # a right answer must never linger where another could find it
             stray = self.bench.outputs.wipe() if self.implementation.writes_out else 0
         if stray:
-            raise Incorrect(f"on {dataset.name}: wrote {stray} bytes outside the output")
+            raise Incorrect(f"on {dataset.name}: wrote {counted(stray, 'byte')} outside the output")
         self.bound_used = max(self.bound_used, accuracy.bound_used)
         return accuracy
 

@@ -23,6 +23,7 @@ from crossgemm.ops.scales import (
 )
 from crossgemm.suite.gate.accuracy import CHUNK_ELEMENTS, Accuracy, Incorrect, checked_tensors
 from crossgemm.suite.gate.rounding import FP32_UNIT
+from crossgemm.wording import counted
 
 LEAST_PEAK = 1e-8  # keeps a float32 scale above zero
 DIVISION_ERROR = 8 * FP32_UNIT  # to find a float32 scale, or to apply it, by a fast reciprocal
@@ -97,7 +98,8 @@ class ExpectedQuantized:
             row, column = (int(index) for index in wrong.nonzero()[0])
             said = _comparison(*(float(one[row, column]) for one in (found, low, high)))
             raise Incorrect(
-                f"scale {[rows.start + row, column]} {said}; {count} of {wrong.numel()} scales "
+                f"scale {[rows.start + row, column]} {said}; "
+                f"{count} of {counted(wrong.numel(), 'scale')} "
                 f"in rows {rows.start} to {rows.stop - 1} are out of bounds"
             )
 

@@ -11,6 +11,7 @@ from crossgemm.suite.run.plan import make_plan
 from crossgemm.suite.run.progress import Progress
 from crossgemm.suite.run.request import Request
 from crossgemm.suite.settings import Forecast, PlannedCase
+from crossgemm.wording import counted
 
 
 def describe_run(request: Request, progress: Progress, devices: str | None = None) -> str:
@@ -24,11 +25,12 @@ def describe_run(request: Request, progress: Progress, devices: str | None = Non
     compiling_s = sum(one.compile_core_s for one in forecasts) / pool_size()
     runnable = [one for one in forecasts if not one.refusal]
     summary = [
-        f"{len(cases)} cases of the {header.suite} suite: {len(runnable)} to measure, "
+        f"{counted(len(cases), 'case')} of the {header.suite} suite: {len(runnable)} to measure, "
         f"{sum(one.candidates > 0 for one in runnable)} of them with tuning, "
         f"and {len(cases) - len(runnable)} that cannot run.",
-        f"Estimate: {duration(measuring_s)} on {gpus} {'GPU' if gpus == 1 else 'GPUs'} as fast as "
-        f"an H100, beside up to {duration(compiling_s)} of compiling on {pool_size()} cores.",
+        f"Estimate: {duration(measuring_s)} on {counted(gpus, 'GPU')} as fast as "
+        f"an H100, beside up to {duration(compiling_s)} of compiling on "
+        f"{counted(pool_size(), 'CPU core')}.",
     ]
     if environment.timer == "none":
         summary.append(

@@ -16,6 +16,7 @@ from crossgemm.suite.run.files import RunFile, check_folder, choose_paths, open_
 from crossgemm.suite.run.plan import make_plan
 from crossgemm.suite.run.progress import Progress
 from crossgemm.suite.run.request import Request
+from crossgemm.wording import counted
 
 INTERPRETER_NOTICE = (
     "No GPU is in use. The kernels run under Triton's interpreter, which verifies their results. "
@@ -29,7 +30,10 @@ class Outcome(NamedTuple):
 
     def finished(self) -> list[Run]:
         if self.unfinished:
-            raise InputError(f"{self.unfinished} cases are left, with no worker to run them")
+            raise InputError(
+                f"{counted(self.unfinished, 'case is', 'cases are')} left, "
+                "with no worker to run them"
+            )
         return self.runs
 
 
@@ -86,7 +90,7 @@ def _prepare(
     for kind, file in files.items():
         cases = [planned for repeat in file.work for planned in repeat]
         several = f"{len(kind.workers)} × " if len(kind.workers) > 1 else ""
-        progress.note(f"{several}{kind.environment.device.name}: {len(cases)} cases")
+        progress.note(f"{several}{kind.environment.device.name}: {counted(len(cases), 'case')}")
         if kind.environment.timer == "none":
             progress.note(INTERPRETER_NOTICE)
         elif cases:

@@ -16,6 +16,7 @@ from crossgemm.suite.plugins.providers import load_providers
 from crossgemm.suite.settings import Suspect
 from crossgemm.suite.workloads.registry import WORKLOADS
 from crossgemm.tuned.plugin_config import PluginConfig
+from crossgemm.wording import counted
 
 
 def compile_kernel(backend: Backend, case: Case, config: KernelConfig) -> Any:
@@ -39,7 +40,7 @@ class CompileService:
             kernel = compile_kernel(backend, case, config)
             backend.build_launcher(kernel)
             if backend.prunes_spills and (spills := backend.read_assembly(kernel).spills):
-                return f"not timed, because it spills {spills} registers"
+                return f"not timed, because it spills {counted(spills, 'register')}"
         return ""
 
     def warm_plugin(

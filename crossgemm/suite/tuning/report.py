@@ -18,6 +18,7 @@ from crossgemm.results.reports.render import (
 )
 from crossgemm.results.schema import Run
 from crossgemm.tuned.record import TUNED_PROVIDERS, TuningRecord
+from crossgemm.wording import counted
 
 _ROW_ORDER = re.compile(r"(?<= )row(?=/\d+)")  # in a config's label
 _SOURCE = ("device", "provider", "triton", "kernel_source")
@@ -113,7 +114,8 @@ def _section(source: tuple[str, ...], records: list[TuningRecord]) -> list[Block
     device, provider, triton, kernel_source = source
     blocks: list[Block] = [
         Heading(f"{device}: {provider}"),
-        f"{len(records)} records, tuned with Triton {triton} and kernel source {kernel_source}.",
+        f"{counted(len(records), 'record')}, tuned with Triton {triton} "
+        f"and kernel source {kernel_source}.",
         Heading("Configs that never win", 2),
     ]
     if losers := never_winning(records):
@@ -132,7 +134,7 @@ def _section(source: tuple[str, ...], records: list[TuningRecord]) -> list[Block
     return [
         *blocks,
         f"Column order takes {geometric_mean(ratios):.3f}× the time of row order (geomean), "
-        f"and is faster in {sum(ratio < 1 for ratio in ratios)} of {len(ratios)} pairs.",
+        f"and is faster in {sum(ratio < 1 for ratio in ratios)} of {counted(len(ratios), 'pair')}.",
         pd.DataFrame(
             pair | {"case": brief(pair["case"]), "column / row": f"{ratio:.3f}×"}
             for pair, ratio in zip(pairs, ratios, strict=True)

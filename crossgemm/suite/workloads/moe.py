@@ -36,6 +36,7 @@ from crossgemm.suite.workloads.moe_routing import (
     is_gathered,
     token_count,
 )
+from crossgemm.wording import counted
 
 NO_BLOCK_SCALES = "torch's scaled grouped GEMM takes row and MX scales, not 128×128 blocks"
 FUSED = "act=silu rows=gathered"
@@ -88,7 +89,7 @@ class Moe(FfnWorkload):
         if expert_count(case) > MOST_EXPERTS:
             raise Unsupported(f"the grouped kernel takes at most {MOST_EXPERTS} experts")
         if experts_a_token(case) > expert_count(case):
-            raise Unsupported(f"top_k is above the {expert_count(case)} experts")
+            raise Unsupported(f"top_k is above the {counted(expert_count(case), 'expert')}")
         gated, experts = case.options.get("act") == "silu", (expert_count(case),)
         return Layer(case, *self.types(case, backend), gated, experts, token_count(case))
 

@@ -21,6 +21,7 @@ from crossgemm.ops.scales import (
 from crossgemm.suite.gate.accuracy import Accuracy, Incorrect, checked_tensors
 from crossgemm.suite.gate.quantized_output import ExpectedQuantized
 from crossgemm.suite.gate.rounding import FP32_UNIT, Rounding
+from crossgemm.wording import counted
 
 SIGMOID_ERROR = 32 * FP32_UNIT  # an approximate exp and reciprocal, and the products around them
 ARGUMENT_ERROR = 4 * FP32_UNIT  # exp magnifies the roundings of its argument
@@ -140,5 +141,5 @@ def _without_swizzle(scales: torch.Tensor, shape: tuple[int, int], block: Block)
     padded = unswizzled_scales(scales, lines, groups)
     plain = padded[:lines, :groups]
     if stray := int(padded.count_nonzero() - plain.count_nonzero()):
-        raise Incorrect(f"scales have {stray} bytes of padding that are not zero")
+        raise Incorrect(f"scales have {counted(stray, 'nonzero byte')} of padding")
     return (plain if by_row else plain.mT).view(E8M0)

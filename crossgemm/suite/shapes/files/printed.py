@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from crossgemm.errors import InputError
 from crossgemm.suite.shapes.text import quote
+from crossgemm.wording import counted
 
 # A cell is a word or a quoted text. Brackets hold spaces, and stay with the word before: "t (ms)".
 _WORD = r"""(?:\([^()]{0,200}\)|\[[^\[\]]{0,200}\]|\S)++"""
@@ -92,7 +93,8 @@ def _check_unambiguous(cells: list[str], fields: Sequence[str], line: str) -> No
         leads = not set(fields[:required]) & set(optional)
         if not leads or (len(cells) > required and any(optional)):
             raise InputError(
-                f"{quote(line)} has {len(cells)} cells under {len(fields)} headings, and it is"
+                f"{quote(line)} has {counted(len(cells), 'cell')} under "
+                f"{counted(len(fields), 'heading')}, and it is"
                 " unclear which are blank; line the columns up, or put commas between them"
             )
     elif fields[0] == "name" and optional and _NUMBERED.fullmatch(cells[0].lower()):

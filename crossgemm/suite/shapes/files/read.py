@@ -16,6 +16,7 @@ from crossgemm.suite.shapes.files.inductor import InductorLog
 from crossgemm.suite.shapes.files.table import read_tables
 from crossgemm.suite.shapes.shape import Shape, flag_unrunnable
 from crossgemm.suite.shapes.text import open_text
+from crossgemm.wording import counted
 
 MAX_FILE_BYTES = 8 * 2**30
 MAX_LINE_CHARACTERS = 2**20
@@ -102,7 +103,7 @@ def read_shapes(path: Path) -> list[Shape]:
     if unrunnable := [shape for shape in shapes if shape.unsupported]:
         first = unrunnable[0]
         warnings.warn(
-            f"{len(unrunnable)} of the {len(shapes)} shapes in {path} cannot run,"
+            f"{len(unrunnable)} of {counted(len(shapes), 'shape')} in {path} cannot run,"
             f" such as {first.m}x{first.n}x{first.k}: {first.unsupported!r}",
             stacklevel=1,
         )

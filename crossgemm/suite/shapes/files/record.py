@@ -18,6 +18,7 @@ from crossgemm.suite.shapes.files.dtypes import describe_types, known_dtype
 from crossgemm.suite.shapes.files.sizes import spreadsheet_size
 from crossgemm.suite.shapes.shape import Shape, expert_options
 from crossgemm.suite.shapes.text import quote
+from crossgemm.wording import counted
 
 Record = dict[str, str]  # values by field
 
@@ -83,7 +84,10 @@ def listed_values(fields: tuple[str, ...], text: str) -> list[tuple[str, str]]:
     inside = text.strip("()[] ")
     values = re.split(r"\s*[x×*]\s*" if re.search("[0-9] ?[x×*]", inside) else r"[,;]\s*", inside)
     if len(values) != len(fields):
-        raise InputError(f"{quote(text)} has {len(values)} values under {len(fields)} names")
+        raise InputError(
+            f"{quote(text)} has {counted(len(values), 'value')} "
+            f"under {counted(len(fields), 'name')}"
+        )
     return list(zip(fields, values, strict=True))
 
 
@@ -178,7 +182,7 @@ def _moe_layer(
 ) -> list[Shape]:
     """Both of its GEMMs."""
     if not 1 <= top_k <= experts:
-        raise InputError(f"topk must be from 1 to the {experts} experts, not {top_k}")
+        raise InputError(f"topk must be from 1 to the {counted(experts, 'expert')}, not {top_k}")
     a, b, _ = _types(record)
     dense, dtype = describe_types(a, b, "", _scaling(record))
     workload, options = grouped_form(dense or "matmul-bf16", {}) or (f"moe-{dense}", {})

@@ -12,6 +12,7 @@ from crossgemm.suite.shapes.files.header import LIST, Header, as_header, bare, f
 from crossgemm.suite.shapes.files.record import Record, listed_values, shapes_of
 from crossgemm.suite.shapes.shape import Shape
 from crossgemm.suite.shapes.text import quote
+from crossgemm.wording import counted
 
 MAX_SKIPPED_ROWS = 100  # in a row
 MAX_WARNINGS = 5
@@ -142,7 +143,7 @@ class _Reader:
             cells = printed.cells_under(header.places, header.fields, self._line)
         if any(cells[len(header.fields) :]):
             raise InputError(
-                f"{len(cells)} cells under {len(header.fields)} headings;"
+                f"{len(cells)} cells under {counted(len(header.fields), 'heading')};"
                 f" quote any cell that holds {quote(header.delimiter)}"
             )
         values = [pair for pair in zip(header.fields, cells, strict=False) if pair[0] and pair[1]]

@@ -7,6 +7,7 @@ from typing import Literal
 
 from crossgemm.errors import InputError
 from crossgemm.suite.shapes.shape import Shape, expert_options, flag_unrunnable, for_family
+from crossgemm.wording import counted
 
 # The dimension that tensor parallelism divides. "unplanned": the model does not say, so neither.
 Split = Literal["n", "k", "none", "unplanned"]
@@ -81,7 +82,9 @@ class Model:
         if not layer.experts:
             return tokens, 1
         if layer.experts % ep:
-            raise InputError(f"--ep {ep} does not divide {self.name}'s {layer.experts} experts")
+            raise InputError(
+                f"--ep {ep} does not divide {self.name}'s {counted(layer.experts, 'expert')}"
+            )
         rows = _routed_rows(layer, tokens, ep)
         active = min(rows, layer.experts // ep)
         return _divide_up(rows, active), active

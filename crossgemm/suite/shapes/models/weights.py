@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from crossgemm.errors import InputError
 from crossgemm.suite.shapes.models.layers import Layer, Split
+from crossgemm.wording import counted
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,8 @@ def layers_of(weights: Sequence[Weight]) -> tuple[Layer, ...]:
     for weight in (weight for weight in weights if weight.n and weight.k):
         if weight.top_k > weight.experts and "shared" not in weight.path:
             raise InputError(
-                f"num_experts_per_tok ({weight.top_k}) is above the {weight.experts} experts"
+                f"num_experts_per_tok ({weight.top_k}) is above "
+                f"the {counted(weight.experts, 'expert')}"
             )
         indices, parts = _locate(weight.path)
         kind, role = _role(weight, parts, experts)
