@@ -26,6 +26,7 @@ COMPILE_TARGETS = tuple(arch for arch, chip in CHIPS.items() if chip.backend in 
 KNOWN_ARCHITECTURES = (*CHIPS, "sm_86", "sm_87", "sm_121")
 # The chip that stands for a whole backend.
 FLAGSHIPS = {"cuda": "sm_90", "rocm": "gfx942", "xpu": "xe-hpc"}
+_CORE_NAMES = {"cuda": "SM", "rocm": "CU", "xpu": "Xe core"}
 
 
 def find_chip(name: str) -> Device:
@@ -33,6 +34,11 @@ def find_chip(name: str) -> Device:
     if name not in CHIPS and name not in FLAGSHIPS:
         raise InputError(f"unknown backend {name!r}; choose from {', '.join(FLAGSHIPS | CHIPS)}")
     return CHIPS[FLAGSHIPS.get(name, name)]
+
+
+def core_name(device: Device) -> str:
+    """Its vendor's word for what `Device.cores` counts."""
+    return _CORE_NAMES.get(device.backend, "compute unit")
 
 
 def require_compile_target(target: str) -> None:

@@ -10,6 +10,7 @@ def command(backend: Backend = "") -> None:
     import pandas as pd
     import typer
 
+    from crossgemm.backends.chips import core_name
     from crossgemm.results.reports.render import render_document
     from crossgemm.results.schema import FAILURES
     from crossgemm.results.summary import workload_label
@@ -24,7 +25,10 @@ def command(backend: Backend = "") -> None:
     settings = Settings(providers=("triton", "native", "vendor"), timed=False, backend=backend)
     with Supervisor(settings, Progress()) as supervisor:
         device, software, timer, _ = supervisor.device.environment()
-        described = {"device": device.name} if timer == "none" else asdict(device)
+        described = {"device": device.name}
+        if timer != "none":
+            names = {"cores": f"{core_name(device)}s"}
+            described = {names.get(key, key): value for key, value in asdict(device).items()}
         facts = described | software | supervisor.device.telemetry()
         findings = supervisor.device.diagnosis()
         shapes = [

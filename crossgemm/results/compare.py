@@ -193,7 +193,7 @@ def _environment(sweep: Sweep) -> dict[str, str]:
     limits = {str(r.measurement.telemetry.get("power_limit_w", "")) for r in sweep.results()}
     found = {
         "device": header.device.name,
-        "cores": str(header.device.cores),
+        "SMs or CUs": str(header.device.cores),
         "evidence": header.evidence,
         "suite": header.suite,
         **header.software,

@@ -22,7 +22,7 @@ from crossgemm.specs import Case, KernelConfig
 # The usual baselines. The speed-up over the portable kernel is the price of portability.
 RIVALS = (*BASELINES, "triton", "inductor")
 BEST = "best"  # as a baseline: on each case, whichever provider `Result.best` names
-LEFT_TO_TRITON = "left to triton"
+FELL_BACK = "fell back to triton"
 NOISY_SPREAD = 0.05
 STEADY_SPREAD = NOISY_SPREAD / 2
 FLAGS = {
@@ -110,7 +110,7 @@ class CaseResults:
         status = self.results[provider].row.status if provider in self.results else "not run"
         # In some workloads it has a row only for the cases that it takes.
         stands_aside = provider == "native" and status in ("unsupported", "not run")
-        return LEFT_TO_TRITON if stands_aside and self.outcome("triton") == "ok" else status
+        return FELL_BACK if stands_aside and self.outcome("triton") == "ok" else status
 
 
 def commonest_method(methods: Iterable[Method | None]) -> Method | None:

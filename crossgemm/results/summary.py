@@ -11,7 +11,7 @@ from crossgemm.results.grouping import BANDS, REGIMES, band, regime, split_varia
 from crossgemm.results.reports.labels import brief, brief_shape
 from crossgemm.results.result import (
     BEST,
-    LEFT_TO_TRITON,
+    FELL_BACK,
     CaseResults,
     Result,
     commonest_method,
@@ -157,7 +157,7 @@ def geomean(cases: list[CaseResults], provider: str, baseline: str) -> Geomean:
         rival_by_band={name: next(iter(_rivals(own))) for name, own in bands.items()},
         rival_ran=_libraries(scored) if baseline not in (BEST, *OURS) else [],
         caveat="; ".join(_weaknesses(scored)),
-        rival_runs_nothing=not scored and left_out.keys() - {LEFT_TO_TRITON} == {refusal},
+        rival_runs_nothing=not scored and left_out.keys() - {FELL_BACK} == {refusal},
         method=str(method or ""),
     )
 
@@ -207,6 +207,6 @@ def _cause(entry: CaseResults, provider: str, baseline: str) -> str:
     if not provider:
         return NO_RIVAL
     outcome = entry.outcome(provider)
-    if outcome == LEFT_TO_TRITON:
+    if outcome == FELL_BACK:
         return outcome
     return "no paired samples" if outcome == "ok" else f"{provider} {outcome}"

@@ -75,7 +75,7 @@ class TuningKey:
 
     @property
     def chip(self) -> str:
-        return f"{self.device} ({self.arch}, {self.cores} cores)"
+        return f"{self.device} ({self.arch}, {self.cores} SMs or CUs)"
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 from typer.testing import CliRunner
 
+from crossgemm.backends.chips import CHIPS
 from crossgemm.cli.main import app
 from crossgemm.errors import InputError
 from crossgemm.results.limiter import Tiling, likely_limiter, tiling
@@ -40,16 +41,25 @@ def test_it_gives_the_roofline_tiles_config_rivals_and_limiter(explain):
         "Time: 20.0 µs",
         "Roofline: 10%. At the measured ceilings, moving the bytes takes 1.05 µs",
         "bfloat16 arithmetic 2.00 µs",
-        "too few blocks. 8 cannot keep 100 cores busy",
+        "too few blocks. 8 cannot keep 100 SMs busy",
         "Config (tuned): 128x128x64",
         "Tile fill: 100%, with 128x128 tiles: 8 in all",
-        "Waves: 0.08",
+        "Waves: 0.08 at one block per SM, which keeps 100 SMs 8% busy",
         "Kernel error: 1.0e-03 - Format loss: 1.0e-01",
         "vendor (best rival) ok 10.0 † 0.500×",
         "vendor ran cuBLASLt",
         "marlin failed: it crashed",
     ):
         assert expected in words
+
+
+@pytest.mark.parametrize(
+    ("chip", "units"), [("sm_90", "132 SMs"), ("gfx942", "304 CUs"), ("xe2", "20 Xe cores")]
+)
+def test_each_vendors_units_have_their_own_name(explain, chip, units):
+    saved = run(measurement(row("crossgemm", 20, config=CONFIG)))
+    saved = replace(saved, header=replace(saved.header, device=CHIPS[chip]))
+    assert f"which keeps {units} " in explain(saved)
 
 
 @pytest.mark.parametrize(
@@ -63,7 +73,7 @@ def test_it_gives_the_roofline_tiles_config_rivals_and_limiter(explain):
 )
 def test_tiles(case, config, blocks, fill):
     (sweep,) = merge_sweeps([run(measurement(row("mine", config=config), case=case))])
-    tiles = tiling(next(sweep.results()), cores=100)
+    tiles = tiling(next(sweep.results()), sweep.header.device)
     assert (tiles.blocks, tiles.tile_fill) == (blocks, pytest.approx(fill))
 
 
@@ -80,7 +90,8 @@ def test_tiles(case, config, blocks, fill):
     ],
 )
 def test_the_limiter_accounts_for_most_of_the_gap(time_us, roof, blocks, fill, limiter):
-    assert likely_limiter(time_us, roof, Tiling(1, 1, 1, blocks, 100, fill)).startswith(limiter)
+    tiles = Tiling(1, 1, 1, blocks, 100, "SM", fill)
+    assert likely_limiter(time_us, roof, tiles).startswith(limiter)
 
 
 def test_rows_without_times_or_ceilings(explain):

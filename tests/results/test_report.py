@@ -78,9 +78,9 @@ def words_of(*measurements):
 def test_native_stands_aside_only_for_a_triton_row_that_passed():
     others = Row("native", "unsupported", "no gain"), row("torch")
     words = words_of(measurement(row("triton"), *others))
-    assert "native left to triton: no gain" in words
+    assert "native fell back to triton: no gain" in words
     assert "unsupported" not in words
-    assert "left to triton" not in words_of(measurement(Row("triton", "failed"), *others))
+    assert "fell back to triton" not in words_of(measurement(Row("triton", "failed"), *others))
 
 
 @pytest.mark.parametrize(("vendor_us", "is_weak"), [(39, False), (100, True)])
@@ -201,9 +201,9 @@ def test_portability_takes_each_devices_latest_whole_suite():
     assert scores(*runs)["triton"]["by_best_provider"] == 1
 
 
-def test_a_case_with_no_native_row_is_left_to_triton():
+def test_a_case_with_no_native_row_falls_back_to_triton():
     taken, passed_over = (trio(Case("mxfp8", m, 64, 64), vendor="unsupported") for m in (1, 128))
     taken.rows.append(row("native", 8.0))
     text = render_report([run(taken, passed_over)])
-    assert "mxfp8, native: left out 1 (left to triton)" in text
+    assert "mxfp8, native: left out 1 (fell back to triton)" in text
     assert "not run" not in text and "0/2" not in text

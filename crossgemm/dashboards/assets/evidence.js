@@ -20,7 +20,7 @@ function telemetryText(value) {
 
 function against(row, baseline) {
   const rival = rivalOf(row, baseline);
-  if (!rival || rival === row || rival.outcome === LEFT_TO_TRITON) return null;
+  if (!rival || rival === row || rival.outcome === FELL_BACK) return null;
   const time = rival.median_us != null && `${amount(rival.median_us)} µs`;
   const name = baseline === BEST ? rival.provider : !data.ours.includes(baseline) && rival.implementation;
   const about = [name, time, rival.reason, rival.flags].filter(Boolean).join(", ");

@@ -73,7 +73,7 @@ const tracesOf = (rows, make) => [...groupBy(rows, (row) => row.provider)]
 
 /** Rows that are not ok go in a strip above the plot, where they cannot be read as a value. */
 function statusStrip(rows, x) {
-  const gaps = rows.filter((row) => row.status !== "ok" && row.outcome !== LEFT_TO_TRITON);
+  const gaps = rows.filter((row) => row.status !== "ok" && row.outcome !== FELL_BACK);
   const groups = [...groupBy(gaps, (row) => row.provider)];
   return groups.map(([provider, group], lane) => {
     const hover = (row) => [row.status, row.reason];

@@ -14,11 +14,11 @@ function h(tag, attributes, ...children) {
   return element;
 }
 
-const LEFT_TO_TRITON = "left to triton";
+const FELL_BACK = "fell back to triton";
 
 // Each has a sign of its own, so that colour never carries the meaning alone.
 const SIGNS = new Map([
-  ["ok", "✓"], ["incorrect", "✕"], ["failed", "!"], ["timeout", "…"], ["unsupported", "∅"], [LEFT_TO_TRITON, "→"],
+  ["ok", "✓"], ["incorrect", "✕"], ["failed", "!"], ["timeout", "…"], ["unsupported", "∅"], [FELL_BACK, "→"],
   ["slower", "▲"], ["faster", "▼"], ["same", "="], ["inconclusive", "?"], ["broken", "✕"], ["fixed", "✓"],
   ["still slower", "△"], ["still broken", "×"], ["recovered", "✓"], ["missing", "–"], ["not compared", "≠"], ["incomplete", "…"],
 ]);

@@ -75,7 +75,7 @@ def _blocks(sweep: Sweep, entry: CaseResults, result: Result) -> Iterator[Block]
     yield Heading(f"{row.provider} on {entry.case.label}")
     how = f", with {result.method}" if result.method else ""
     yield f"{header.device.name}, {header.evidence} {sweep.date} UTC{how}. {entry.case.name}"
-    tiles = tiling(result, header.device.cores) if sweep.is_measured else None
+    tiles = tiling(result, header.device) if sweep.is_measured else None
     yield [*_speed(result, tiles), *_launch(result, tiles), *_accuracy(result)]
     fastest_first = sorted(entry.results.values(), key=lambda r: (not r.time_us, r.time_us or ()))
     rivals = [other for other in fastest_first if other is not result]
@@ -128,8 +128,8 @@ def _launch(result: Result, tiles: Tiling | None) -> Iterator[str]:
             f"{tiles.blocks // tiles.split_k} in all{split}{even}"
         )
         yield (
-            f"Waves: {tiles.waves:.2f} at one block a core, which keeps {tiles.cores} cores "
-            f"{tiles.wave_fill:.0%} busy"
+            f"Waves: {tiles.waves:.2f} at one block per {tiles.core_name}, which keeps "
+            f"{tiles.cores} {tiles.core_name}s {tiles.wave_fill:.0%} busy"
         )
 
 

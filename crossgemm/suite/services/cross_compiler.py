@@ -10,7 +10,7 @@ import triton
 
 from crossgemm import __version__
 from crossgemm.backends.base import Backend
-from crossgemm.backends.chips import CHIPS
+from crossgemm.backends.chips import CHIPS, core_name
 from crossgemm.backends.offline.absent import compiling_launches
 from crossgemm.backends.registry import backend_for
 from crossgemm.errors import InputError, Unsupported
@@ -128,7 +128,7 @@ class CrossCompiler:
         row = replace(job.row("ok"), config=label, default=default, code=code)
         if code.blocks_per_core:
             return row
-        reason = "needs more registers or tensor memory than a core has"
+        reason = f"needs more registers or tensor memory than one {core_name(backend.device)} has"
         if code.shared_bytes > code.shared_limit_bytes:
             reason = (
                 f"needs {code.shared_bytes} bytes of shared memory, "
