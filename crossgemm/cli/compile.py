@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from crossgemm.backends.chips import COMPILE_TARGETS
 from crossgemm.cli import options
 from crossgemm.cli.options import Plugins, Providers, Timeout, Workloads, names, seconds
 from crossgemm.cli.report import Format
@@ -13,10 +14,7 @@ from crossgemm.cli.report import Format
 def command(
     target: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="A,B",
-            help="sm_80, sm_89, sm_90, sm_100, sm_120, gfx942, gfx950.  [default: all]",
-        ),
+        typer.Option(metavar="A,B", help=f"{', '.join(COMPILE_TARGETS)}.  [default: all]"),
     ] = None,
     workload: Workloads = None,
     variant: options.Variant = "",
@@ -27,7 +25,7 @@ def command(
     layout: options.Layout = "kk",
     batch: options.Batch = 1,
     experts: options.Experts = None,
-    suite: Annotated[str | None, typer.Option(help="The shapes of smoke, quick or full.")] = None,
+    suite: Annotated[str | None, typer.Option(help=f"The shapes of {options.SUITE_NAMES}.")] = None,
     provider: Providers = None,
     plugin: Plugins = None,
     all_configs: Annotated[
@@ -43,7 +41,6 @@ def command(
     format: Format = "table",
 ) -> None:
     """Compile for chips that are not here, and say what their machine code uses."""
-    from crossgemm.backends.chips import COMPILE_TARGETS
     from crossgemm.results.compiled.report import render_compilation
     from crossgemm.results.compiled.schema import check_destination, write_compiled
     from crossgemm.results.reports.render import check_format

@@ -5,24 +5,26 @@ from typing import Annotated, Any
 
 import typer
 
+from crossgemm.backends.chips import FLAGSHIPS
 from crossgemm.errors import InputError
+from crossgemm.specs import LAYOUTS
+from crossgemm.suite.shapes.suites import SUITES
 
 LONGEST_TIMEOUT_S = 1e6
+SUITE_NAMES = " or ".join(", ".join(SUITES).rsplit(", ", 1))
 
 
 def option(help: str, *flags: str, metavar: str | None = None) -> Any:
     return typer.Option(*flags, help=help, metavar=metavar)
 
 
-Suite = Annotated[
-    str | None, option("smoke, quick, full or models.  [default: quick on a GPU, else smoke]")
-]
+Suite = Annotated[str | None, option(f"{SUITE_NAMES}.  [default: quick on a GPU, else smoke]")]
 Draw = Annotated[int | None, option("Seeds the models suite.  [default: 0]", metavar="N")]
 Variant = Annotated[str, option("Such as accum=fast or pad=128.", metavar="KEY=VALUE")]
 Shapes = Annotated[
     list[str] | None, option("A shape or a sweep; may be repeated.", metavar="MxNxK")
 ]
-Layout = Annotated[str, option("The contiguous dimension of A and B: kk, kn, mk, mn.")]
+Layout = Annotated[str, option(f"The contiguous dimension of A and B: {', '.join(LAYOUTS)}.")]
 Batch = Annotated[int, option("Makes each --shape a batched GEMM.")]
 Experts = Annotated[
     int | None, option("Experts that share the rows of your own shapes in moe.  [default: 8]")
@@ -40,7 +42,10 @@ Devices = Annotated[
 ]
 Ray = Annotated[str | None, option("Run on every GPU of a Ray cluster.", metavar="ADDRESS")]
 Backend = Annotated[
-    str, option("Interpret the configs of cuda, rocm, xpu or a chip like sm_100.", metavar="NAME")
+    str,
+    option(
+        f"Interpret the configs of {', '.join(FLAGSHIPS)} or a chip like sm_100.", metavar="NAME"
+    ),
 ]
 TunableOp = Annotated[
     bool | None,
