@@ -65,6 +65,63 @@ def test_each_plugin_gets_its_own_neighbours(tmp_path, backend, source, neighbou
     assert (sys.path, sys.modules.get(neighbour)) == (path, installed)
 
 
+def defining(name):
+    return (
+        f"import crossgemm\n{RIGHT}crossgemm.provider({name!r}, workloads=['matmul-fp16'])(gemm)\n"
+    )
+
+
+def load(folder, named, **sources):
+    for name, text in sources.items():
+        (folder / f"{name}.py").write_text(text)
+    plugins._registered.clear()
+    found = plugins.load_providers([folder / f"{name}.py" for name in named])
+    return [one for one in found.values() if one.name in plugins._registered]
+
+
+@pytest.mark.parametrize("order", ["ab", "ba", "bab"])
+def test_a_plugin_may_import_another(tmp_path, backend, order):
+    alone = plugins.plugin_digests(load(tmp_path, "b", b=defining("b")))
+    both = load(tmp_path, order, a="import b\n" + defining("a"))
+    found = measure_case(CASE, both, backend, Settings(timed=False)).rows
+    assert {row.provider: row.status for row in found} == {"a": "ok", "b": "ok"}
+    assert plugins.plugin_digests(both)["b"] == alone["b"]  # so its records still apply
+
+
+@pytest.mark.parametrize(("more", "names"), [("", ["c"]), (defining("b"), ["c", "b"])])
+def test_two_plugins_may_import_one_provider(tmp_path, more, names):
+    found = load(tmp_path, "ab", a="import c", b=f"import c\n{more}", c=defining("c"))
+    assert [one.name for one in found] == names
+
+
+@pytest.mark.parametrize(
+    "sources",
+    [
+        {"a": defining("x"), "b": defining("x")},
+        {"a": "import c", "b": "import c\n" + defining("x"), "c": defining("x")},
+        {"a": "for _ in 1, 2:\n" + textwrap.indent(defining("x"), " "), "b": defining("b")},
+        {
+            "a": "import c\nc.define(1)",
+            "b": "import c\nc.define(2)",
+            "c": "def define(scale):\n" + textwrap.indent(defining("x"), " "),
+        },
+    ],
+    ids=["two files", "beside an import", "a loop", "one factory"],
+)
+def test_two_definitions_of_a_name_are_refused(tmp_path, sources):
+    with pytest.raises(crossgemm.InputError, match="'x' is defined twice"):
+        load(tmp_path, "ab", **sources)
+
+
+def test_one_registration_of_two_plugins_own_kernels_is_refused(tmp_path):
+    (tmp_path / "shared").mkdir()
+    (tmp_path / "shared/register.py").write_text(defining("x").replace(RIGHT, "from k import *\n"))
+    source = f"sys.path.append({str(tmp_path / 'shared')!r})\nfrom register import gemm"
+    paths = write(tmp_path / "v1", source, k=RIGHT), write(tmp_path / "v2", source, k=WRONG)
+    with pytest.raises(crossgemm.InputError, match="'x' is defined twice"):
+        plugins.load_providers(paths)
+
+
 def test_two_plugins_cannot_share_a_custom_op(tmp_path):
     source = """
         @torch.library.custom_op("twins::gemm", mutates_args=())

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import triton
 
@@ -32,6 +33,14 @@ from crossgemm.tuned.record import TuningKey, TuningRecord
 from crossgemm.tuned.store import family_records
 
 
+class Origin(NamedTuple):
+    """The top-level statement that registered a kernel, and the file of its function."""
+
+    file: Path
+    line: int
+    function_file: Path | None
+
+
 @dataclass(eq=False)
 class UserKernel:
     function: Callable[..., Any]
@@ -41,6 +50,7 @@ class UserKernel:
     collect: Callable[..., Any] | None = None  # as an Implementation's
     scope: Scope = field(default_factory=Scope)
     digest: str = ""  # of its plugin's code
+    origin: Origin | None = None
 
 
 class UserProvider(Provider):

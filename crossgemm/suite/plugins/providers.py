@@ -1,6 +1,7 @@
 """How users' own kernels are registered and loaded."""
 
 import importlib.util
+import inspect
 import re
 import sys
 import traceback
@@ -19,13 +20,14 @@ from crossgemm.suite.measure.providers import BUILT_IN, Provider
 from crossgemm.suite.plugins.configs import Configs, config_source
 from crossgemm.suite.plugins.digest import source_digest
 from crossgemm.suite.plugins.needs import NEEDS
-from crossgemm.suite.plugins.provider import UserKernel, UserProvider, running, takes
+from crossgemm.suite.plugins.provider import Origin, UserKernel, UserProvider, running, takes
 from crossgemm.suite.plugins.scope import Scope
 from crossgemm.suite.rivals.provider import rival_providers
 from crossgemm.suite.workloads.registry import find_workloads
 from crossgemm.tuned.plugin_config import PROVIDER_NAME
 
 ENTRY_POINT_GROUP = "crossgemm.providers"
+MODULE_PREFIX = "crossgemm_plugin_"  # of a file that --plugin names
 RESERVED_NAMES = tuple(built_in.name for built_in in BUILT_IN)
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -73,11 +75,32 @@ def provider(
             raise InputError(f"provider {name!r} must decorate a function, not {function!r}")
         if source and not takes(function, "config"):
             raise InputError(f"provider {name!r} has configs, so its function must take `config`")
+        origin, is_named = _origin(function)
         for workload in covered:
-            add_kernel(name, workload, UserKernel(function, prepare, tuple(needs), source))
+            # Each plugin imports its own copy of a neighbour, which then registers again. The
+            # first copy serves, unless the file is a plugin itself: then its own settings apply.
+            kernels = _registered[name].kernels if name in _registered else {}
+            earlier = kernels.get(workload)
+            if earlier and earlier.digest and origin and earlier.origin == origin:
+                if not is_named:
+                    continue
+                del kernels[workload]
+            kernel = UserKernel(function, prepare, tuple(needs), source, origin=origin)
+            add_kernel(name, workload, kernel)
         return function
 
     return register
+
+
+def _origin(function: Callable[..., Any]) -> tuple[Origin | None, bool]:
+    """Also whether that statement is in a file that --plugin names."""
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    function_file = Path(code.co_filename).resolve() if code else None
+    for frame, line in traceback.walk_stack(inspect.currentframe()):
+        if frame.f_code.co_name == "<module>":
+            origin = Origin(Path(frame.f_code.co_filename).resolve(), line, function_file)
+            return origin, frame.f_globals.get("__name__", "").startswith(MODULE_PREFIX)
+    return None, False
 
 
 def add_kernel(name: str, workload: str, kernel: UserKernel) -> None:
@@ -120,7 +143,7 @@ def _load_installed(entry_point: metadata.EntryPoint) -> None:
 def _load_file(path: Path) -> None:
     if not path.is_file():
         raise InputError(f"the plugin {path} is not a file")
-    spec = importlib.util.spec_from_file_location(f"crossgemm_plugin_{uuid.uuid4().hex}", path)
+    spec = importlib.util.spec_from_file_location(MODULE_PREFIX + uuid.uuid4().hex, path)
     if spec is None or spec.loader is None:
         raise InputError(f"the plugin {path} is not a Python file")
     sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
@@ -134,16 +157,22 @@ def _load_file(path: Path) -> None:
         if OPDEFS.get(name) is not op:  # torch would run the later one for both
             raise InputError(f"{path} defines the custom op {name} again; give it another name")
     files = [Path(file) for one in scope.modules.values() if (file := vars(one).get("__file__"))]
-    if not _adopt(scope, source_digest([path, *files], scope.folders)):
+    is_new = _adopt(scope, source_digest([path, *files], scope.folders))
+    defining = {kernel.origin.file for kernel in _kernels() if kernel.origin}
+    if not is_new and defining.isdisjoint(file.resolve() for file in files):
         raise InputError(f"{path} defines no provider; decorate one with @crossgemm.provider")
 
 
 def _adopt(scope: Scope, digest: str) -> bool:
     """Ties the kernels that were just registered to their plugin. False if there are none."""
-    new = [k for one in _registered.values() for k in one.kernels.values() if not k.digest]
+    new = [kernel for kernel in _kernels() if not kernel.digest]
     for kernel in new:
         kernel.scope, kernel.digest = scope, digest
     return bool(new)
+
+
+def _kernels() -> list[UserKernel]:
+    return [kernel for one in _registered.values() for kernel in one.kernels.values()]
 
 
 def _load_error(path: Path, scope: Scope, error: BaseException) -> str:
