@@ -64,3 +64,28 @@ def test_block_scales_have_a_baseline_where_the_library_lacks_them(chip, name, b
     (row,) = measure_case(case, [VendorProvider()], stand_in, settings).rows
     assert (row.status, row.reason) == ("ok", "")
     assert "bf16" in row.implementation and row.weakness and row.allowances
+
+
+@pytest.mark.parametrize("name", ["int8", "int8-scaled"])
+@pytest.mark.parametrize("is_faulty", [False, True])
+def test_the_cpus_int8_baseline_declines_only_what_torch_gets_wrong(
+    name, is_faulty, backend, monkeypatch
+):
+    if not backend.interpreted:
+        pytest.skip("the fault is of torch's CPU kernel")
+
+    def int_mm(a, b, out=None):
+        """With oneDNN, torch skips a product whose B has too short a leading dimension."""
+        out = torch.zeros(len(a), b.shape[1], dtype=torch.int32) if out is None else out
+        skips = is_faulty and b.stride(1) == 1 and b.stride(0) < b.shape[1]
+        return out if skips else out.copy_(a.int() @ b.int())
+
+    monkeypatch.setattr(torch, "_int_mm", int_mm)
+    cases = [Case(name, 70, 80, 1), Case(name, 70, 80, 1, layout="kn"), Case(name, 1, 80, 16)]
+    first, *others = (
+        measure_case(case, [VendorProvider()], backend, Settings(timed=False)).rows[0]
+        for case in cases
+    )
+    assert [row.status for row in others] == ["ok", "ok"]
+    assert first.status == ("unsupported" if is_faulty else "ok")
+    assert ("leaves its output unwritten" in first.reason) == is_faulty

@@ -51,6 +51,8 @@ class InterpreterBackend(Backend):
         raise Unsupported("the interpreter cannot run CUDA C++")
 
     def libraries(self, problem: Problem, by_torch: Multiply, *like: torch.Tensor) -> list[Library]:
+        if problem.a_dtype == "int8" and any(map(_has_short_pitch, like[:2])):
+            _require_int_mm_of_short_pitch()
         return [Library("torch on the CPU", by_torch)]
 
     def int4_library(self) -> Int4Library:
@@ -65,3 +67,22 @@ class InterpreterBackend(Backend):
 
     def release_memory(self) -> int:
         return 0
+
+
+def _has_short_pitch(matrix: torch.Tensor) -> bool:
+    """Whether its one row or column is longer than the stride to a next, which is arbitrary."""
+    (rows, columns), (down, across) = matrix.shape[-2:], matrix.stride()[-2:]
+    return down < columns if across == 1 else down == 1 and across < rows
+
+
+def _require_int_mm_of_short_pitch() -> None:
+    """On a CPU with AVX512-VNNI, torch gives oneDNN that stride as the leading dimension.
+
+    oneDNN rejects the call, and torch returns the output unwritten.
+    """
+    column = torch.ones(32, 1, dtype=torch.int8)
+    if not torch._int_mm(column, column.T, out=torch.zeros(32, 32, dtype=torch.int32)).all():
+        raise Unsupported(
+            "torch._int_mm on this CPU leaves its output unwritten "
+            "when a dimension of size 1 has a stride below the other's size"
+        )
