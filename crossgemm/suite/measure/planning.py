@@ -13,7 +13,10 @@ from crossgemm.suite.settings import PlannedCase, Settings
 from crossgemm.suite.workloads.registry import WORKLOADS
 from crossgemm.tuned.record import TUNED_PROVIDERS
 
-INTERPRETER_STEPS = 4096  # 128³ tiles a call, which take it about half a minute
+# In 128³ tiles a call. Checking a case takes the interpreter 25 to 40 ms for each.
+INTERPRETER_STEPS = 1024  # for a case, and for all of a run's cases that are not small
+SMALL_STEPS = 64
+TOO_LARGE = "needs a GPU, being too large for the interpreter"
 ACTIVATION_STEPS = 8  # what a 128² tile counts for where there is no K
 
 
@@ -79,6 +82,18 @@ def plan_case(
     return PlannedCase(case, names, excess, too_big=bool(excess))
 
 
+def within_interpreter_budget(planned: Sequence[PlannedCase]) -> list[PlannedCase]:
+    """Keeps every small case, and the others from the smallest up until the budget is spent."""
+    kept, spent = list(planned), 0
+    for index, one in sorted(enumerate(planned), key=lambda pair: _steps(pair[1].case)):
+        if not one.refusal and _steps(one.case) > SMALL_STEPS:
+            spent += _steps(one.case)
+            if spent > INTERPRETER_STEPS:
+                refusal = f"{TOO_LARGE} beside this run's other cases"
+                kept[index] = one._replace(refusal=refusal, too_big=True)
+    return kept
+
+
 def _too_big(
     case: Case, providers: Sequence[Provider], backend: Backend, settings: Settings, quickly: bool
 ) -> str:
@@ -102,7 +117,7 @@ def _too_big(
             f"and {free / 2**30:.1f} GiB of memory is free"
         )
     if not quickly and backend.interpreted and _steps(case) > INTERPRETER_STEPS:
-        return "needs a GPU, being too large for the interpreter"
+        return TOO_LARGE
     return ""
 
 

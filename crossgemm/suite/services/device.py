@@ -23,7 +23,12 @@ from crossgemm.suite.gate.edge_cases import edge_cases
 from crossgemm.suite.measure.case import Winners, measure_case, timer_kind
 from crossgemm.suite.measure.ceilings import compile_probes, measure_ceilings
 from crossgemm.suite.measure.forecast import described_chip, forecast
-from crossgemm.suite.measure.planning import choose_providers, for_tuning, plan_case
+from crossgemm.suite.measure.planning import (
+    choose_providers,
+    for_tuning,
+    plan_case,
+    within_interpreter_budget,
+)
 from crossgemm.suite.measure.precompile import case_bytes, compiled_implementations, precompile
 from crossgemm.suite.plugins.providers import load_providers, plugin_digests
 from crossgemm.suite.settings import (
@@ -103,7 +108,8 @@ class DeviceService:
     def plan(
         self, shapes: Sequence[Shape], workloads: Sequence[str], variant: str
     ) -> list[PlannedCase]:
-        return self._plan(expand_cases(shapes, workloads, variant, self._backend))
+        planned = self._plan(expand_cases(shapes, workloads, variant, self._backend))
+        return within_interpreter_budget(planned) if self._backend.interpreted else planned
 
     def plan_formats(
         self, shapes: Sequence[Shape], names: Sequence[str], variant: str
