@@ -87,6 +87,7 @@ class Forecast(NamedTuple):
     first_s: float = 0.0
     repeat_s: float = 0.0  # each later repeat, which tunes nothing
     providers: tuple[str, ...] = ()  # those with something to run
+    declined: tuple[str, ...] = ()  # each of the others, with its reason
 
 
 class Suspect(NamedTuple):

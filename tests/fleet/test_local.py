@@ -149,3 +149,29 @@ def test_a_forecast_counts_tuning_and_compiling_once():
         [TUNED_CASE_S, CASE_S, CASE_S, 0], abs=0.01
     )
     assert (refused.refusal, refused.first_s) == ("no", 0)
+
+
+def forecast_of(case, chip="sm_90", **choices):
+    settings = Settings(**choices)
+    planned = [PlannedCase(case, settings.providers)]
+    return forecast(planned, load_providers(()), backend_for(find_chip(chip)), settings)[0]
+
+
+@pytest.mark.parametrize("tuning", ["defaults", "never", "missing", "all"])
+@pytest.mark.parametrize("names", [("crossgemm",), ("crossgemm", "triton"), ("triton", "native")])
+def test_a_forecast_counts_the_configs_that_tuning_tries(names, tuning):
+    case = Case("matmul-bf16", 16, 1040, 1024)
+    alone = [forecast_of(case, providers=(name,)).candidates for name in ("triton", "native")]
+    assert alone[0] > 1
+    found = forecast_of(case, providers=names, tuning=tuning)
+    assert found.candidates == (sum(alone) if tuning in ("missing", "all") else 0)
+
+
+def test_a_dry_run_lists_no_provider_that_would_decline(monkeypatch):
+    monkeypatch.setattr("crossgemm.suite.rivals.catalogue.find", lambda name: None)
+    case = "run", "--workload", "w8a16", "--shape", "16x4096x4096", "--dry-run", "--provider"
+    text = crossgemm_here(*case, "torch,marlin,vendor").stdout
+    assert text.splitlines()[2].split()[-2] == "torch"
+    assert "unsupported (1 case): marlin: it is not installed: pip install vllm" in text
+    assert "unsupported (1 case): vendor: no library call takes w8a16 weights" in text
+    assert "0 to measure" in crossgemm_here(*case, "marlin").stdout

@@ -1,7 +1,6 @@
-"""How long a run should take, from costs seen on Hopper. Nothing is allocated or launched."""
+"""How long a run should take, from costs seen on Hopper. Nothing is launched."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 
 from crossgemm.backends.base import Backend
 from crossgemm.backends.chips import find_chip
@@ -11,7 +10,7 @@ from crossgemm.errors import Unsupported
 from crossgemm.specs import Case, KernelConfig
 from crossgemm.suite.gate.bench import least_elements
 from crossgemm.suite.measure.planning import choose_providers, entering
-from crossgemm.suite.measure.providers import Provider
+from crossgemm.suite.measure.providers import OpProvider, Provider
 from crossgemm.suite.measure.timer import FIRST_PASS, MIN_ROUNDS
 from crossgemm.suite.settings import Forecast, PlannedCase, Settings
 from crossgemm.suite.workloads.registry import WORKLOADS
@@ -49,16 +48,20 @@ def forecast(
             forecasts.append(Forecast(refusal))
             continue
         configs: list[KernelConfig | PluginConfig] = []
-        candidates = 0
         if chip is not backend:
             names = tuple(one.name for one in entering(case, chosen, chip, settings))
-        running = []
+        running, declined = [], []
         for name in names:
-            with suppress(Unsupported):
-                choices = providers[name].configs(case, chip, settings)
-                configs += choices
-                candidates += len(choices) if len(choices) > 1 else 0
+            try:
+                providers[name].require(case, chip)
+                configs += providers[name].configs(case, chip, settings)
                 running.append(name)
+            except Unsupported as reason:
+                declined.append(f"{name}: {reason}")
+        if not running:
+            forecasts.append(Forecast("every provider declines", declined=tuple(declined)))
+            continue
+        candidates = _candidates([providers[name] for name in running], case, chip, settings)
         if case in tuned and settings.tuning != "all":  # another layer of the same shape
             candidates = 0
         tuned.add(case)
@@ -72,9 +75,21 @@ def forecast(
                 first_s=_seconds(flops, len(running), candidates),
                 providers=tuple(running),
                 repeat_s=_seconds(flops, len(running), 0),
+                declined=tuple(declined),
             )
         )
     return forecasts
+
+
+def _candidates(running: Sequence[Provider], case: Case, chip: Backend, settings: Settings) -> int:
+    """The configs that tuning would try. The op has none but those of its kernels."""
+    tunable: set[Provider] = set()
+    for one in running:
+        tunable.update(
+            one.kernels_to_tune(case, chip, settings) if isinstance(one, OpProvider) else [one]
+        )
+    tuning = (one for one in tunable if one.tunes(case, chip, settings))
+    return sum(len(one.configs(case, chip, settings)) for one in tuning)
 
 
 def _fits(case: Case, chip: Backend) -> bool:

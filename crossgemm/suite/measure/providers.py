@@ -54,6 +54,10 @@ class Provider(ABC):
         is_named = bool(settings.providers)
         return self.covers(case.workload) and (is_named or self.is_usual(case, backend))
 
+    def require(self, case: Case, backend: Backend) -> None:
+        """Raises Unsupported where it is known to decline without being called."""
+        return
+
     def is_library(self, backend: Backend) -> bool:
         """Whether it is an open library that runs here, and so makes inductor's row needless."""
         return False
@@ -250,6 +254,9 @@ class TorchProvider(Provider):
 class VendorProvider(Provider):
     name = "vendor"
     description = "the fastest library call for the same operands, scales and accumulation"
+
+    def require(self, case: Case, backend: Backend) -> None:
+        self.workload(case).vendor(case, backend)
 
     def implementations(
         self, case: Case, backend: Backend, settings: Settings

@@ -45,14 +45,13 @@ class RivalProvider(Provider):
             return False
         return True
 
+    def require(self, case: Case, backend: Backend) -> None:
+        self._accepted(case, backend)
+
     def implementations(
         self, case: Case, backend: Backend, settings: Settings
     ) -> list[Implementation]:
-        workload, gemm = self.workload(case), self._served(case)
-        if gemm is None:
-            raise Unsupported("it has no kernel for this format")
-        self._require_library(backend)
-        _require_plain(workload, case, gemm)
+        workload, gemm = self.workload(case), self._accepted(case, backend)
         activate = None
         if gemm.gated:
             assert isinstance(workload, FfnWorkload)
@@ -104,6 +103,13 @@ class RivalProvider(Provider):
     def _served(self, case: Case) -> Gemm | None:
         gemm = gemm_of(self.workload(case), case) if case.workload in WORKLOADS else None
         return gemm if gemm and self._rival.serves(gemm) else None
+
+    def _accepted(self, case: Case, backend: Backend) -> Gemm:
+        if (gemm := self._served(case)) is None:
+            raise Unsupported("it has no kernel for this format")
+        self._require_library(backend)
+        _require_plain(self.workload(case), case, gemm)
+        return gemm
 
     def _require_library(self, backend: Backend) -> None:
         if not self._installed:

@@ -1,5 +1,7 @@
 """What a run would do, and for how long."""
 
+from collections import Counter
+
 import pandas as pd
 
 from crossgemm.results.reports.labels import brief
@@ -38,7 +40,9 @@ def describe_run(request: Request, progress: Progress, devices: str | None = Non
             "Here the interpreter would verify the small cases and time nothing."
         )
     tables = [_table(cases, forecasts, seconds)] if cases else []
-    return render_document([*tables, *summary], "table")
+    declined = Counter(reason for one in forecasts for reason in one.declined)
+    notes = [f"unsupported ({counted(count, 'case')}): {why}" for why, count in declined.items()]
+    return render_document([*tables, *([notes] if notes else []), *summary], "table")
 
 
 def duration(seconds: float) -> str:
