@@ -20,6 +20,12 @@ def private_tuning_cache(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("CROSSGEMM_CACHE", str(tmp_path_factory.mktemp("cache")))
 
 
+@pytest.fixture(autouse=True)
+def compiling_at_full_priority(monkeypatch):
+    """Beside other busy processes, a nice worker gets a tenth of a core."""
+    monkeypatch.setattr("crossgemm.suite.processes.ahead.NICENESS", 0)
+
+
 @pytest.fixture
 def backend():
     from crossgemm.backends.registry import live_backend

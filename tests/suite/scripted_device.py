@@ -35,7 +35,7 @@ class Service:
 
 
 class Aborting:
-    def __init__(self, announce):
+    def __init__(self, announce, niceness=0):
         pass
 
     def square(self, number):

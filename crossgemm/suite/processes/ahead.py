@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from crossgemm.suite.services.warm_cache import CompileService
 
 COMPILE_SERVICE = "crossgemm.suite.services.warm_cache:CompileService"
+NICENESS = 10  # the process that is timing meanwhile must never wait for a core
 FEW_KERNELS = 4  # compiled sooner than a pool starts
 JOBS_A_PROCESS = 3  # of the rivals', which repay starting it
 CONTEXT_BYTES = 1 << 30  # what a process takes by opening the device and its libraries
@@ -37,7 +38,7 @@ class CompileAhead:
         """These workers never open the device, so they go on while earlier cases are timed."""
 
         def new_worker() -> "Worker[CompileService]":
-            return Worker(COMPILE_SERVICE, environment=COMPILING)
+            return Worker(COMPILE_SERVICE, NICENESS, environment=COMPILING)
 
         def work(service: "CompileService", job: Kernel) -> str:
             case, provider, config = job

@@ -29,8 +29,8 @@ def compile_kernel(backend: Backend, case: Case, config: KernelConfig) -> Any:
 
 
 class CompileService:
-    def __init__(self, announce: Callable[[Suspect], None]) -> None:
-        os.nice(10)  # the process that is timing meanwhile must never wait for a core
+    def __init__(self, announce: Callable[[Suspect], None], niceness: int) -> None:
+        os.nice(niceness)
         self._providers: dict[str, Any] | None = None
 
     def warm_cache(self, device: Device, case: Case, config: KernelConfig) -> str:
