@@ -2,6 +2,7 @@
 
 import gc
 import statistics
+import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -39,6 +40,12 @@ def timer_kind(backend: Backend, settings: Settings) -> TimerKind:
 def copy_count(workload: Workload, case: Case, backend: Backend, settings: Settings) -> int:
     rotates = settings.timed and settings.cache == "cold"
     return copies_needed(workload, case, backend) if rotates else 1
+
+
+def forget_compiled() -> None:
+    """Resets torch.compile, unless that would first have to import it, which takes over 1 s."""
+    if "torch._dynamo" in sys.modules:
+        torch.compiler.reset()
 
 
 def measure_case(
@@ -85,7 +92,7 @@ class _CaseRun:
         return self.settings.timed and self.timer != "none"
 
     def run(self, providers: Sequence[Provider]) -> Measurement:
-        torch.compiler.reset()  # else a new shape counts against torch.compile's recompile limit
+        forget_compiled()  # else a new shape counts against torch.compile's recompile limit
         entries = [Entry(provider, provider.name) for provider in providers]
         # The op reads the records that its kernels' tuning leaves, so it goes last.
         ops = [entry for entry in entries if isinstance(entry.provider, OpProvider)]

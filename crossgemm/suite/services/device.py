@@ -20,7 +20,7 @@ from crossgemm.specs import Case
 from crossgemm.suite.advice.formats import plan_formats
 from crossgemm.suite.advice.quantizing import time_quantizing
 from crossgemm.suite.gate.edge_cases import edge_cases
-from crossgemm.suite.measure.case import Winners, measure_case, timer_kind
+from crossgemm.suite.measure.case import Winners, forget_compiled, measure_case, timer_kind
 from crossgemm.suite.measure.ceilings import compile_probes, measure_ceilings
 from crossgemm.suite.measure.forecast import described_chip, forecast
 from crossgemm.suite.measure.planning import (
@@ -199,7 +199,7 @@ class DeviceService:
     def _freeze_after_imports(self) -> None:
         """torch loads its compiler lazily, and that is larger than all the rest."""
         if len(sys.modules) > self._frozen_modules + MANY_MODULES:
-            torch.compiler.reset()  # what is frozen is never freed
+            forget_compiled()  # what is frozen is never freed
             gc.collect()
             self._freeze()
 
