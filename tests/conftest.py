@@ -1,5 +1,6 @@
 """Kernels run on the GPU where there is one, and under the interpreter elsewhere."""
 
+import gc
 import os
 
 import pytest
@@ -8,6 +9,10 @@ from crossgemm.backends.startup import start_triton
 
 start_triton()
 HAS_GPU = os.environ.get("TRITON_INTERPRET") != "1"
+
+
+def pytest_collection_finish():
+    gc.freeze()  # else each full collection walks torch and every test
 
 
 def pytest_runtest_setup(item):
