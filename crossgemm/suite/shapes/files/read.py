@@ -103,7 +103,7 @@ def read_shapes(path: Path) -> list[Shape]:
     if unrunnable := [shape for shape in shapes if shape.unsupported]:
         first = unrunnable[0]
         warnings.warn(
-            f"{len(unrunnable)} of {counted(len(shapes), 'shape')} in {path} cannot run,"
+            f"{len(unrunnable)} of the {counted(len(shapes), 'shape')} in {path} cannot run,"
             f" such as {first.m}x{first.n}x{first.k}: {first.unsupported!r}",
             stacklevel=1,
         )
