@@ -140,6 +140,25 @@ def test_every_route_to_deepgemm_passes_the_gate(case, routes, site, backend, mo
         assert 0 < Contender(implementation, bench, "none").bound_used <= 1
 
 
+@pytest.mark.parametrize(("m", "padded"), [(6, [6, 8]), (8, [8])])
+def test_cutlass_also_gets_block_scaled_rows_in_fours(m, padded, backend, monkeypatch):
+    seen = []
+
+    def scaled_mm(out, a, b, scale_a, scale_b, bias):
+        seen.append(len(a))
+        assert scale_a.shape[0] == len(out) == len(a) and scale_a.stride(0) == 1
+        scale_a, scale_b = scale_a.repeat_interleave(128, 1), scale_b.repeat_interleave(128, 0)
+        out.copy_((a.double() * scale_a) @ (b.double() * scale_b))
+
+    monkeypatch.setattr(torch.ops._C, "cutlass_scaled_mm", scaled_mm, raising=False)
+    provider, case = RivalProvider("cutlass"), Case("fp8-block", m, 128, 256)
+    monkeypatch.setattr(provider, "_require_library", lambda backend: None)
+    bench = Bench(WORKLOADS[case.workload], case, backend, 1)
+    for implementation in provider.implementations(case, backend, Settings()):
+        Contender(implementation, bench, "none").record(None)
+    assert sorted(set(seen)) == padded
+
+
 def test_weights_are_repacked_once_for_all_copies_and_each_has_its_own(site, backend, monkeypatch):
     fakes.install_all(site, fakes.DEEP_GEMM)
     case, calls, seen = Case("fp8-block", 5, 128, 256), [], []

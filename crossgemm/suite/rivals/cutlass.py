@@ -4,8 +4,12 @@ from functools import partial
 from pathlib import Path
 
 import torch
+from torch.nn.functional import pad
 
 from crossgemm.suite.rivals.interface import Gemm, Rival, Route, Tokens, Weight, column_major
+
+# With block scales it is several times slower at a large M that this does not divide.
+BLOCK_ROWS = 4
 
 
 class Cutlass(Rival):
@@ -23,12 +27,25 @@ class Cutlass(Rival):
 
     def routes(self, gemm: Gemm) -> list[Route]:
         gemm.require_multiples(n=16, k=16)
-        return [Route("cutlass_scaled_mm", partial(_multiply, gemm), _repack, _arrange)]
+        paddings = {0, -gemm.m % BLOCK_ROWS if gemm.format == "fp8-block" else 0}
+        return [
+            Route(
+                "cutlass_scaled_mm" + (f", M padded to {gemm.m + rows}" if rows else ""),
+                partial(_multiply, gemm),
+                _repack,
+                partial(_arrange, rows),
+            )
+            for rows in sorted(paddings)
+        ]
 
 
-def _arrange(tokens: Tokens) -> Tokens:
+def _arrange(padding: int, tokens: Tokens) -> Tokens:
     assert tokens.scales is not None
-    return tokens._replace(scales=column_major(torch.atleast_2d(tokens.scales)))
+    values, scales = tokens.values, torch.atleast_2d(tokens.scales)
+    if padding:
+        rows = 0, 0, 0, padding
+        values, scales = pad(values.view(torch.uint8), rows).view(values.dtype), pad(scales, rows)
+    return tokens._replace(values=values, scales=column_major(scales))
 
 
 def _repack(weight: Weight) -> tuple[torch.Tensor, torch.Tensor]:
@@ -39,9 +56,9 @@ def _repack(weight: Weight) -> tuple[torch.Tensor, torch.Tensor]:
 def _multiply(
     gemm: Gemm, tokens: Tokens, weight: tuple[torch.Tensor, torch.Tensor]
 ) -> torch.Tensor:
-    out = tokens.values.new_empty(gemm.m, gemm.n, dtype=gemm.dtype)
+    out = tokens.values.new_empty(len(tokens.values), gemm.n, dtype=gemm.dtype)
     torch.ops._C.cutlass_scaled_mm(out, tokens.values, weight[0], tokens.scales, weight[1], None)
-    return out
+    return out[: gemm.m]
 
 
 RIVAL = Cutlass()
