@@ -128,6 +128,11 @@ class Case:
         return dict(pair.split("=", 1) for pair in self.variant.split())
 
     @property
+    def has_packed_weights(self) -> bool:
+        """As an option of a fused workload."""
+        return self.options.get("weights", "16bit") != "16bit"
+
+    @property
     def shape(self) -> str:
         return f"{self.m}x{self.n}x{self.k}"
 

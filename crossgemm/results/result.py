@@ -171,14 +171,14 @@ def _process_speedups(races: list[Race], provider: str, rival: str) -> list[Esti
     return [median_estimate(process) for process in ratios if process]
 
 
-def _same_operands(one: Row, other: Row) -> bool:
+def _same_operands(case: Case, one: Row, other: Row) -> bool:
     """Every provider gets the workload's operands but torch, which runs 16 bits throughout."""
     if "torch" not in (one.provider, other.provider):
         return True
     first, second = (
         (row.operand_dtype, row.bytes_moved, row.quantization_loss is None) for row in (one, other)
     )
-    return first == second
+    return first == second and not case.has_packed_weights
 
 
 def _result(
@@ -190,7 +190,8 @@ def _result(
     rivals: list[Row],  # the fastest first
 ) -> Result:
     measurements, samples_us, process_times_us, time_us = times
-    alike = (one.provider for one in rivals if one is not row and _same_operands(one, row))
+    case = measurement.case
+    alike = (one.provider for one in rivals if one is not row and _same_operands(case, one, row))
     best = next(alike, "") if time_us else ""
     process_speedups = {
         rival: processes
@@ -207,7 +208,7 @@ def _result(
             in_step = any(_is_steady(speedups) for speedups in process_speedups.values())
             flags.add("drift" if in_step else "noisy")
         if ceilings:
-            roof = roofline(ceilings, row, copying=measurement.case.k == 0)
+            roof = roofline(ceilings, row, copying=case.k == 0)
             # Operands that stay in the cache may well arrive faster than memory could send them.
             if _exceeds(tflops, ceilings.peak_tflops.get(row.operand_dtype)) or (
                 measurement.cache == "cold" and _exceeds(gbps, ceilings.peak_gbps)

@@ -69,6 +69,12 @@ def test_torch_is_a_rival_only_on_the_same_operands(ours, best):
     assert pd.isna(rows.speedup_vs_best["crossgemm"]) == (not best)
 
 
+def test_torch_is_no_rival_where_it_gets_a_fused_layers_weights_unpacked():
+    case = Case("moe-bf16", 64, 64, 64, "weights=wmxfp4a16", experts=4)
+    rows = rows_of(measurement(row("crossgemm"), row("torch", 5), row("marlin", 20), case=case))
+    assert rows.best["crossgemm"] == "marlin"
+
+
 def test_any_provider_can_be_the_baseline():
     one = race(crossgemm=10, vendor=12, mine=30)
     assert rows_of(one, baseline="mine").speedup_vs_mine["vendor"] == pytest.approx(2.5)

@@ -11,7 +11,15 @@ from crossgemm.specs import Case, Device
 from crossgemm.suite.gate.bench import copies_needed
 from crossgemm.suite.measure.case import measure_case
 from crossgemm.suite.measure.in_process import measure_here
-from crossgemm.suite.measure.timer import MAX_CALLS, SUSTAINED, balanced_order, calls_per_sample
+from crossgemm.suite.measure.providers import OpProvider, TorchProvider
+from crossgemm.suite.measure.timer import (
+    MAX_CALLS,
+    MIN_ROUNDS,
+    SUSTAINED,
+    Times,
+    balanced_order,
+    calls_per_sample,
+)
 from crossgemm.suite.plugins.provider import UserKernel, UserProvider
 from crossgemm.suite.settings import Settings
 from crossgemm.suite.workloads.registry import WORKLOADS
@@ -27,6 +35,15 @@ def test_every_rival_takes_every_place_and_follows_every_other_equally(rivals):
     assert places == dict.fromkeys(itertools.product(range(rivals), repeat=2), 2)
     follows = Counter(pair for order in orders for pair in itertools.pairwise(order))
     assert follows == dict.fromkeys(itertools.permutations(range(rivals), 2), 2)
+
+
+@pytest.mark.parametrize("racers", range(1, 25))
+@pytest.mark.parametrize("round_s", [1e-4, 0.02, 0.035, 1.0])
+def test_a_race_has_enough_rounds_in_whole_cycles(racers, round_s):
+    rounds = SUSTAINED.rounds_for(racers, round_s)
+    assert MIN_ROUNDS <= rounds <= SUSTAINED.rounds
+    assert rounds % (2 * racers) == 0
+    assert rounds * round_s <= SUSTAINED.budget_s or rounds - 2 * racers < MIN_ROUNDS
 
 
 @pytest.mark.parametrize("shape", [(1, 4096, 4096), (16, 1024, 1024), (8192, 8192, 8192)])
@@ -98,6 +115,27 @@ def test_a_row_that_is_faster_than_the_chip_fails(
     honest, memo = measure(chip, (256, 256, 256), kernels, cache=cache, launch="chained").rows
     assert (honest.status, memo.status, memo.samples_us) == ("ok", "incorrect", [])
     assert "this chip needs" in memo.reason
+
+
+def test_one_impossible_sample_fails_a_row_on_a_busy_gpu(monkeypatch):
+    def race(backend, recordings, *arguments, **keywords):
+        return Times([[500.0, 500.0, 500.0], [500.0, 0.02, 500.0]], 0.0)
+
+    monkeypatch.setattr("crossgemm.suite.measure.case.race", race)
+    chip = Simulated(monkeypatch, name="a chip with no datasheet", cores=8)
+    product = chip.kernel(1, lambda a, b: (a.float() @ b.float()).half())
+    rows = measure(chip, (256, 256, 256), {"honest": product, "memo": product}).rows
+    assert [row.status for row in rows] == ["ok", "incorrect"]
+
+
+@pytest.mark.parametrize("workload", ["swiglu-bf16", "moe-bf16"])
+def test_torch_is_charged_for_the_unpacked_weights_that_it_reads(workload):
+    torch_, experts = TorchProvider(), 2 * (workload == "moe-bf16")
+    plain, packed = (
+        Case(workload, 64, 256, 256, variant, experts=experts) for variant in ("", "weights=w4a16")
+    )
+    wanted = WORKLOADS[workload].bytes_moved(plain, HOPPER)
+    assert torch_.bytes_moved(packed, HOPPER) == wanted > OpProvider().bytes_moved(packed, HOPPER)
 
 
 @pytest.mark.gpu

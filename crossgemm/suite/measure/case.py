@@ -1,7 +1,6 @@
 """One case in one process: check every provider, choose its best, race them, check again."""
 
 import gc
-import statistics
 import sys
 import time
 from collections import defaultdict
@@ -217,8 +216,9 @@ class _CaseRun:
             )
         for entry, samples_us in zip(entries, times.samples_us, strict=True):
             entry.samples_us = samples_us
-            # With the spacer, so that noise in its time can fail nobody.
-            whole_us = statistics.median(samples_us) + times.spacer_us
+            # The fastest, since a busy GPU slows the rest; and with the spacer, so that noise
+            # in its time can fail nobody.
+            whole_us = min(samples_us) + times.spacer_us
             self._confirm(entry, partial(require_possible, time_us=whole_us))
         return times.spacer_us
 

@@ -50,7 +50,7 @@ class Entry:
             quantization_loss=bench.quantization_loss if settings.timed else None,
             operand_dtype=_operand_dtype(bench),
             flops=bench.workload.flops(bench.case),
-            bytes_moved=bench.bytes_moved,
+            bytes_moved=self.provider.bytes_moved(bench.case, bench.backend),
             notes=notes,
             weakness=implementation.weakness,
             allowances=contender.allowances,

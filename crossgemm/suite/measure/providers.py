@@ -21,7 +21,7 @@ from crossgemm.ops.selection import (
     seed_configs,
     tuning_key,
 )
-from crossgemm.specs import Case, Device, KernelConfig, Problem
+from crossgemm.specs import Case, Device, KernelConfig, Problem, variant_text
 from crossgemm.suite.settings import Settings
 from crossgemm.suite.workloads.base import Call, Implementation, Output, Workload, tensors_of
 from crossgemm.suite.workloads.registry import WORKLOADS
@@ -65,6 +65,9 @@ class Provider(ABC):
     def workload(self, case: Case) -> Workload:
         """Whose operands and reference it gets."""
         return WORKLOADS[case.workload]
+
+    def bytes_moved(self, case: Case, backend: Backend) -> int:
+        return self.workload(case).bytes_moved(case, backend)
 
     def choices(self, case: Case, backend: Backend, settings: Settings) -> list[Choice]:
         """The configs of our kernels that it will launch."""
@@ -237,6 +240,11 @@ class TorchProvider(Provider):
 
     def workload(self, case: Case) -> Workload:
         return WORKLOADS[super().workload(case).baseline(case)]
+
+    def bytes_moved(self, case: Case, backend: Backend) -> int:
+        if case.has_packed_weights:  # it gets them unpacked
+            case = replace(case, variant=variant_text(case.options | {"weights": "16bit"}))
+        return super().bytes_moved(case, backend)
 
     def work_key(self, case: Case, backend: Backend) -> Hashable | None:
         workload = self.workload(case)

@@ -37,6 +37,13 @@ class Pace(NamedTuple):
         """Load that has just run counts as warm-up, but the clock must settle on this mix too."""
         return self._replace(warm_s=max(0.4 * self.warm_s, self.warm_s - load_s))
 
+    def rounds_for(self, racers: int, round_s: float) -> int:
+        """Whole cycles of `balanced_order`, unless so many race that one cycle is too long."""
+        affordable = int(min(self.rounds, self.budget_s / round_s)) if round_s else self.rounds
+        least = min(MIN_ROUNDS, self.rounds)
+        cycle = 2 * racers if 2 * racers <= self.rounds else 1
+        return cycle * max(affordable // cycle, math.ceil(least / cycle))
+
 
 SUSTAINED = Pace(warm_s=1.0, rounds=48, budget_s=0.45)
 FINAL_PASS = Pace(warm_s=0.15, rounds=24, budget_s=0.2)
@@ -119,12 +126,8 @@ def race(
     if first.spaced:
         idle = [lambda: None]
         racers.append(Recording(backend, idle, SPACERS_A_SAMPLE, first.timer, spaced=True))
-    rounds = pace.rounds
-    if pace.warm_s:
-        round_s = _warm_up(backend, racers, pace.warm_s)
-        rounds = int(min(rounds, max(MIN_ROUNDS, pace.budget_s / round_s)))
-    if rounds > 2 * len(racers):
-        rounds -= rounds % (2 * len(racers))
+    round_s = _warm_up(backend, racers, pace.warm_s) if pace.warm_s else 0.0
+    rounds = pace.rounds_for(len(racers), round_s)
     _queue_rounds(backend, racers, 1)  # the host gets ahead, and the device never idles again
     marks = _queue_rounds(backend, racers, rounds)
     under_load()
