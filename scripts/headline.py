@@ -6,13 +6,15 @@ python -m scripts.headline
 import re
 from collections import defaultdict
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 
 from tabulate import tabulate
 
 from crossgemm.results.grouping import BANDS, split_variant
 from crossgemm.results.reader import find_runs
+from crossgemm.results.schema import Run
 from crossgemm.results.scoreboard import Score, scoreboard
+from crossgemm.results.statistics import paired_ratios
 from crossgemm.results.summary import Geomean, geomean, workload_label
 from crossgemm.results.sweep import Sweep, merge_sweeps
 from crossgemm.tuned.files import read_records
@@ -68,7 +70,7 @@ def worst(mean: Geomean, with_shape: bool = False) -> str:
     if mean.worst is None:
         return ""
     shape = re.search(r"\d+x\d+x\d+", mean.worst.case)
-    where = f" at {shape[0].replace('x', '×')}" if shape and with_shape else ""
+    where = f" at {shape[0].removesuffix('x0').replace('x', '×')}" if shape and with_shape else ""
     return f"{figure(mean.worst.speedup)} `{mean.worst.rival}`{where}"
 
 
@@ -120,14 +122,34 @@ def default_shares() -> dict[str, list[float]]:
     return shares
 
 
+def twin_table(run: Run) -> str:
+    """The op against its own kernel's row, which has the same config."""
+    gaps = []
+    for measurement in run.measurements:
+        op, *others = measurement.rows
+        twin = next(row for row in others if row.config == op.config)
+        gaps.append(abs(median(paired_ratios(op.samples_us, twin.samples_us)) - 1))
+    within = [str(sum(gap <= limit for gap in gaps)) for limit in (0.01, 0.03)]
+    line = [str(len(gaps)), f"{median(gaps):.1%}", *within, f"{max(gaps):.1%}"]
+    return markdown([line], ["Cases", "Median gap", "Within 1%", "Within 3%", "Largest gap"])
+
+
+def printout(name: str) -> str:
+    return f"```\n{(RUN / name).read_text('utf-8')}```"
+
+
 def pages() -> dict[Path, str]:
     """Each page with its marked tables made anew."""
-    (sweep,) = merge_sweeps(find_runs([RUN]))
+    (run,) = find_runs([RUN])
+    (sweep,) = merge_sweeps([run])
     scores = {short_label(one.workload, one.variant): one for one in scoreboard(sweep)}
     tables = {
         "headline": headline_table(scores),
         "best": best_table(scores),
         "baselines": baseline_table(sweep, scores),
+        "twins": twin_table(run),
+        "layers": printout("llama_layers.txt"),
+        "host": printout("host_time.txt"),
     }
     marked = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
     return {

@@ -7,7 +7,9 @@ import pytest
 import crossgemm
 from crossgemm.backends.registry import backend_for
 from crossgemm.ops.selection import tuning_key
-from crossgemm.results.reader import read_run
+from crossgemm.results.reader import find_runs, read_run
+from crossgemm.results.summary import geomean
+from crossgemm.results.sweep import merge_sweeps
 from crossgemm.suite.workloads.registry import WORKLOADS
 from crossgemm.tuned.files import read_records
 from scripts import headline
@@ -20,6 +22,16 @@ def test_the_tables_are_those_of_the_reference_run():
     for path, text in headline.pages().items():
         assert "`w4a16`" in text
         assert path.read_text("utf-8") == text, "run python -m scripts.headline"
+
+
+def test_the_readme_gives_the_portable_kernels_figures():
+    (sweep,) = merge_sweeps(find_runs([headline.RUN]))
+    bf16, block = (
+        geomean(sweep.by_workload()[workload, ""], "triton", "best").overall
+        for workload in ("matmul-bf16", "fp8-block")
+    )
+    wanted = f"{bf16:.2f} of the best rival in bf16 and {block:.2f} in block FP8"
+    assert wanted in (ROOT / "README.md").read_text("utf-8")
 
 
 def test_each_shipped_record_is_a_config_of_the_reference_run():
