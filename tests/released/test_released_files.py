@@ -10,11 +10,13 @@ import pytest
 from typer.testing import CliRunner
 
 from crossgemm.cli.main import app
+from crossgemm.results.compiled.schema import read_compiled
 from crossgemm.results.reader import read_run
 from crossgemm.tuned.files import read_records
 from tests.results.synthetic import save
 
 RUN, TUNING = (Path(__file__).parent / "0.1.0" / name for name in ("run.jsonl", "tuning.jsonl"))
+COMPILED = RUN.with_name("compiled.json")
 # As that release computed them. They name the files of a user's tuning cache.
 FAMILIES = {"triton": "04861bbf330116109f8893b0", "native": "3df5e58104c87b0085e27fe3"}
 
@@ -53,6 +55,14 @@ def test_a_run_loads_whole():
     written = [{name: one[name] for name in one if name not in envelope} for one in lines(RUN)]
     loaded = [asdict(one) for one in (run.header, run.ceilings, *run.measurements)]
     assert like(written, loaded) == written
+
+
+def test_compile_results_load_whole():
+    written = json.loads(COMPILED.read_text())
+    del written["format"], written["version"]
+    for row in written["rows"]:  # a label now names its kernel
+        row["config"] = row["config"].replace("native", "sm90_swap_ab")
+    assert like(written, asdict(read_compiled(COMPILED))) == written
 
 
 def test_report_gives_its_times():
