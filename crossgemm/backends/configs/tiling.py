@@ -10,7 +10,7 @@ MIN_STEPS_PER_SPLIT = 4  # fewer never fill the pipeline
 # Fitted on an H100. They only order the candidates; the tuner decides.
 CACHE_SPEEDUP = 3.5  # of loads from the last-level cache over loads from memory
 SPLIT_COST_BYTES = 80_000  # what a core could load during a split-K handover
-UNEVEN_WIDTHS = (192, 160, 144, 96, 80)
+UNEVEN_WIDTHS = (192, 160, 96)  # a second accumulator of only 16 columns lost every race
 WAVE_COST_COLUMNS = 48  # a narrow tile is the less efficient
 WORTH_UNEVEN = 0.95
 HOPELESS = 1.45
