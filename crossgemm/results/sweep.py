@@ -17,6 +17,7 @@ from crossgemm.wording import counted
 class Sweep:
     parts: list[Run]  # oldest first
     cases: list[CaseResults]
+    hidden: Sequence[CaseResults] = ()  # of the workloads that were not asked for
 
     @property
     def header(self) -> Header:
@@ -98,7 +99,11 @@ def only_workloads(sweeps: list[Sweep], names: Sequence[str]) -> list[Sweep]:
         return sweeps
     check_names("workload", names, (e.case.workload for sweep in sweeps for e in sweep.cases))
     narrowed = (
-        Sweep(sweep.parts, [entry for entry in sweep.cases if entry.case.workload in names])
+        Sweep(
+            sweep.parts,
+            [entry for entry in sweep.cases if entry.case.workload in names],
+            [entry for entry in sweep.cases if entry.case.workload not in names],
+        )
         for sweep in sweeps
     )
     return [sweep for sweep in narrowed if sweep.cases]

@@ -254,3 +254,8 @@ def test_no_figure_mixes_methods(how):
     assert not portability_scores(merge_sweeps([run(trio()), run(trio(**how), device="B")]))
     plain = run(*usual, at(3, crossgemm=10, vendor=20), device="B")
     assert {s.cases for s in portability_scores(merge_sweeps([run(*usual, odd), plain]))} == {2}
+
+
+def test_with_no_baseline_the_summary_gives_times():
+    words = " ".join(render_summary([run(at(1, crossgemm=4), at(100, crossgemm=9))]).split())
+    assert "crossgemm geomean µs 1-16 ≤128 matmul-bf16 6.00 4.00 9.00 Rows: 2 ok. With no" in words

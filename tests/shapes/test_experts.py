@@ -6,6 +6,8 @@ import pytest
 
 from crossgemm.results.reports.forward_pass import forward_passes
 from crossgemm.results.reports.report import render_report
+from crossgemm.results.reports.scoreboard import render_summary
+from crossgemm.results.summary import sweeps_to_report
 from crossgemm.results.sweep import merge_sweeps
 from crossgemm.suite.shapes.select import select_shapes
 from crossgemm.suite.workloads.cases import expand_cases
@@ -84,3 +86,25 @@ def test_a_total_says_what_stood_in():
     assert "vendor's total has grouped-only for experts_gate_up" in render_report(
         [run(*measurements)]
     )
+
+
+def test_a_total_keeps_its_experts_when_their_workload_is_not_shown():
+    runs = [run(*map(trio, cases_of("matmul-bf16", "w4a16")))]
+    (sweep,) = sweeps_to_report(runs, "best", ["matmul-bf16"])
+    found = [total.total_us for total in forward_passes(sweep) if total.provider == "triton"]
+    assert found == [BLOCKS * 5 * 10 + 10]
+
+
+@pytest.mark.parametrize(
+    ("rivals", "ending"),
+    [
+        ({"vendor": None, "torch": None}, "matmul-bf16 1.21"),
+        ({}, "matmul-bf16 1.21 1.45 vendor"),
+        ({"vendor": "incorrect"}, "matmul-bf16 1.21 2.42 16-bit torch"),
+    ],
+)
+def test_the_summary_of_a_models_run_ends_with_its_totals(rivals, ending):
+    measurements = [trio(case, **rivals) for case in cases_of("matmul-bf16")]
+    words = " ".join(render_summary([run(*measurements, suite="custom")]).split())
+    assert words.endswith(ending)
+    assert "forward pass" not in render_summary([run(*measurements)])

@@ -32,14 +32,16 @@ def forward_passes(sweep: Sweep) -> list[ForwardPass]:
     passes: dict[tuple[str, str, str, str], dict[str, CaseResults]] = {}
     grouped: dict[tuple[str, str], list[tuple[str, CaseResults]]] = {}
     model_layers: dict[str, dict[str, None]] = {}
-    for entry in sweep.cases if sweep.is_measured else ():
+    shown = {entry.case.workload for entry in sweep.cases}
+    # A hidden workload may hold the experts of one that is shown.
+    for entry in (*sweep.cases, *sweep.hidden) if sweep.is_measured else ():
         case, name = entry.case, LAYER_NAME.fullmatch(entry.case.name)
         if not name:
             continue
         model_layers.setdefault(name["model"], {})[name["layer"]] = None
         if case.experts:
             grouped.setdefault((name["model"], name["settings"]), []).append((name["layer"], entry))
-        elif case.workload not in USUAL_OPTIONS:  # a fused workload fits only a few layers
+        elif case.workload in shown - USUAL_OPTIONS.keys():  # a fused one fits only a few layers
             key = name["model"], name["settings"], case.workload, case.variant
             passes.setdefault(key, {})[name["layer"]] = entry
     # An unfinished run may lack a layer everywhere, which nothing in the file would show.

@@ -3,13 +3,15 @@
 import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from statistics import geometric_mean
 from typing import Any
 
 import pandas as pd
 
-from crossgemm.results.grouping import BANDS
+from crossgemm.results.grouping import BANDS, band
 from crossgemm.results.headline import current_sweeps, headline_sweeps
 from crossgemm.results.reports import figures
+from crossgemm.results.reports.forward_pass import ForwardPass, forward_passes
 from crossgemm.results.reports.labels import bare_shape
 from crossgemm.results.reports.render import (
     Block,
@@ -24,7 +26,7 @@ from crossgemm.results.reports.report import NOT_PERFORMANCE, tally_rows
 from crossgemm.results.result import BEST
 from crossgemm.results.schema import OURS, Run
 from crossgemm.results.scoreboard import Score, scoreboard
-from crossgemm.results.summary import Geomean, sweeps_to_report
+from crossgemm.results.summary import Geomean, sweeps_to_report, workload_label
 from crossgemm.results.sweep import Sweep
 
 SUMMARY_COLUMNS = 110
@@ -50,6 +52,9 @@ def render_summary(
     shown = {sweep.header.id for sweep, _ in boards}
     others = [sweep for sweep in sweeps if sweep.header.id not in shown]
     blocks.append(" ".join(_footer(boards, others, baseline)))
+    for sweep, scores in boards:
+        if sweep.header.suite == "custom":  # a suite's own models would fill several screens
+            blocks += _forward_pass_blocks(sweep, scores, baseline)
     if format == "table":
         return render_screen(blocks, SUMMARY_COLUMNS)
     return render_document(blocks, format)
@@ -68,16 +73,26 @@ def _blocks(sweep: Sweep, scores: list[Score], baseline: str) -> Iterator[Block]
     header = sweep.header
     title = f"{header.device.name}: {header.suite}, {header.evidence} {sweep.date[:10]}"
     yield Heading(f"{title}, {sweep.method}" if sweep.is_measured else title, level=2)
-    providers = list(dict.fromkeys(score.provider for score in scores))
-    lines = [
-        _speed_line(score, baseline) if sweep.is_measured else _status_line(score)
-        for score in scores
-    ]
+    if sweep.is_measured:
+        alone = [score for score in scores if _is_alone(score, baseline)]
+        yield from _table([_speed_line(s, baseline) for s in scores if s not in alone])
+        yield from _table([_time_line(sweep, score) for score in alone])
+    else:
+        yield from _table([_status_line(score) for score in scores])
+    yield " ".join(_remarks(sweep, scores, baseline))
+
+
+def _table(lines: list[dict[str, str]]) -> Iterator[Block]:
+    providers = list(dict.fromkeys(line["provider"] for line in lines))
     if len(providers) == 1:  # named once, in the first column's header
         lines = [{providers[0]: line.pop("workload"), **line, "provider": ""} for line in lines]
     if lines:
         yield text_table(lines)
-    yield " ".join(_remarks(sweep, scores, baseline))
+
+
+def _is_alone(score: Score, baseline: str) -> bool:
+    """It has times, and no speed-up to show."""
+    return bool(score.passed) and not _shown(score, baseline).cases
 
 
 def _shown(score: Score, baseline: str) -> Geomean:
@@ -97,10 +112,56 @@ def _speed_line(score: Score, baseline: str) -> dict[str, str]:
         "provider": score.provider,
         "over": rival if over.rival == baseline else "torch*",
         "all": figures.brief_ratio(over.overall),
-        **{_BAND_HEADERS[band]: figures.brief_ratio(over.by_band.get(band)) for band in BANDS},
+        **{_BAND_HEADERS[name]: figures.brief_ratio(over.by_band.get(name)) for name in BANDS},
         "worst": f"{figures.brief_ratio(worst.speedup)} {bare_shape(worst.case)}" if worst else "",
         "vendor": ("†" if vendor.caveat else "") + figures.brief_ratio(vendor.overall),
     }
+
+
+def _time_line(sweep: Sweep, score: Score) -> dict[str, str]:
+    times: dict[str, list[float]] = {name: [] for name in ("geomean µs", *_BAND_HEADERS.values())}
+    for entry in sweep.by_workload()[score.workload, score.variant]:
+        result = entry.results.get(score.provider)
+        if result and result.time_us and str(result.method) == score.over[BEST].method:
+            times["geomean µs"].append(result.time_us.value)
+            times[_BAND_HEADERS[band(entry.case)]].append(result.time_us.value)
+    means = {name: figures.amount(geometric_mean(us)) if us else "" for name, us in times.items()}
+    return {"workload": score.label, "provider": score.provider, **means}
+
+
+def _forward_pass_blocks(sweep: Sweep, scores: list[Score], baseline: str) -> Iterator[Block]:
+    scored = {(score.label, score.provider) for score in scores}
+    passes: dict[tuple[str, str], list[ForwardPass]] = {}
+    for total in forward_passes(sweep):
+        label = workload_label(total.workload, total.variant)
+        passes.setdefault((f"{total.model} {total.settings}", label), []).append(total)
+    lines = []
+    for (model, label), totals in passes.items():
+        if own := [total for total in totals if (label, total.provider) in scored]:
+            rivals = [t for t in totals if t not in own and t.provider not in OURS and t.total_us]
+            lines.append(
+                {"model": model, "workload": label}
+                | {total.provider: _total_ms(total) for total in own}
+                | {"fastest other" if baseline == BEST else "baseline": _rival_ms(rivals, baseline)}
+            )
+    if lines:
+        yield Heading(f"{sweep.header.device.name}: GEMM time per forward pass, in ms", level=2)
+        yield text_table(lines)
+        if any("‡" in cell for line in lines for cell in line.values()):
+            yield "‡ Others stand in for the layers that it lacks."
+
+
+def _total_ms(total: ForwardPass) -> str:
+    if total.total_us is None:
+        return "none"
+    return figures.amount(total.total_us / 1e3) + ("‡" if total.stood_in else "")
+
+
+def _rival_ms(rivals: list[ForwardPass], baseline: str) -> str:
+    named = [total for total in rivals if baseline in (BEST, total.provider)]
+    if not (fastest := min(named, key=lambda total: total.total_us or 0, default=None)):
+        return ""
+    return f"{_total_ms(fastest)} {'16-bit ' * (fastest.provider == 'torch')}{fastest.provider}"
 
 
 def _status_line(score: Score) -> dict[str, str]:
@@ -122,7 +183,8 @@ def _remarks(sweep: Sweep, scores: list[Score], baseline: str) -> Iterator[str]:
         yield f"Did not pass: {'; '.join(listed)}."
     if not sweep.is_measured:
         return
-    unrivalled = {s.label: s.passed - _shown(s, baseline).cases for s in scores}
+    rivalled = [score for score in scores if not _is_alone(score, baseline)]
+    unrivalled = {s.label: s.passed - _shown(s, baseline).cases for s in rivalled}
     if left_out := {label: count for label, count in unrivalled.items() if count}:
         yield f"Left out, with no baseline: {_cases_of(left_out)}."
     doubts = Counter(flag for row in sweep.results() for flag in row.flags if flag in _DOUBTS)
@@ -146,7 +208,9 @@ def _footer(
     boards: list[tuple[Sweep, list[Score]]], others: list[Sweep], baseline: str
 ) -> Iterator[str]:
     measured = [score for sweep, scores in boards if sweep.is_measured for score in scores]
-    if measured:
+    if any(_is_alone(score, baseline) for score in measured):
+        yield "With no baseline, the figures are times, by tokens."
+    if not all(_is_alone(score, baseline) for score in measured):
         over = "the fastest rival on each case" if baseline == BEST else baseline
         yield f"Geomean speed-ups over {over}, by tokens, and over vendor."
     shown = [_shown(score, baseline) for score in measured]
@@ -177,7 +241,7 @@ def _record(sweep: Sweep, score: Score, baseline: str) -> dict[str, Any]:
             f"speedup_vs_{name}": score.over[name].overall if over else None
             for name in (BEST, "vendor", "torch", baseline)
         },
-        **{f"tokens_{band}": over.by_band.get(band) if over else None for band in BANDS},
+        **{f"tokens_{name}": over.by_band.get(name) if over else None for name in BANDS},
         "rivals": " ".join(over.rivals) if over else "",
         "worst": worst.speedup if worst else None,
         "worst_case": worst.case if worst else "",
