@@ -103,6 +103,14 @@ def test_the_python_api_returns_what_load_runs_reads(tmp_path):
     assert frame.equals(crossgemm.load_runs(tmp_path))
 
 
+def test_a_shape_too_large_for_the_interpreter_is_still_checked(backend):
+    if not backend.interpreted:
+        pytest.skip("a GPU takes the whole shape")
+    found = measure_here(lambda a, b: a @ b * 0, "matmul-bf16", (16, 8200, 8192), timed=False)
+    assert (found.case.m, found.case.n, found.case.k) == (16, 264, 256)
+    assert found.rows[0].status == "incorrect"
+
+
 def test_the_public_names_all_resolve():
     assert crossgemm.__all__ == sorted(crossgemm._HOMES)
     assert all(callable(getattr(crossgemm, name)) for name in crossgemm.__all__)

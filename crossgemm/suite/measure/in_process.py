@@ -57,12 +57,21 @@ def measure_here(
     with _any_backend() as backend:
         if require_gpu and backend.interpreted:
             raise InputError(NO_GPU)
-        if refusal := plan_case(case, providers, backend, settings).refusal:
-            raise Unsupported(refusal)
+        planned = plan_case(case, providers, backend, settings)
+        if planned.too_big and backend.interpreted:  # a skip would let any kernel through
+            case = replace(case, m=_cut(case.m), n=_cut(case.n), k=_cut(case.k))
+            planned = plan_case(case, providers, backend, settings)
+        if planned.refusal:
+            raise Unsupported(planned.refusal)
         try:
             return measure_case(case, providers, backend, settings)
         except Uncapturable:
             return measure_case(case, providers, backend, replace(settings, timer="events"))
+
+
+def _cut(size: int) -> int:
+    """Under 512, and as ragged as before for any tile of up to 256."""
+    return min(size, 256 + size % 256)
 
 
 @contextmanager
