@@ -1,10 +1,12 @@
 import csv
 import gzip
 import io
+import json
 import random
 import re
 
 import pytest
+from tabulate import tabulate
 
 from crossgemm.errors import InputError
 from crossgemm.suite.shapes.files import read as read_module
@@ -12,6 +14,7 @@ from crossgemm.suite.shapes.files.read import read_shapes
 from crossgemm.suite.shapes.shape import Shape
 
 TABLE = "name,M,N,K\ncafé,16,6144,4096\ndown,1,4096,14336\n"
+ROWS = [line.split(",") for line in TABLE.splitlines()]
 SHAPES = [Shape(16, 6144, 4096, name="café"), Shape(1, 4096, 14336, name="down")]
 
 
@@ -29,6 +32,9 @@ SHAPES = [Shape(16, 6144, 4096, name="café"), Shape(1, 4096, 14336, name="down"
         TABLE.replace("down", "# up,2,3,4\nname,M,N,K\ndown"),
         TABLE.replace("down,1,4096,14336", "K,N,M,name\n14336,4096,1,down"),
         "| name | M | N | K |\n|---|--:|--:|--:|\n|café|16|6144|4096|\n|down|1|4096|14336|",
+        "|name|**M**|**N**|**K**|\n|-|-|-|-|\n|`café`|16|6144|4096|\n|down|1|4096|**14336**|",
+        *(tabulate(ROWS, "firstrow", style) for style in ("fancy_grid", "heavy_outline")),
+        gzip.compress(TABLE.encode("utf-16"), mtime=0),
     ],
 )
 @pytest.mark.filterwarnings("error")
@@ -66,6 +72,13 @@ def test_any_column_order_and_dialect_gives_the_rows_back(read, seed):
 )
 def test_spreadsheet_numbers(read, cell, delimiter):
     assert read(f"m{delimiter}n{delimiter}k\n{cell}{delimiter}2{delimiter}3") == [Shape(4096, 2, 3)]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_names_keep_their_spaces(read):
+    rows = [{"name": "q proj", "m": 1, "n": 2, "k": 3, "us": us} for us in (1.5, 300.25)]
+    for content in (tabulate(rows, "keys", showindex=True), "\n".join(map(json.dumps, rows))):
+        assert read(content) == [Shape(1, 2, 3, name="q proj", count=2)]
 
 
 def test_repeats_add_up_unless_their_names_differ(read):
@@ -146,6 +159,7 @@ def test_rows_that_cannot_run_are_kept_with_the_reason(read):
         ("m,n,k,count\n8,2,048,64", "line 2: '048' looks like the end of 2,048"),
         ("m n k count\n8 2 048 64", "line 2: '048' looks like the end of 2 048"),
         ("name m n k count\nblock 2 8 64 64", "its name may be 'block 2'"),
+        ("name m n k count\nfc 2 8 64 512", "its name may be 'fc 2'"),
         ("batch m n k count\n8 16 32 2", "unclear which are blank"),
         ("m n k batch count\n8 16 32 2", "unclear which are blank"),
         ("m,n,k\n1,2,3\nrank,wins,ties\n4,5,6", "line 3: ['rank', 'wins', 'ties'] has no sizes"),
@@ -164,7 +178,8 @@ def test_rows_that_cannot_run_are_kept_with_the_reason(read):
         ("some\nprose\n", "expected rows under a header with M, N and K"),
         ("m,n,k\n", "no shapes"),
         ("", "no shapes"),
-        (gzip.compress(b"m,n,k\n1,2,3", mtime=0), "unpack it"),
+        (gzip.compress(b"m,n,k\n1,2,3", mtime=0)[:-9], "cannot unpack"),
+        (b"PK\x03\x04", "unpack it"),
         ("x" * (2**20 + 1), "line 1: longer than the limit"),
     ],
     ids=lambda value: ascii(value)[:30],

@@ -1,8 +1,10 @@
 """Opening a user's text file, however it was saved."""
 
 import codecs
+import gzip
 import io
 import reprlib
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,7 +18,8 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
-_PACKED = (b"\x1f\x8b", b"PK\x03\x04", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"\xd0\xcf\x11\xe0")
+_GZIP = b"\x1f\x8b"  # as profilers save their traces
+_PACKED = (b"PK\x03\x04", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"\xd0\xcf\x11\xe0")
 
 _BRIEF = reprlib.Repr()
 _BRIEF.maxstring, _BRIEF.maxlevel = 60, 2
@@ -42,11 +45,14 @@ def open_text(path: Path, max_bytes: int) -> Iterator[io.TextIOWrapper]:
     try:
         if path.is_file() and path.stat().st_size > max_bytes:
             raise too_large(path, max_bytes)
-        with path.open("rb") as binary:
+        with path.open("rb") as file:
+            binary = gzip.open(file) if file.peek(2).startswith(_GZIP) else file  # noqa: SIM115
             start = binary.peek(8)
             if start.startswith(_PACKED):
                 raise InputError(f"{path} is an archive or a workbook; unpack it or save it as CSV")
             yield io.TextIOWrapper(binary, _encoding(start), errors="crossgemm-cp1252")
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InputError(f"cannot unpack {path}: {error}") from None
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
 

@@ -20,9 +20,12 @@ from crossgemm.suite.shapes.text import quote
 MAX_HEADER_CHARACTERS = 2**14
 LIST = "list"  # the field of a column that holds several sizes
 _VALUE = re.compile(r"[0-9]+|\([0-9][0-9, x]*\)")
+_MARKDOWN = re.compile(r"^(\*\*?|`)(.+)\1$")
 _NOTE = re.compile(r"\(([^()]*)\)$|\[([^\[\]]*)\]")
 # What a size is never counted in: "B (GB/s)" is no batch, and "M (thousands)" is not M.
-_UNIT = re.compile(r"\b([kmgt]i?b|gbps|bytes?|[mnuµμ]?s(ec)?|[gt]?flops?|thousands?|1000|k)\b|%")
+_UNIT = re.compile(
+    r"\b([kmgt]i?b|gbps|bytes?|[mnuµμ]?s(ec)?|[gt]?flops?|m?j|thousands?|1000|k)\b|%"
+)
 
 
 @dataclass(frozen=True)
@@ -106,7 +109,8 @@ def why_no_header(line: str) -> str:
 
 
 def bare(cell: str) -> str:
-    return cell.strip().strip("\ufeff\u200b\0")
+    cell = cell.strip().strip("\ufeff\u200b\0")
+    return _MARKDOWN.sub(r"\2", cell) if cell.endswith(("*", "`")) else cell
 
 
 def _field(heading: str) -> str:

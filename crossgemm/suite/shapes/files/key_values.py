@@ -25,6 +25,7 @@ _PAIR = re.compile(
     r"""(?<![\w.])(\w++)["']? ?[=:]"""
     r"""(?=\s*+["']?((?:[0-9]++,(?=[0-9]))*+[^\s,;=|()\[\]{}"']++)(?!=))"""
 )
+_QUOTED_NAME = re.compile(r"""\b(?:name|layer|label)["']? ?[=:] ?(["'])(.{1,200}?)\1""")
 _LIST = re.compile(
     r"(\(?\b[bmnk](?: ?[,x×] ?[bmnk]){2,3}\)?) ?[=:] ?"
     r"(\([0-9, x×]+\)|[0-9]+(?:(?:, ?|[x×])[0-9]+)+)",
@@ -58,6 +59,8 @@ def _read(line: str) -> list[Shape]:
     listed = _LIST.search(line) if _NAMES_A_LIST.search(lowered) else None
     if listed and (fields := listed_fields(listed[1].replace(" ", ""))):
         pairs, line = listed_values(fields, listed[2]), line.replace(listed[0], " ")
+    if name := _QUOTED_NAME.search(line):  # which may hold spaces
+        pairs.append(("name", name[2]))
     pairs += [pair for pair in _PAIR.findall(line) if pair[0].lower() in FIELDS]
     shapes = _shapes(tuple(pairs))
     for table, workload in _AITER_TABLES.items() if "[aiter]" in lowered else ():

@@ -49,9 +49,10 @@ def cells_under(headings: tuple[Cell, ...], fields: Sequence[str], line: str) ->
     if is_padded and (found := _aligned(headings, words) or _aligned(headings, cut(line, _PHRASE))):
         return found
     cells = [word.text for word in words]
+    phrases = cut(line, _PHRASE)
     if _has_index(headings, fields, words):
-        cells = cells[1:]
-    if len(cells) > len(headings) == len(phrases := cut(line, _PHRASE)):
+        cells, phrases = cells[1:], phrases[1:]
+    if len(cells) > len(headings) == len(phrases):
         return [phrase.text for phrase in phrases]
     _check_unambiguous(cells, fields, line.strip())
     return cells
@@ -97,8 +98,15 @@ def _check_unambiguous(cells: list[str], fields: Sequence[str], line: str) -> No
                 f"{counted(len(fields), 'heading')}, and it is"
                 " unclear which are blank; line the columns up, or put commas between them"
             )
-    elif fields[0] == "name" and optional and _NUMBERED.fullmatch(cells[0].lower()):
+    elif fields[0] == "name" and optional and _may_be_shifted(cells, fields):
         raise InputError(
             f"{quote(line)} is ambiguous, as its name may be {quote(' '.join(cells[:2]))};"
             " quote the name, or put commas between the cells"
         )
+
+
+def _may_be_shifted(cells: list[str], fields: Sequence[str]) -> bool:
+    """A name such as "fc 1" puts K under the next heading, where a row may have left a blank."""
+    after = cells[4] if any(fields[4:5]) else ""
+    is_like_a_size = after.isdecimal() and 2 < len(after) < 7 and int(after) % 64 == 0
+    return is_like_a_size or bool(_NUMBERED.fullmatch(cells[0].lower()))

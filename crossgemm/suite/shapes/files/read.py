@@ -24,6 +24,8 @@ MAX_SHAPES = 100_000
 HEADER_LINES = 100  # how many non-blank lines may come before a table's header
 
 _COLOUR = re.compile("\x1b\\[[0-9;]*m")  # in what a terminal showed
+# The lines that rich, tabulate and polars draw around a table.
+_BOX = dict.fromkeys(range(0x2500, 0x2580), "-") | dict.fromkeys(map(ord, "│┃║┆"), "|")
 
 
 class _Text:
@@ -43,7 +45,8 @@ class _Text:
                 if len(line) > MAX_LINE_CHARACTERS:
                     raise InputError(f"longer than the limit of {MAX_LINE_CHARACTERS} characters")
                 self._counted(line)
-                yield _COLOUR.sub("", line) if "\x1b" in line else line
+                line = _COLOUR.sub("", line) if "\x1b" in line else line
+                yield line if line.isascii() else line.translate(_BOX)
 
     def rest(self) -> Iterator[str]:
         while text := self._file.read(2**16):
