@@ -1,6 +1,8 @@
 """How long a run should take, from costs seen on Hopper. Nothing is launched."""
 
 from collections.abc import Mapping, Sequence
+from copy import copy
+from functools import lru_cache
 
 from crossgemm.backends.base import Backend
 from crossgemm.backends.chips import find_chip
@@ -38,7 +40,8 @@ def forecast(
     backend: Backend,
     settings: Settings,
 ) -> list[Forecast]:
-    chip = described_chip(backend)
+    described = described_chip(backend)
+    chip = _remembering(described)
     chosen = choose_providers(providers, settings)
     compiled: set[tuple[object, ...]] = set()
     tuned: set[Case] = set()
@@ -48,7 +51,7 @@ def forecast(
             forecasts.append(Forecast(refusal))
             continue
         configs: list[KernelConfig | PluginConfig] = []
-        if chip is not backend:
+        if described is not backend:
             names = tuple(one.name for one in entering(case, chosen, chip, settings))
         running, declined = [], []
         for name in names:
@@ -79,6 +82,14 @@ def forecast(
             )
         )
     return forecasts
+
+
+def _remembering(chip: Backend) -> Backend:
+    """Ranking a case's configs is most of the work, and each provider asks for them many times."""
+    chip = copy(chip)
+    for name in ("candidates", "native_candidates"):
+        setattr(chip, name, lru_cache(8)(getattr(chip, name)))
+    return chip
 
 
 def _candidates(running: Sequence[Provider], case: Case, chip: Backend, settings: Settings) -> int:
