@@ -140,3 +140,17 @@ def test_the_script_launches_the_rows_call(explain, tmp_path, monkeypatch, provi
     product = runpy.run_path(tmp_path / "call.py")["call"]()
     assert product.shape == (16, 32) and product.isfinite().all() and product.any()
     assert forced == ([config] if provider == "crossgemm" else [])
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [({"native": True}, "lacks the row's kernel"), ({"dependent_launch": True}, "needs its GPU")],
+)
+def test_a_script_says_why_it_cannot_launch(backend, fields, message):
+    from crossgemm.suite.measure.one_call import prepared_call
+
+    if not backend.interpreted:
+        pytest.skip("a GPU may take the config")
+    config = {"block_m": 16, "block_n": 16, "block_k": 16, **fields}
+    with pytest.raises(InputError, match=message), prepared_call(CASE, "crossgemm", "", config):
+        pass

@@ -11,6 +11,7 @@ import torch
 
 from crossgemm.backends.registry import live_backend
 from crossgemm.errors import InputError
+from crossgemm.kernels.registry import KERNELS
 from crossgemm.ops.calling import forced
 from crossgemm.results.schema import OURS
 from crossgemm.specs import Case, KernelConfig
@@ -42,7 +43,12 @@ def prepared_call(
     offered = list(maker.implementations(case, backend, settings))
     chosen = offered[0] if is_ours else _named(offered, implementation)
     if is_ours and config:
-        chosen = replace(chosen, setting=partial(forced, KernelConfig.from_dict(config)))
+        own = KernelConfig.from_dict(config)
+        if own.kernel not in KERNELS:
+            raise InputError("this version lacks the row's kernel; run the case again")
+        if backend.interpreted and (own.dependent_launch or own.kernel.startswith("sm")):
+            raise InputError("the row's config needs its GPU, and none is in use")
+        chosen = replace(chosen, setting=partial(forced, own))
     with torch.no_grad():
         bench = Bench(maker.workload(case), case, backend, copies=1)
         bench.load(TIMED)
