@@ -47,7 +47,7 @@ PORTABLE_KERNELS = ("gemm", "mx_swiglu")  # any other is for one architecture
 Activation = Literal["none", "forward", "backward"]
 ScaleAxes = Literal["rowwise", "columnwise", "both"]
 Addressing = Literal["pointers", "block_pointers", "host_descriptors", "device_descriptors"]
-Schedule = Literal["tiled", "persistent", "split_k"]
+Schedule = Literal["tiled", "persistent", "split_k", "stream_k"]
 TileOrder = Literal["row", "column"]
 
 
@@ -301,6 +301,11 @@ class KernelConfig:
     @property
     def provider(self) -> str:
         return "triton" if self.kernel in PORTABLE_KERNELS else "native"
+
+    @property
+    def is_persistent(self) -> bool:
+        """Each core has one program, which loops over tiles."""
+        return self.schedule in ("persistent", "stream_k")
 
     def suits(self, problem: Problem) -> bool:
         """Whether tiles keep gate and up columns together, and each part within a scale block."""

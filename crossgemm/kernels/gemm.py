@@ -9,7 +9,15 @@ from crossgemm.kernels.access import Extent, Strided, load_tile, open_matrix
 from crossgemm.kernels.block_scaled import Position, Scales, dot_unit_scales
 from crossgemm.kernels.dependent_launch import Prefetch, await_previous_kernel, prefetch_weights
 from crossgemm.kernels.epilogue import EpilogueScales, Output, clear_rows, run_epilogue
-from crossgemm.kernels.split_k import publish_partial, sum_partials
+from crossgemm.kernels.split_k import (
+    Piece,
+    Workspace,
+    publish_partial,
+    split_piece,
+    streamed_piece,
+    stretch_of,
+    sum_partials,
+)
 from crossgemm.kernels.tiles import (
     Grid,
     Tile,
@@ -112,7 +120,26 @@ def _unswapped(parts: tl.tuple, MAINLOOP: tl.constexpr) -> tl.tuple:
     return (parts[0].T,) if MAINLOOP.swap_ab else parts
 
 
-@triton.jit(do_not_specialize=["batches", "tiles_m", "tiles_n", "k_steps"])
+@triton.jit
+def _finish_piece(
+    parts: tl.tuple,
+    workspace: Workspace,
+    piece: Piece,
+    output: Output,
+    scales: EpilogueScales,
+    tile: Tile,
+    MAINLOOP: tl.constexpr,
+    EPILOGUE: tl.constexpr,
+    SCHEDULE: tl.constexpr,
+) -> None:
+    if workspace is None or piece.pieces == 1:
+        run_epilogue(_unswapped(parts, MAINLOOP), output, scales, tile, EPILOGUE)
+    elif publish_partial(parts, workspace, piece, SCHEDULE):
+        totals = sum_partials(parts, workspace, piece, SCHEDULE)
+        run_epilogue(_unswapped(totals, MAINLOOP), output, scales, tile, EPILOGUE)
+
+
+@triton.jit(do_not_specialize=["batches", "tiles_m", "tiles_n", "k_steps", "streamed"])
 def gemm_kernel(
     a: tl.tensor,
     b: tl.tensor,
@@ -131,13 +158,13 @@ def gemm_kernel(
     out_scales: Strided,
     offsets_ptr: tl.tensor,
     index_ptr: tl.tensor,
-    partials_ptr: tl.tensor,
-    arrivals_ptr: tl.tensor,
+    workspace: Workspace,
     prefetch: Prefetch,
     batches: tl.tensor,
     tiles_m: tl.tensor,
     tiles_n: tl.tensor,
     k_steps: tl.tensor,
+    streamed: tl.tensor,
     MULTIPLY: tl.constexpr,
     MAINLOOP: tl.constexpr,
     ORDER: tl.constexpr,
@@ -147,7 +174,8 @@ def gemm_kernel(
 ) -> None:
     """C = A B. With swap-AB, `a` is Bᵀ and `b` is Aᵀ, and the sums are transposed for the store.
 
-    `batches` counts the experts, if there are any. An argument that a problem lacks is None.
+    `batches` counts the experts, if there are any, and `streamed` the last tiles, which stream-K
+    shares out. An argument that a problem lacks is None.
     """
     SPLIT_K: tl.constexpr = SCHEDULE.split_k
     if SCHEDULE.flatten:
@@ -155,8 +183,8 @@ def gemm_kernel(
     N = a_extent.rows if MAINLOOP.swap_ab else b_extent.columns
     grid = Grid(c_extent.rows, N, tiles_m, tiles_n, k_steps)
     program = spread_over_chiplets(tl.program_id(0), SCHEDULE.chiplets)
-    tile_id, split = program // SPLIT_K, program % SPLIT_K
-    first, last = split * k_steps // SPLIT_K, (split + 1) * k_steps // SPLIT_K
+    tile_id, piece = program // SPLIT_K, split_piece(program, k_steps, SPLIT_K)
+    first, last = piece.first_step, piece.last_step
     if SCHEDULE.prefetch_bytes > 0:
         threads, column = (
             tl.arange(0, SCHEDULE.threads),
@@ -193,11 +221,11 @@ def gemm_kernel(
         routing, tiles = (), batches * tiles_m * tiles_n
 
     if SCHEDULE.persistent:
-        programs = tl.num_programs(0)
+        programs, whole = tl.num_programs(0), tiles if streamed is None else tiles - streamed
         # The epilogue counts tiles for itself: sharing the loads' count ties it to their stage.
         finished = program - programs
         for started in tl.range(
-            program, tiles, programs,
+            program, whole, programs,
             flatten=SCHEDULE.flatten, warp_specialize=SCHEDULE.warp_specialize,
         ):  # fmt: skip
             tile = locate_tile(started, grid, routing, ORDER)
@@ -206,14 +234,24 @@ def gemm_kernel(
                 finished += programs
                 tile = locate_tile(finished, grid, routing, ORDER)
             run_epilogue(_unswapped(parts, MAINLOOP), output, final_scales, tile, EPILOGUE)
+        if streamed is not None:
+            abreast = tl.minimum(ORDER.group, tiles_m if ORDER.groups_rows else tiles_n)
+            stretch = stretch_of(program, abreast, streamed, k_steps)
+            for unit in range(stretch.start // k_steps, tl.cdiv(stretch.end, k_steps)):
+                own = streamed_piece(stretch, unit, k_steps)
+                if own.counter < streamed:
+                    place = locate_tile(whole + own.counter, grid, routing, ORDER)
+                    sums = run_mainloop(
+                        operands, scales, place, own.first_step, own.last_step,
+                        MULTIPLY, MAINLOOP, ACC_TYPE,
+                    )  # fmt: skip
+                    _finish_piece(
+                        sums, workspace, own, output, final_scales, place,
+                        MAINLOOP, EPILOGUE, SCHEDULE,
+                    )  # fmt: skip
     elif ORDER.experts == 0 or tile_id < tiles:  # with experts, the grid is only an upper bound
         tile = locate_tile(tile_id, grid, routing, ORDER)
         parts = run_mainloop(operands, scales, tile, first, last, MULTIPLY, MAINLOOP, ACC_TYPE)
-        complete = True
-        if SPLIT_K > 1:  # then there is one accumulator
-            (acc,) = parts
-            complete = publish_partial(acc, partials_ptr, arrivals_ptr, tile_id, split, SCHEDULE)
-        if complete:
-            if SPLIT_K > 1:
-                parts = (sum_partials(acc, partials_ptr, arrivals_ptr, tile_id, SPLIT_K),)
-            run_epilogue(_unswapped(parts, MAINLOOP), output, final_scales, tile, EPILOGUE)
+        _finish_piece(
+            parts, workspace, piece, output, final_scales, tile, MAINLOOP, EPILOGUE, SCHEDULE
+        )

@@ -15,6 +15,7 @@ from crossgemm.kernels.dequant import deferred_bits, multiply_packed
 from crossgemm.kernels.gemm import gemm_kernel, multiply_plain
 from crossgemm.kernels.launch import Tensors, View
 from crossgemm.kernels.params import Epilogue, Mainloop, Schedule, epilogue_for, tile_order_for
+from crossgemm.kernels.split_k import Workspace
 from crossgemm.kernels.triton_launch import TritonLauncher, constant
 from crossgemm.specs import EpilogueStep, KernelConfig, Problem
 
@@ -57,11 +58,17 @@ class GemmLauncher(TritonLauncher):
         tiles_m, tiles_n = problem.most_bands(config.block_m), -(-problem.n // config.block_n)
         tiles = problem.batch * tiles_m * tiles_n
         integer = problem.a_dtype == "int8"
-        partials = arrivals = None
-        if schedule.split_k > 1:
-            size = tiles * schedule.split_k * config.block_m * config.block_n
+        k_steps = -(-problem.k // mainloop.block_k)
+        programs = min(tiles, cores) if schedule.persistent else tiles * schedule.split_k
+        streamed, slots = None, programs * (schedule.split_k > 1)
+        if config.schedule == "stream_k":
+            abreast = min(config.group, tiles_m if config.tile_order == "row" else tiles_n)
+            programs, streamed, slots = _stream_k(tiles, k_steps, abreast, cores)
+        workspace = None
+        if slots:
+            size = slots * config.block_m * config.block_n
             partials = self.scratch(size, torch.int32 if integer else torch.float32)
-            arrivals = self.counters(tiles)
+            workspace = Workspace(partials, self.counters(min(tiles, slots)))
 
         arguments = (
             _source(a, mainloop.block_m, mainloop.a_step, mainloop.a_mode, mainloop.a_column_major),
@@ -81,14 +88,9 @@ class GemmLauncher(TritonLauncher):
             *(views.tensor_scale_a, views.tensor_scale_b),
             *map(extent_of, (a, b, c)),
             *(extent_of(one) if problem.group_size and one else None for one in (scale_a, scale_b)),
-            *(strided(views.out_scales), views.offsets, views.index, partials, arrivals),
+            *(strided(views.out_scales), views.offsets, views.index, workspace),
             prefetch_for(views.b, problem, config),
-            *(
-                problem.experts or problem.batch,
-                tiles_m,
-                tiles_n,
-                -(-problem.k // mainloop.block_k),
-            ),
+            *(problem.experts or problem.batch, tiles_m, tiles_n, k_steps, streamed),
         )
         options = {
             "MULTIPLY": MULTIPLY[problem.format.name],
@@ -99,8 +101,21 @@ class GemmLauncher(TritonLauncher):
             "ACC_TYPE": tl.int32 if integer else tl.float32,
             "num_stages": config.num_stages,
         }
-        programs = min(tiles, cores) if schedule.persistent else tiles * schedule.split_k
         self.declare(gemm_kernel, programs, arguments, options, config)
+
+
+def _stream_k(tiles: int, k_steps: int, abreast: int, cores: int) -> tuple[int, int, int]:
+    """The programs, the tiles that they stream, and the slots for partial sums."""
+    gangs = max(1, min(cores // abreast, -(-tiles // abreast) * k_steps))
+    programs = gangs * abreast
+    streamed = tiles % programs
+    # A few tiles would be cut into many pieces, and one program would have to add them all.
+    if tiles > programs and (0 < 2 * streamed < programs or k_steps == 1):
+        streamed += programs
+    units = -(-streamed // abreast)
+    if (gangs + 1) * units * k_steps >= 2**31:
+        raise ValueError("K is too long for stream-K, which counts steps in 32 bits")
+    return programs, streamed, abreast * (gangs + units)
 
 
 def _check(problem: Problem, config: KernelConfig) -> None:
@@ -112,18 +127,17 @@ def _check(problem: Problem, config: KernelConfig) -> None:
         raise ValueError("a K step must hold a whole word of NVFP4 scales, which is 64 codes")
     if "descriptors" in config.addressing and not problem.aligned:
         raise ValueError("tensor descriptors need operands whose base and strides lie on 16 bytes")
+    if config.schedule == "stream_k" and problem.experts:
+        raise ValueError("stream-K must know the tiles before the launch, and experts' are not")
     if config.second_n and (
-        config.weight_as_a
-        or config.wait_each_step
-        or config.schedule == "split_k"
-        or config.addressing == "device_descriptors"
+        config.weight_as_a or config.wait_each_step or config.addressing == "device_descriptors"
     ):
         raise ValueError(f"there can be no second accumulator in {config.label}")
 
 
 def _schedule(config: KernelConfig) -> Schedule:
     return Schedule(
-        persistent=config.schedule == "persistent",
+        persistent=config.is_persistent,
         flatten=config.flatten,
         warp_specialize=config.warp_specialize,
         split_k=config.split_k if config.schedule == "split_k" else 1,

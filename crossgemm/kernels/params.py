@@ -89,7 +89,8 @@ def tile_order_for(problem: Problem, config: KernelConfig, batched: bool = False
     experts = problem.experts and triton.next_power_of_2(problem.experts)
     # Columns can step back only by whole 16-byte pieces, pairs of runs and scale blocks.
     grain = max(16, 2 * problem.interleave, SCALE_BLOCK * (problem.scaling == "block"))
-    by_descriptor = "descriptors" in config.addressing
+    # Stream-K cuts neighbours in different places, so where they overlapped their bits would differ.
+    steps_back = "descriptors" in config.addressing and config.schedule != "stream_k"
     whole_rows = problem.m >= config.block_m and problem.layout[0] == "k" and not problem.experts
     return TileOrder(
         block_m=config.block_m,
@@ -98,8 +99,8 @@ def tile_order_for(problem: Problem, config: KernelConfig, batched: bool = False
         groups_rows=config.tile_order == "row",
         batched=batched,
         experts=experts,
-        rows_inside=by_descriptor and whole_rows,
-        column_grain=grain if by_descriptor and problem.n >= config.block_n else 0,
+        rows_inside=steps_back and whole_rows,
+        column_grain=grain if steps_back and problem.n >= config.block_n else 0,
     )
 
 

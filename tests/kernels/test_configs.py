@@ -1,6 +1,7 @@
 """Every addressing mode, schedule and tile order computes the same product."""
 
 import itertools
+import random
 from dataclasses import replace
 from functools import partial
 
@@ -28,6 +29,7 @@ SCHEDULES = {
         {"schedule": "split_k", "split_k": 3, "store_slices": 4},
         Case("int8", 40, 80, 144),
     ),
+    "stream-k": ({"schedule": "stream_k", "group": 1}, Case("int8-scaled", 70, 80, 208)),
     "weight-as-a": (
         {"block_m": 16, "weight_as_a": True, "schedule": "split_k", "split_k": 2},
         Case("int8-scaled", 19, 80, 144),
@@ -35,9 +37,10 @@ SCHEDULES = {
 }
 
 
-def check(backend, case, config):
+def check(backend, case, config, cores=3):
     workload = WORKLOADS[case.workload]
-    bind = partial(workload.launch, problem=workload.problem(case, backend), config=config, cores=3)
+    problem = workload.problem(case, backend)
+    bind = partial(workload.launch, problem=problem, config=config, cores=cores)
     implementation = Implementation(config.label, bind, writes_out=True)
     contender = Contender(implementation, Bench(workload, case, backend, copies=1), "none")
     contender.record(None)  # a second call on the same launch, which reuses split-K's counters
@@ -50,6 +53,15 @@ def test_addressing_and_schedule(backend, addressing, schedule):
         pytest.skip("this Triton has no block pointers")
     changes, case = SCHEDULES[schedule]
     assert check(backend, case, replace(BASE, addressing=addressing, **changes)) <= 1
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_stream_k_adds_every_step_once(backend, seed):
+    rng = random.Random(seed)
+    m, n, k = rng.randint(1, 80), rng.randint(1, 80), rng.choice([20, 40, 100, 170])
+    order = {"tile_order": rng.choice(["row", "column"]), "group": rng.randint(1, 3)}
+    config = KernelConfig(16, 32, 32, schedule="stream_k", **order)
+    assert check(backend, Case("int8", m, n, k), config, cores=rng.randint(1, 8)) == 0
 
 
 def test_more_splits_than_steps(backend):
@@ -74,6 +86,8 @@ GATHERED = "act=silu interleave=64 rows=gathered routing=skewed"
 TILES = {
     "uneven, stepping back": (UNEVEN, Case("int8-scaled", 70, 208, 80)),
     "uneven, past the edge": (replace(UNEVEN, addressing="pointers"), Case("int8", 70, 203, 80)),
+    "uneven and split": (replace(UNEVEN, **SPLIT), Case("int8-scaled", 70, 208, 144)),
+    "uneven and streamed": (replace(UNEVEN, schedule="stream_k"), Case("int8", 70, 208, 144)),
     "uneven and gated": (UNEVEN, Case("swiglu-bf16", 70, 208, 80, "interleave=8")),
     "stepping back by scale blocks": (PAIR, Case("fp8-block", 70, 384, 144)),
     "stepping part of the way back": (PAIR, Case("fp8-block", 70, 272, 144)),
