@@ -44,9 +44,10 @@ def read_races() -> dict[str, list[Race]]:
     """By main loop."""
     races = defaultdict(list)
     for _, rows in pd.read_csv(TIMES).groupby("race"):
-        fields = rows.drop(columns=["race", "us", *TILE_COLUMNS]).to_dict("records")[0]
+        fields = rows.drop(columns=["race", "portable", "us", *TILE_COLUMNS]).to_dict("records")[0]
         problem = Problem(**fields)
         kind = Kind.of(problem, promotes=problem.is_fp8 and not problem.fast_accum)
+        kind = kind._replace(is_portable=bool(rows.portable.iloc[0]))
         tiles = Tile(*rows[TILE_COLUMNS].to_numpy().T)
         races[mainloop_of(kind)].append(Race(problem, kind, tiles, rows.us.to_numpy() * 1e3))
     return races

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self
 import torch
 
 from crossgemm.backends.configs import activation, fused, quantized
-from crossgemm.backends.configs.tiling import by_waves, shared_bytes
+from crossgemm.backends.configs.tiling import as_stream_k, by_waves, shared_bytes, worth_streaming
 from crossgemm.backends.offline.machine_code import Assembly
 from crossgemm.errors import Unsupported
 from crossgemm.specs import Device, Format, KernelConfig, Problem
@@ -100,7 +100,12 @@ class Backend(ABC):
         plain = fused.plain_equivalent(problem)
         adapted = (fused.adapt(problem, one, self.device) for one in propose(plain))
         fitting = [one for one in dict.fromkeys(adapted) if self.fits(plain, one)]
-        return self.rank(plain, fitting) if problem.is_plain else fitting
+        if not problem.is_plain:
+            return fitting
+        ranked = self.rank(plain, fitting)
+        wasteful = (one for one in ranked if worth_streaming(problem, one, self.device.cores))
+        streamed = (as_stream_k(problem, one) for one in wasteful)
+        return list(dict.fromkeys(ranked + [one for one in streamed if self.fits(plain, one)][:1]))
 
     def propose_quantized(self, problem: Problem) -> Iterable[KernelConfig]:
         """For packed weights and for scales that vary along K, the likeliest winner first."""

@@ -237,7 +237,9 @@ def gemm_kernel(
         if streamed is not None:
             abreast = tl.minimum(ORDER.group, tiles_m if ORDER.groups_rows else tiles_n)
             stretch = stretch_of(program, abreast, streamed, k_steps)
-            for unit in range(stretch.start // k_steps, tl.cdiv(stretch.end, k_steps)):
+            first_unit, last_unit = stretch.start // k_steps, tl.cdiv(stretch.end, k_steps)
+            # Hoisted, the partial sums' addresses would hold registers through the main loop.
+            for unit in tl.range(first_unit, last_unit, disable_licm=True):
                 own = streamed_piece(stretch, unit, k_steps)
                 if own.counter < streamed:
                     place = locate_tile(whole + own.counter, grid, routing, ORDER)

@@ -19,6 +19,7 @@ class Tiling(NamedTuple):
     cores: int
     core_name: str  # "SM", "CU", ...
     tile_fill: float  # the share of the tiles' area that lies inside the result
+    is_streamed: bool = False  # stream-K shares the last wave's steps among all the cores
 
     @property
     def waves(self) -> float:
@@ -27,7 +28,7 @@ class Tiling(NamedTuple):
 
     @property
     def wave_fill(self) -> float:
-        return self.waves / _ceil_div(self.blocks, self.cores)
+        return 1.0 if self.is_streamed else self.waves / _ceil_div(self.blocks, self.cores)
 
 
 def tiling(result: Result, device: Device) -> Tiling | None:
@@ -46,7 +47,8 @@ def tiling(result: Result, device: Device) -> Tiling | None:
     tiles = bands * _ceil_div(case.n, block_n)
     fill = case.m * case.n / (tiles * block_m * block_n)
     blocks = case.batch * tiles * split_k
-    return Tiling(block_m, block_n, split_k, blocks, cores, core_name(device), fill)
+    is_streamed = config.get("schedule") == "stream_k"
+    return Tiling(block_m, block_n, split_k, blocks, cores, core_name(device), fill, is_streamed)
 
 
 def likely_limiter(time_us: float, roof: Roofline, tiles: Tiling | None) -> str:
@@ -58,10 +60,11 @@ def likely_limiter(time_us: float, roof: Roofline, tiles: Tiling | None) -> str:
         is_padded = roof.math_us / (tiles.tile_fill * tiles.wave_fill) >= halfway_us
         if is_padded and tiles.tile_fill < tiles.wave_fill:
             return f"tile padding. {1 - tiles.tile_fill:.0%} of the arithmetic is thrown away"
-        if is_padded and tiles.waves > 1:
+        if is_padded and tiles.waves > 1 and not tiles.is_streamed:
             idle = 1 - tiles.wave_fill
             return f"wave quantization. The {tiles.core_name}s are idle {idle:.0%} of the time"
-        if tiles.waves < 1 and (is_padded or roof.least_us / tiles.waves >= halfway_us):
+        is_sparse = tiles.waves < 1 and not tiles.is_streamed
+        if is_sparse and (is_padded or roof.least_us / tiles.waves >= halfway_us):
             return (
                 f"too few blocks. {tiles.blocks} cannot keep {tiles.cores} {tiles.core_name}s busy"
             )

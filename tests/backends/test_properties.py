@@ -1,5 +1,6 @@
 """What must hold of every config, on seeded random problems. Nothing is compiled or run."""
 
+import math
 import random
 from dataclasses import replace
 
@@ -7,7 +8,7 @@ import pytest
 
 from crossgemm.backends.chips import CHIPS
 from crossgemm.backends.configs import fused
-from crossgemm.backends.configs.tiling import filling_width, vectorises, with_columns
+from crossgemm.backends.configs.tiling import tile_count, vectorises, with_columns
 from crossgemm.backends.nvidia.hopper import for_few_tokens
 from crossgemm.backends.registry import backend_for
 from crossgemm.errors import Unsupported
@@ -101,25 +102,26 @@ def test_the_launcher_accepts_every_native_candidate():
         assert len({getattr(one, field) for one in configs}) > 1, field
 
 
-@every_chip
-def test_a_filling_width_gives_the_busiest_core_less_to_do(chip):
-    rng, cores, found = random.Random(0), CHIPS[chip].cores, set()
-    for _ in range(500):
-        problem = Problem(random_size(rng), random_size(rng), 4096, *["float16"] * 3)
-        if not (width := filling_width(problem, cores)):
-            continue
-        found.add(width)
-        tiles = {one: -(-problem.m // 128) * -(-problem.n // one) for one in (width, 128, 256)}
-        waves = {one: -(-count // cores) for one, count in tiles.items()}
-        for even in (128, 256):
-            assert waves[width] < waves[even] or waves[width] * width < waves[even] * even, problem
-    assert found
-    for (
-        width
-    ) in found:  # each accumulator is a tensor, and the matrix instruction's N is 16 or more
-        config = with_columns(KernelConfig(128, 128, 64), width)
-        assert config.block_n == width
-        assert {width - config.second_n, config.second_n} <= {16, 32, 64, 128}
+def test_hoppers_portable_tiles_fill_the_chip():
+    rng, backend = random.Random(0), backend_for(CHIPS["sm_90"])
+    for _ in range(100):
+        m, n = rng.randint(256, 4096), 64 * rng.randint(24, 128)
+        problem = Problem(m, n, 8192, *["float16"] * 3)
+        config = backend.candidates(problem)[0]
+        waves = tile_count(problem, config) * config.split_k / backend.device.cores
+        assert config.schedule == "stream_k" or waves > 0.65 * math.ceil(waves), problem
+
+
+@pytest.mark.parametrize("chip", ["sm_80", "sm_90", "gfx942", "gfx950"])
+def test_stream_k_is_tried_only_where_a_wave_is_wasted(chip):
+    backend = backend_for(CHIPS[chip])
+
+    def streams(m, n, k):
+        configs = backend.candidates(Problem(m, n, k, *["bfloat16"] * 3))
+        return any(one.schedule == "stream_k" for one in configs)
+
+    assert any(streams(m, 4096, 16384) for m in range(1024, 8192, 256))
+    assert not any(streams(m, 4096, 256) for m in range(1024, 8192, 256))
 
 
 @pytest.mark.parametrize("width", [16, 64, 256])

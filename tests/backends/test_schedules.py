@@ -22,6 +22,7 @@ from crossgemm.suite.workloads.registry import WORKLOADS
 pytestmark = pytest.mark.triton
 
 SHAPES = [(4096, 4096, 4096), (128, 1024, 8192), (16, 1024, 8192), (128, 1000, 8191)]
+SHAPES += [(m, 4096, 16384) for m in (1280, 2560, 3328)]  # for stream-K
 
 
 def candidates(chip, workload, shape):

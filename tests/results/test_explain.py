@@ -94,6 +94,12 @@ def test_the_limiter_accounts_for_most_of_the_gap(time_us, roof, blocks, fill, l
     assert likely_limiter(time_us, roof, tiles).startswith(limiter)
 
 
+@pytest.mark.parametrize("blocks", [40, 101])
+def test_stream_k_leaves_no_core_idle(blocks):
+    tiles = Tiling(1, 1, 1, blocks, 100, "SM", 1, is_streamed=True)
+    assert likely_limiter(100, Roofline(10, 50), tiles).startswith("the main loop")
+
+
 def test_rows_without_times_or_ceilings(explain):
     assert "not a performance measurement" in explain(interpreted_run())
     assert "Status: incorrect: triton says no" in explain(run(trio(triton="incorrect")))

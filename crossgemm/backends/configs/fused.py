@@ -25,7 +25,8 @@ def plain_equivalent(problem: Problem) -> Problem:
 
 def adapt(problem: Problem, config: KernelConfig, device: Device) -> KernelConfig:
     if problem.experts:
-        config = replace(config, warp_specialize=False, prefetch_bytes=0)
+        schedule = "persistent" if config.is_persistent else config.schedule
+        config = replace(config, schedule=schedule, warp_specialize=False, prefetch_bytes=0)
     if not config.suits(problem):
         config = _widened(problem, config, device)
     return config
@@ -45,7 +46,7 @@ def _widened(problem: Problem, config: KernelConfig, device: Device) -> KernelCo
         block_k=max(config.block_k // factor, min(config.block_k, 128 // problem.operand_bytes)),
         num_warps=max(config.num_warps, 8) if halves else config.num_warps,
         second_n=pair // 2 if halves else 0,
-        schedule="persistent" if config.schedule == "persistent" else "tiled",
+        schedule="persistent" if config.is_persistent else "tiled",
         split_k=1,
     )
     plain = plain_equivalent(problem)

@@ -1,18 +1,18 @@
 """Tile arithmetic that every backend's choices rest on."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import replace
 
-from crossgemm.specs import DTYPE_BYTES, ELEMENT_BITS, Device, KernelConfig, Problem
+from crossgemm.specs import DTYPE_BYTES, ELEMENT_BITS, Device, KernelConfig, Problem, TileOrder
 
 BARRIER_BYTES = 1024  # barriers and alignment padding
 MIN_STEPS_PER_SPLIT = 4  # fewer never fill the pipeline
+LARGEST_GANG = 12
+FEWEST_STREAMED_SUMS = 16384  # smaller tiles fill the chip well enough by splitting
 # Fitted on an H100. They only order the candidates; the tuner decides.
 CACHE_SPEEDUP = 3.5  # of loads from the last-level cache over loads from memory
 SPLIT_COST_BYTES = 80_000  # what a core could load during a split-K handover
-UNEVEN_WIDTHS = (192, 160, 96)  # a second accumulator of only 16 columns lost every race
-WAVE_COST_COLUMNS = 48  # a narrow tile is the less efficient
-WORTH_UNEVEN = 0.95
 HOPELESS = 1.45
 HOPELESS_UNFITTED = 1.8
 
@@ -35,15 +35,20 @@ def with_columns(config: KernelConfig, block_n: int) -> KernelConfig:
     return replace(config, block_n=block_n, second_n=block_n - (1 << block_n.bit_length() - 1))
 
 
-def filling_width(problem: Problem, cores: int) -> int | None:
-    """For tiles of 128 rows, a width that wastes less of the last wave than 128 and 256 do."""
+def as_stream_k(problem: Problem, config: KernelConfig) -> KernelConfig:
+    """A gang spans the result's shorter side, so that it shares the larger operand."""
+    is_flat = ceil_div(problem.m, config.block_m) <= ceil_div(problem.n, config.block_n)
+    order: TileOrder = "row" if is_flat else "column"
+    return replace(config, schedule="stream_k", split_k=1, tile_order=order, group=LARGEST_GANG)
 
-    def cost(width: int) -> int:
-        tiles = tile_count(problem, KernelConfig(128, width, 1))
-        return ceil_div(tiles, cores) * (width + WAVE_COST_COLUMNS)
 
-    best = min(UNEVEN_WIDTHS, key=cost)
-    return best if cost(best) < WORTH_UNEVEN * min(map(cost, (64, 128, 256))) else None
+def worth_streaming(problem: Problem, config: KernelConfig, cores: int) -> bool:
+    """Whether large tiles leave cores idle for so long that stream-K might repay its sums."""
+    waves = tile_count(problem, config) / cores
+    is_simple = config.schedule in ("tiled", "persistent") and not config.warp_specialize
+    is_long = config.block_m * config.block_n >= FEWEST_STREAMED_SUMS and problem.k >= 4096
+    is_one_matrix = problem.batch == 1 and not problem.experts
+    return is_simple and is_long and is_one_matrix and waves < 0.8 * math.ceil(waves)
 
 
 def vectorises(problem: Problem) -> bool:
@@ -69,7 +74,7 @@ def shared_bytes(problem: Problem, config: KernelConfig) -> int:
         )
     loads = config.num_stages * stage
     store = config.block_m * config.block_n * DTYPE_BYTES[problem.out_dtype] // config.store_slices
-    if config.schedule == "persistent":  # the next tile's loads are in flight during the store
+    if config.is_persistent:  # the next tile's loads are in flight during the store
         return loads + store + BARRIER_BYTES
     return max(loads, store if "descriptors" in config.addressing else 0) + BARRIER_BYTES
 

@@ -67,8 +67,7 @@ class CudaBackend(TorchCudaBackend):
         propose = (
             ampere.propose if self.device.arch in KNOWN_ARCHITECTURES else conservative.propose
         )
-        # The 8-bit matrix instructions read both operands along K, and TMA cannot transpose them.
-        if problem.aligned and (problem.operand_bytes == 2 or problem.layout == "kk"):
+        if _suits_tma(problem):
             propose = TMA_PROPOSERS.get(self.capability, propose)
         return [self.adapt(problem, config) for config in propose(problem, self.device)]
 
@@ -120,7 +119,8 @@ class CudaBackend(TorchCudaBackend):
     def rank(self, problem: Problem, configs: list[KernelConfig]) -> list[KernelConfig]:
         if self.capability in DATA_CENTRE_BLACKWELL:
             return by_load(problem, configs, self.device.cores)
-        return super().rank(problem, configs)
+        is_ranked = self.capability == 90 and _suits_tma(problem)
+        return configs if is_ranked else super().rank(problem, configs)
 
     @property
     def fp8_dtype(self) -> str:
@@ -214,6 +214,11 @@ class CudaBackend(TorchCudaBackend):
 
     def telemetry(self) -> dict[str, Any]:
         return nvml.read_telemetry(f"GPU-{torch.cuda.get_device_properties().uuid}")
+
+
+def _suits_tma(problem: Problem) -> bool:
+    """The 8-bit matrix instructions read both operands along K, and TMA cannot transpose them."""
+    return problem.aligned and (problem.operand_bytes == 2 or problem.layout == "kk")
 
 
 def _toolkit() -> tuple[int, ...]:

@@ -1,4 +1,4 @@
-"""Predicts how long Hopper's CUDA kernel takes with each tile, so that few need to be tried.
+"""Predicts how long a kernel takes on Hopper with each tile, so that few need to be tried.
 
 A wave of tiles takes as long as its slowest resource: on an SM the matrix unit, the other
 arithmetic, a warpgroup's chain of waits and the loads; on the chip the L2 cache, memory and power.
@@ -64,6 +64,10 @@ class Rates(NamedTuple):
     split: float = 300.0
     split_ksums: float = 100.0
     local_split_ksums: float = 100.0
+    partial_ksums: float = 50.0  # the portable kernel adds each piece's sums from memory
+    stream: float = 2000.0  # stream-K refills its pipeline for each piece
+    stream_ksums: float = 200.0
+    stream_share: float = 0.05  # by which its steps are slower
     cluster: float = 100.0
     second_block: float = 100.0
     sm_sharpness: float = 4.0  # of the soft maxima
@@ -72,6 +76,8 @@ class Rates(NamedTuple):
 
 def mainloop_of(kind: Kind) -> str:
     """Each has rates of its own."""
+    if kind.is_portable:
+        return "portable promoting" if kind.promotes else "portable"
     if kind.has_exponents:
         return "exponents"
     return "unpacking" if kind.is_packed else "promoting" if kind.promotes else "plain"
@@ -86,7 +92,7 @@ def cluster_tiles(problem: Problem, tile: Tile) -> Any:
     """With experts, a few more than uniform routing gives on average: one more can add a wave."""
     band, across = tile.m * tile.cluster_m, _up(problem.n, tile.n * tile.cluster_n)
     if not problem.experts:
-        return _up(problem.m, band) * across
+        return problem.batch * _up(problem.m, band) * across
     mean = problem.m / problem.experts
     reach = 5 * math.sqrt(mean) + 5
     rows = np.arange(max(0, int(mean - reach)), min(problem.m, int(mean + reach)) + 1)
@@ -100,13 +106,15 @@ def cluster_tiles(problem: Problem, tile: Tile) -> Any:
     return np.minimum(likely, problem.m)[which] * across
 
 
-def at_once(tile: Tile, device: Device) -> Any:
+def at_once(kind: Kind, tile: Tile, device: Device) -> Any:
+    if kind.is_portable:  # its splits are no cluster, and run wherever there is room
+        return device.cores * tile.blocks_per_sm / tile.split_k
     of_132 = RESIDENT_CLUSTERS[tile.blocks_per_sm - 1, tile.cluster_size - 1]
     return np.maximum(of_132 * device.cores // 132, 1)
 
 
 def predict_ns(problem: Problem, kind: Kind, tile: Tile, device: Device, rates: Rates) -> Any:
-    tiles, full = cluster_tiles(problem, tile), at_once(tile, device)
+    tiles, full = cluster_tiles(problem, tile), at_once(kind, tile, device)
     steps = _up(_up(problem.k, tile.k), tile.split_k)
     step = _step(problem, kind, tile, device, rates)
     ksums = tile.m * tile.n / 1024
@@ -129,7 +137,14 @@ def predict_ns(problem: Problem, kind: Kind, tile: Tile, device: Device, rates: 
     ends += rates.cluster * (tile.cluster_size > 1) + rates.second_block * (tile.blocks_per_sm > 1)
     full_waves = _up(tiles, full) - 1
     starts = np.where(is_split, full_waves + 1, 1)  # split-K is not persistent
-    return starts * ends + full_waves * wave(full) + wave(tiles - full_waves * full)
+    waves = full_waves * wave(full) + wave(tiles - full_waves * full)
+    if not kind.is_portable:
+        return starts * ends + waves
+    pieces = np.where(tile.streams, 1 + _up(full, tiles), tile.split_k * is_split)
+    streamed = (1 + rates.stream_share) * tiles / full * wave(full)
+    streamed += rates.stream + rates.stream_ksums * ksums
+    ends += rates.partial_ksums * ksums * pieces
+    return starts * ends + np.where(tile.streams, streamed, waves)
 
 
 class _Step(NamedTuple):
@@ -179,13 +194,13 @@ def _step(problem: Problem, kind: Kind, tile: Tile, device: Device, rates: Rates
 
 def _memory_ns(problem: Problem, kind: Kind, tile: Tile, tiles: Any, rates: Rates) -> Any:
     experts = problem.experts
-    used = experts * (1 - (1 - 1 / experts) ** problem.m) if experts else 1
+    used = experts * (1 - (1 - 1 / experts) ** problem.m) if experts else problem.batch
     # Weights that several bands need come from memory once only if those keep in step.
     first_readers = np.minimum(1, used * _up(problem.n, tile.n * tile.cluster_n) / tiles)
     readings = used * (1 + rates.stray_share * (1 - first_readers))
     weights = readings * problem.n * problem.k * kind.weight_bits / 8
     results = problem.n * DTYPE_BYTES[problem.out_dtype] / (2 if problem.interleave else 1)
-    moved = weights + problem.m * (problem.k * kind.operand_bytes + results)
+    moved = weights + problem.batch * problem.m * (problem.k * kind.operand_bytes + results)
     seeking = rates.row_bytes / (tile.k * kind.weight_bits / 8)
     return rates.memory_mib * moved / 2**20 * (1 + seeking)
 

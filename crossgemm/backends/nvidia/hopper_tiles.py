@@ -43,6 +43,7 @@ class Kind(NamedTuple):
     gathered: bool
     slice_pitch: int  # bytes of a token's results in a store's buffer, with swap-AB
     routing_bytes: int
+    is_portable: bool = False  # the Triton kernel, whose tiles hopper_portable.py lists
 
     @classmethod
     def of(cls, problem: Problem, promotes: bool) -> "Kind":
@@ -85,6 +86,7 @@ class Tile(NamedTuple):
     cluster_m: Any
     cluster_n: Any
     split_k: Any
+    streams: Any = 0  # stream-K, which only the portable kernel has
 
     @property
     def rows(self) -> Any:
@@ -100,7 +102,7 @@ class Tile(NamedTuple):
         return -(-64 * self.consumers // self.rows)
 
     def where(self, chosen: Any) -> "Tile":
-        return Tile(*(field[chosen] for field in self))
+        return Tile(*(field[chosen] for field in np.broadcast_arrays(*self)))
 
 
 @cache

@@ -116,7 +116,8 @@ def _best(problem: Problem, device: Device, count: int) -> list[Pick]:
         kind = Kind.of(problem, promotes)
         tiles = plausible(problem, tiles_for(kind), device)
         times_ns = _predict(problem, kind, tiles, device)
-        waves = hopper_cost.cluster_tiles(problem, tiles) / hopper_cost.at_once(tiles, device)
+        at_once = hopper_cost.at_once(kind, tiles, device)
+        waves = hopper_cost.cluster_tiles(problem, tiles) / at_once
         for row in np.argsort(times_ns, kind="stable")[: 8 * count]:
             tile = Tile(*(int(field[row]) for field in tiles))
             loops = tile.split_k * tile.local_splits == 1 and (
