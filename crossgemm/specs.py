@@ -35,6 +35,7 @@ Scaling = Literal["none", "tensor", "row", "block", "mx", "group"]
 SCALE_BLOCK = 128
 MX_BLOCK = 32
 NV_BLOCK = 16
+SWIZZLE_LINES, SWIZZLE_GROUPS = 128, 4  # a tile of swizzled scales
 EVERY_STEP = 1  # as promote_every: after each K step, where the matrix instruction cannot be asked
 # Gate and up columns alternate in runs of this many.
 INTERLEAVES = (1, 8, 64, 128)
@@ -182,7 +183,7 @@ class Problem:
     activation: Activation = "none"
     scale_axes: ScaleAxes = "rowwise"
     clamped: bool = False
-    swizzled: bool = False
+    swizzled: bool = False  # its scales, or a GEMM's, are flat, in cuBLASLt's tiles
 
     @property
     def operand_bytes(self) -> int:
@@ -297,6 +298,7 @@ class KernelConfig:
     cluster_n: int = 1  # the same along N, for their tokens
     blocks_per_sm: int = 1  # that share an SM's registers and shared memory
     mma_parts: int = 1  # matrix instructions that cover a tile's width, where sums are promoted
+    scales_by_descriptor: bool = False  # swizzled ones, for each operand that takes whole tiles
 
     @property
     def provider(self) -> str:

@@ -173,6 +173,41 @@ def load_tile(
 
 
 @triton.jit
+def swizzled_offsets(lines: tl.tensor, groups: tl.tensor, padded_groups: tl.tensor) -> tl.tensor:
+    """Tiles of 128 lines by 4 groups, each stored as 32 rows of 4 lines."""
+    start = lines // 128 * 128 * padded_groups + groups // 4 * 512
+    return start + lines % 32 * 16 + lines % 128 // 32 * 4 + groups % 4
+
+
+@triton.jit
+def load_swizzled(
+    source: tl.tensor,
+    extent: Extent,
+    line: tl.tensor,
+    group: tl.tensor,
+    LINES: tl.constexpr,
+    GROUPS: tl.constexpr,
+    MODE: tl.constexpr,
+    RAGGED_GROUPS: tl.constexpr,
+) -> tl.tensor:
+    """[LINES, GROUPS] of swizzled scales, whose extent includes their padding."""
+    if MODE == "host_descriptors":
+        # Triton knows this reordering, and copies the tiles to tensor memory as they are.
+        tiles = source.load([0, line // 128, group // 4, 0, 0])
+        tiles = tiles.reshape(LINES // 128, GROUPS // 4, 32, 4, 4)
+        scales = tiles.permute(0, 3, 2, 1, 4).reshape(LINES, GROUPS)
+    else:
+        lines, groups = lines_from(line, LINES)[:, None], lines_from(group, GROUPS)[None, :]
+        inside = lines < extent.rows
+        if RAGGED_GROUPS:
+            inside &= groups < extent.columns
+        if MODE == "wide_pointers":
+            lines, groups = lines.to(tl.int64), groups.to(tl.int64)
+        scales = tl.load(source + swizzled_offsets(lines, groups, extent.columns), inside, other=0)
+    return scales
+
+
+@triton.jit
 def store_tile(
     target: tl.tensor,
     extent: Extent,

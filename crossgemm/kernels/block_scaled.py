@@ -8,7 +8,7 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from crossgemm.kernels.access import Extent, batch_base, lines_from, load_tile
+from crossgemm.kernels.access import Extent, batch_base, lines_from, load_swizzled, load_tile
 
 
 class Scales(NamedTuple):
@@ -153,14 +153,24 @@ def multiply_microscaled(
 ) -> tl.tensor:
     batch, row, column, k = position
     group = k // MAINLOOP.group_size
-    a_scales = load_tile(
-        scales.a, scales.a_extent, batch, row, group, acc.shape[0], MAINLOOP.groups,
-        MAINLOOP.scale_mode, False, MAINLOOP.a_batched, True, MAINLOOP.ragged_k,
-    )  # fmt: skip
-    b_scales = load_tile(
-        scales.b, scales.b_extent, batch, column, group, acc.shape[1], MAINLOOP.groups,
-        MAINLOOP.scale_mode, False, MAINLOOP.b_batched, True, MAINLOOP.ragged_k,
-    )  # fmt: skip
+    if MAINLOOP.a_swizzled_mode == "":
+        a_scales = load_tile(
+            scales.a, scales.a_extent, batch, row, group, acc.shape[0], MAINLOOP.groups,
+            MAINLOOP.scale_mode, False, MAINLOOP.a_batched, True, MAINLOOP.ragged_k,
+        )  # fmt: skip
+        b_scales = load_tile(
+            scales.b, scales.b_extent, batch, column, group, acc.shape[1], MAINLOOP.groups,
+            MAINLOOP.scale_mode, False, MAINLOOP.b_batched, True, MAINLOOP.ragged_k,
+        )  # fmt: skip
+    else:
+        a_scales = load_swizzled(
+            scales.a, scales.a_extent, row, group, acc.shape[0], MAINLOOP.groups,
+            MAINLOOP.a_swizzled_mode, MAINLOOP.ragged_k,
+        )  # fmt: skip
+        b_scales = load_swizzled(
+            scales.b, scales.b_extent, column, group, acc.shape[1], MAINLOOP.groups,
+            MAINLOOP.b_swizzled_mode, MAINLOOP.ragged_k,
+        )  # fmt: skip
     CODES: tl.constexpr = "e2m1" if a.dtype == tl.uint8 else "e4m3"
     SCALES: tl.constexpr = MAINLOOP.scale_type
     if MAINLOOP.scaled_mma:

@@ -1,6 +1,7 @@
 """The launcher of the portable GEMM."""
 
 import math
+from dataclasses import replace
 from typing import Any, NamedTuple, get_args
 
 import torch
@@ -17,7 +18,7 @@ from crossgemm.kernels.launch import Tensors, View
 from crossgemm.kernels.params import Epilogue, Mainloop, Schedule, epilogue_for, tile_order_for
 from crossgemm.kernels.split_k import Workspace
 from crossgemm.kernels.triton_launch import TritonLauncher, constant
-from crossgemm.specs import EpilogueStep, KernelConfig, Problem
+from crossgemm.specs import SWIZZLE_GROUPS, SWIZZLE_LINES, EpilogueStep, KernelConfig, Problem
 
 # The K step of each format.
 MULTIPLY = {
@@ -37,6 +38,7 @@ class _Side(NamedTuple):
     along_k: bool  # K is the contiguous dimension
     batched: bool
     lines_per_scale: int
+    scales: View | None
     cache: str = ""
 
 
@@ -49,7 +51,9 @@ class GemmLauncher(TritonLauncher):
         a, b, c, scale_a, scale_b, zeros, *_ = views
         mainloop, epilogue = _mainloop(views, problem, config), _epilogue(views, problem, config)
         schedule = _schedule(config)
-        if problem.group_size:  # the main loop reads them all as [lines, groups]
+        if problem.swizzled:
+            scale_a, scale_b = _padded(scale_a, problem.m), _padded(scale_b, problem.n)
+        elif problem.group_size:  # the main loop reads them all as [lines, groups]
             scale_b, zeros = (one and one.mT for one in (scale_b, zeros))
         if config.weight_as_a:  # the same loop on Cᵀ = Bᵀ Aᵀ
             a, b = b.mT, a.mT
@@ -79,12 +83,9 @@ class GemmLauncher(TritonLauncher):
                 for width in (mainloop.block_n, mainloop.second_n)
             ),
             _source(c, config.block_m, epilogue.slice_n, epilogue.mode, False),
-            *(
-                _source(
-                    one, mainloop.block_m, mainloop.groups, mainloop.scale_mode, column_major=True
-                )
-                for one in (scale_a, scale_b, zeros)
-            ),
+            _scale_source(scale_a, mainloop.block_m, mainloop.a_swizzled_mode, mainloop),
+            _scale_source(scale_b, mainloop.block_n, mainloop.b_swizzled_mode, mainloop),
+            _scale_source(zeros, mainloop.block_m, "", mainloop),
             *(views.tensor_scale_a, views.tensor_scale_b),
             *map(extent_of, (a, b, c)),
             *(extent_of(one) if problem.group_size and one else None for one in (scale_a, scale_b)),
@@ -158,14 +159,25 @@ def _mode(problem: Problem, config: KernelConfig, needs_pointers: bool = False) 
     return _pointer_mode(problem) if by_pointers else config.addressing
 
 
+def _swizzled_mode(problem: Problem, config: KernelConfig, side: _Side) -> str:
+    if not (problem.swizzled and side.scales):
+        return ""
+    tile_k = SWIZZLE_GROUPS * problem.group_size
+    whole_tiles = side.block % SWIZZLE_LINES == config.block_k % tile_k == config.second_n == 0
+    by_descriptor = config.scales_by_descriptor and whole_tiles and not side.scales.misalignment
+    return "host_descriptors" if by_descriptor else _pointer_mode(problem)
+
+
 def _mainloop(views: Tensors, problem: Problem, config: KernelConfig) -> Mainloop:
     mode = _mode(problem, config)
     token_mode = _mode(problem, config, problem.gathered or config.tokens_by_pointers)
     shared_by = problem.format.rows_per_scale
     a_by_k, b_by_k = (contiguous == "k" for contiguous in problem.layout)
     cache = ".cg" if config.streams_weights else ""
-    tokens = _Side(config.block_m, token_mode, a_by_k, views.a.ndim == 3, 1)
-    weights = _Side(config.block_n, mode, b_by_k, views.b.ndim == 3, shared_by, cache)
+    tokens = _Side(config.block_m, token_mode, a_by_k, views.a.ndim == 3, 1, views.scale_a)
+    weights = _Side(
+        config.block_n, mode, b_by_k, views.b.ndim == 3, shared_by, views.scale_b, cache
+    )
     a, b = (weights, tokens) if config.weight_as_a else (tokens, weights)
     scales_by_descriptor = problem.format.is_group_major and mode == "host_descriptors"
     masks = "pointers" in token_mode or problem.group_size > 0
@@ -197,6 +209,8 @@ def _mainloop(views: Tensors, problem: Problem, config: KernelConfig) -> Mainloo
         a_rows_per_scale=a.lines_per_scale,
         b_columns_per_scale=b.lines_per_scale,
         scale_mode=mode if scales_by_descriptor else _pointer_mode(problem),
+        a_swizzled_mode=_swizzled_mode(problem, config, a),
+        b_swizzled_mode=_swizzled_mode(problem, config, b),
         scale_stages=config.num_stages if pipelines_scales else None,
         scaled_mma=config.scaled_mma,
         scale_type=problem.format.scale_type,
@@ -220,6 +234,26 @@ def _epilogue(views: Tensors, problem: Problem, config: KernelConfig) -> Epilogu
 
 def _is_broadcast(view: View | None) -> bool:
     return view is not None and view.ptr_range() == view.itemsize and math.prod(view.shape) > 1
+
+
+def _padded(flat: View, lines: int) -> View:
+    """Swizzled scales with the shape of [lines, groups] in whole tiles."""
+    lines += -lines % SWIZZLE_LINES
+    groups = flat.shape[0] // lines
+    return replace(flat, shape=(lines, groups), strides=(groups, 1))
+
+
+def _scale_source(scales: View | None, lines: int, swizzled_mode: str, mainloop: Mainloop) -> Any:
+    if scales is None or swizzled_mode != "host_descriptors":
+        return _source(scales, lines, mainloop.groups, mainloop.scale_mode, column_major=True)
+    if mainloop.scaled_mma and mainloop.scale_type == "float8_e4m3fn":
+        # A cast in the kernel would send them through registers.
+        scales = replace(scales, dtype=torch.float8_e4m3fn)
+    # A tile's 512 bytes go as two rows, since no side of a TMA box may pass 256.
+    down, across = scales.shape[0] // SWIZZLE_LINES, scales.shape[1] // SWIZZLE_GROUPS
+    strides = [down * across * 512, across * 512, 512, 256, 1]
+    block = [1, lines // SWIZZLE_LINES, mainloop.groups // SWIZZLE_GROUPS, 2, 256]
+    return TensorDescriptor(scales, [1, down, across, 2, 256], strides, block)
 
 
 def _source(matrix: View | None, rows: int, columns: int, mode: str, column_major: bool) -> Any:

@@ -36,6 +36,8 @@ class Mainloop(NamedTuple):
     a_rows_per_scale: int = 1
     b_columns_per_scale: int = 1
     scale_mode: str = "pointers"
+    a_swizzled_mode: str = ""  # how A's scales are addressed if they are swizzled
+    b_swizzled_mode: str = ""
     scale_stages: int | None = None  # if given, Triton pipelines the scales' loads too
     scaled_mma: bool = False  # as in KernelConfig
     scale_type: str = ""  # as in Format
@@ -89,8 +91,9 @@ def tile_order_for(problem: Problem, config: KernelConfig, batched: bool = False
     experts = problem.experts and triton.next_power_of_2(problem.experts)
     # Columns can step back only by whole 16-byte pieces, pairs of runs and scale blocks.
     grain = max(16, 2 * problem.interleave, SCALE_BLOCK * (problem.scaling == "block"))
-    # Stream-K cuts neighbours in different places, so where they overlapped their bits would differ.
+    # Stream-K cuts neighbours in different places, so their bits would differ in an overlap.
     steps_back = "descriptors" in config.addressing and config.schedule != "stream_k"
+    steps_back &= not config.scales_by_descriptor  # which cannot begin inside a tile of scales
     whole_rows = problem.m >= config.block_m and problem.layout[0] == "k" and not problem.experts
     return TileOrder(
         block_m=config.block_m,

@@ -42,8 +42,14 @@ class Product(NamedTuple):
     interleave: int = 0  # of b's gate and up columns
     tiny_scales: bool = False
 
+    @property
+    def swizzled(self) -> bool:
+        return self.group_size > 0 and self.scale_b is not None and self.scale_b.dim() == 1
+
     def describe(self) -> Problem:
         a, b, out = self[:3]
+        # Their padding can make swizzled scales the largest tensors.
+        addressed: Any = self[:5] if self.swizzled else self[:3]
         a_by_k, b_by_k = runs_along_last(a), runs_along_last(b.mT)
         grouped = self.offsets is not None
         is_fp4 = a.dtype == torch.uint8
@@ -60,13 +66,14 @@ class Product(NamedTuple):
             aligned=is_aligned(a if a_by_k else a.mT) and is_aligned(b.mT if b_by_k else b),
             # A descriptor stores whole 16-byte pieces, and would overrun a row that ends in one.
             out_aligned=is_aligned(out) and out.shape[-1] * out.element_size() % 16 == 0,
-            wide_offsets=any(span(matrix) >= 2**31 for matrix in (a, b, out)),
+            wide_offsets=any(span(matrix) >= 2**31 for matrix in addressed),
             batch=a.shape[0] if a.dim() == 3 else 1,
             experts=len(b) if grouped else 0,
             group_size=self.group_size,
             zero_points=self.zeros is not None,
             interleave=self.interleave,
             tiny_scales=self.tiny_scales,
+            swizzled=self.swizzled,
             gathered=self.index is not None,
             experts_apart=grouped and b.stride(0) != b.shape[2] * b.stride(2),
         )
@@ -130,10 +137,11 @@ class Product(NamedTuple):
         if self.b.dim() == 3 and self.offsets is None:
             return self
         scale_a, out_scales = self.scale_a, self.out_scales
+        has_rows = self.scaling != "tensor" and not self.swizzled
         return self._replace(
             a=as_rows(self.a),
             out=output_rows(self.out),
-            scale_a=scale_a if scale_a is None or self.scaling == "tensor" else as_rows(scale_a),
+            scale_a=as_rows(scale_a) if scale_a is not None and has_rows else scale_a,
             out_scales=None if out_scales is None else output_rows(out_scales),
         )
 

@@ -21,7 +21,7 @@ from crossgemm.ops.gated import GatedWeight
 from crossgemm.ops.gradients import handed_on, without_gradient
 from crossgemm.ops.packed import FORMATS, PackedWeight
 from crossgemm.ops.problem import dtype_name
-from crossgemm.ops.scales import E8M0, block_count, group_count
+from crossgemm.ops.scales import E8M0, block_count, group_count, swizzled_size
 from crossgemm.specs import ALL_FORMATS, MX_BLOCK, SCALE_BLOCK, Scaling
 from crossgemm.wording import counted
 
@@ -56,10 +56,11 @@ def scaled_matmul(
     - float32, one element each: a tensor.
     - float32 [M,1] and [1,N]: a row of a, a column of b. Either may be one element instead.
     - float32 [M,K/128] and [K/128,N/128]: a block. FP8 only.
-    - float8_e8m0fnu [M,K/32] and [K/32,N], not swizzled: an MX block. FP8 or FP4.
+    - float8_e8m0fnu [M,K/32] and [K/32,N]: an MX block. FP8 or FP4.
     - Pairs of float8_e4m3fn [M,K/16] or [K/16,N] and one float32: NVFP4.
 
-    FP4 operands are [M,K/2] and [K/2,N], as float4_e2m1fn_x2 or as its bytes.
+    FP4 operands are [M,K/2] and [K/2,N], as float4_e2m1fn_x2 or as its bytes. If a is 2-D, both
+    MX or NVFP4 block scales may be swizzled: flat, in cuBLASLt's 128×4 tiles, padded with zeros.
 
     The result is float16 for the first kind and bfloat16 for the others, unless `out_dtype` or
     `out` says otherwise. For the first two, `use_fast_accum` lets the matrix unit keep the whole
@@ -112,7 +113,7 @@ def scaled_product(
     out = output_for(a, b.shape[-1], out, scaled_output_type(out_dtype, out, usual))
     group_size = GROUP_SIZES.get(scaling, 0)
     if scaling == "mx":
-        scale_a, scale_b = scale_a.view(torch.uint8), scale_b.view(torch.uint8)
+        scale_a, scale_b = _as_bytes(scale_a), _as_bytes(scale_b)
     elif scaling == "row":  # one element is read where it lies, for every row
         scale_a, scale_b = (
             one.reshape(()).expand(shape) if one.numel() == 1 else one.contiguous()
@@ -135,14 +136,16 @@ def _fp4_product(
     group_size, scale_type = kind.group_sizes[0], getattr(torch, kind.scale_type)
     shapes = group_count(a.shape, group_size // 2), block_count(b.shape, (group_size // 2, 1))
     blocks, tensors = [], []
-    for name, scales, shape in zip(("scale_a", "scale_b"), (scale_a, scale_b), shapes, strict=True):
+    for name, scales in (("scale_a", scale_a), ("scale_b", scale_b)):
         outer = None
         if kind.has_tensor_scale:
             scales, outer = require_two_levels(name, scales)
             outer = require_tensor_scale(f"{name}[1]", outer, (), a.device)
-        require_tensor(name, scales, [scale_type], shape=shape, device=a.device)
-        blocks.append(scales.view(torch.uint8))
+        blocks.append(_as_bytes(require_tensor(name, scales, [scale_type], device=a.device)))
         tensors.append(outer)
+    if not _are_swizzled(a, b, blocks[0], blocks[1], group_size // 2):
+        for name, scales, shape in zip(("scale_a", "scale_b"), blocks, shapes, strict=True):
+            require_tensor(name, scales, [torch.uint8], shape=shape)
     return Product(
         a,
         b,
@@ -155,6 +158,29 @@ def _fp4_product(
         group_size=group_size,
         packed_type=kind.element,
     )
+
+
+def _as_bytes(scales: torch.Tensor) -> torch.Tensor:
+    """Swizzled scales are addressed without a stride."""
+    scales = scales.view(torch.uint8)
+    return scales.contiguous() if scales.dim() == 1 else scales
+
+
+def _are_swizzled(
+    a: torch.Tensor, b: torch.Tensor, scale_a: torch.Tensor, scale_b: torch.Tensor, group_bytes: int
+) -> bool:
+    if scale_b.dim() != 1 and (scale_a.dim() != 1 or a.dim() == 1):  # a lone row's are flat anyway
+        return False
+    groups = -(-len(b) // group_bytes)
+    wanted = [[swizzled_size(lines, groups)] for lines in (row_count(a), b.shape[1])]
+    found = [list(scale_a.shape), list(scale_b.shape)]
+    if a.dim() != 2 or found != wanted:
+        raise ValueError(
+            f"flat scales are swizzled, which needs 2-D operands and both scales flat, here "
+            f"{wanted[0]} and {wanted[1]}; got {found[0]} and {found[1]} "
+            f"for {list(a.shape)} @ {list(b.shape)}"
+        )
+    return True
 
 
 def packed_product(a: torch.Tensor, weight: PackedWeight, *, out: torch.Tensor | None) -> Product:
@@ -285,6 +311,8 @@ def _scaling(
     require_tensor("scale_b", scale_b, [scale_a.dtype], device=a.device)
     shapes: dict[Scaling, tuple[list[int], list[int]]] = {}
     if scale_a.dtype == E8M0:
+        if _are_swizzled(a, b, scale_a, scale_b, MX_BLOCK):
+            return "mx"
         shapes["mx"] = group_count(a.shape, MX_BLOCK), block_count(b.shape, (MX_BLOCK, 1))
     else:
         shapes["row"] = _row_shapes(a, b)

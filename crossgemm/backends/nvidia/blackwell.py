@@ -14,7 +14,7 @@ from crossgemm.backends.configs.tiling import (
 )
 from crossgemm.backends.nvidia import ampere
 from crossgemm.backends.triton_features import has_int8_tcgen05, has_launch_control
-from crossgemm.specs import Addressing, Device, KernelConfig, Problem
+from crossgemm.specs import Device, KernelConfig, Problem
 
 # block_m, block_n, bytes of K, warps, store slices. Tensor memory holds two accumulators of up to
 # 128×256, so that one is stored while the other fills. Specialisation needs 4 warps or more.
@@ -63,15 +63,13 @@ def propose_microscaled(problem: Problem, device: Device) -> list[KernelConfig]:
     if rows == 128:
         wide = replace(tile, block_n=256)
         tiles.insert(0 if tile_count(problem, wide) >= device.cores else len(tiles), wide)
-    # The scales load by pointers either way: a row's are too few bytes for TMA.
-    modes: list[Addressing] = ["pointers"]
     if problem.layout == "kk":
-        modes.insert(0, "host_descriptors")
-    return [
-        deepest_that_fits(problem, replace(one, addressing=mode), device)
-        for mode in modes
-        for one in tiles
-    ]
+        # Plain scales load by pointers either way: a row's are too few bytes for TMA.
+        tiles[:0] = [
+            replace(one, addressing="host_descriptors", scales_by_descriptor=problem.swizzled)
+            for one in tiles
+        ]
+    return [deepest_that_fits(problem, one, device) for one in tiles]
 
 
 def propose_geforce_fp4(problem: Problem, device: Device) -> list[KernelConfig]:

@@ -135,6 +135,7 @@ def _can_run(problem: Problem, config: KernelConfig) -> bool:
         and (swaps or not problem.is_packed)
         and not problem.tiny_scales
         and not problem.is_fp4
+        and not problem.swizzled
         and (config.promote_every > 0 or not problem.is_fp8 or problem.fast_accum)
         and (config.cluster_n == 1 or not problem.gathered)
     )
