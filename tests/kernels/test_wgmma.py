@@ -116,6 +116,12 @@ def test_without_nvrtc_the_ops_use_the_portable_kernel(monkeypatch):
         candidates_of(HOPPER, problem, "native")
 
 
+def test_swizzled_scales_are_left_to_the_portable_kernel():
+    problem = problem_of(Case("mxfp8", 333, 4096, 4096))
+    assert fastest_config(HOPPER, problem).provider == "native"
+    assert fastest_config(HOPPER, replace(problem, swizzled=True)).provider == "triton"
+
+
 def test_a_fast_sum_is_kept_short_where_the_library_would_split_it():
     problem = problem_of(case_of(("fp8-row", "accum=fast"), 16, 512, 16384))
     for config in candidates_of(HOPPER, problem, "native"):

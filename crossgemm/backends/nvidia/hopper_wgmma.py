@@ -80,6 +80,7 @@ def _require_form(problem: Problem) -> None:
         "needs gate and up in runs of at least 8, and of just 8 if they are packed": (
             problem.interleave == 1 or (problem.is_packed and problem.interleave > 8)
         ),
+        "reads no swizzled scales": problem.swizzled,
         "would let such small scales underflow": problem.tiny_scales,
         "takes dimensions under 2^29": max(problem.m, problem.n, problem.k) >= LARGEST_SIZE,
     }
