@@ -136,6 +136,11 @@ class Backend(ABC):
         if self.fp8_dtype != "float8_e4m3fn":
             raise Unsupported(f"MXFP8 is e4m3fn, and this chip multiplies {self.fp8_dtype}")
 
+    @property
+    def prefers_swizzled_scales(self) -> bool:
+        """Whether the suite gives our kernel MX and NVFP4 scales in that layout."""
+        return False
+
     def multiplies_fp4(self, format: Format) -> bool:
         """Whether a matrix instruction takes its codes and scales, or we must widen them."""
         return False

@@ -80,7 +80,8 @@ def bound_used(backend, case, config):
     if not backend.interpreted and not backend.fits(problem, config):
         pytest.skip(f"{config.label} needs more shared memory than {backend.device.arch} has")
     bind = partial(workload.launch, problem=problem, config=config, cores=4)
-    implementation = Implementation(config.label, bind, writes_out=True)
+    prepare = workload.preparation(backend)
+    implementation = Implementation(config.label, bind, writes_out=True, prepare=prepare)
     contender = Contender(implementation, Bench(workload, case, backend, copies=1), "none")
     contender.record(None)  # a second call, which reuses split-K's counters
     return contender.bound_used

@@ -1,6 +1,8 @@
 """Every workload's default configs, compiled for every target and held against the table."""
 
+import re
 from dataclasses import replace
+from itertools import product
 
 import pytest
 
@@ -105,6 +107,24 @@ def test_fp4_takes_its_own_instruction(compiler, workload, target, instruction, 
     case = Case(workload, shape.m, shape.n, shape.k)
     code = compile_one(compiler, Job(target, case, "triton", candidates(target, case)[0])).code
     assert instruction in code.opcode and code.spills == 0
+
+
+def test_block_scales_reach_tensor_memory_by_tma(tmp_path):
+    with new_compiler(CompileRequest(dump=tmp_path), Progress()) as worker:
+        for target, workload, shape in product(
+            ("sm_100", "sm_103"), ("mxfp8", "mxfp4", "nvfp4"), DEFAULT_SHAPES
+        ):
+            case = Case(workload, shape.m, shape.n, shape.k)
+            job = Job(target, case, "triton", candidates(target, case)[0])
+            (row,) = worker.service().compile(job)
+            assert row.status == "ok" and row.code.spills == 0, job
+            assert re.match(r"tcgen05.*block_scale", row.code.opcode), job
+            (path,) = tmp_path.rglob("*.ptx")
+            ptx = path.read_text()
+            path.unlink()
+            # Only the scales' descriptors have five dimensions. Few tokens' scales have none.
+            assert "cp.async.bulk.tensor.5d" in ptx and "tcgen05.cp" in ptx, job
+            assert shape == DECODE or not re.search(r"cp\.async\.c[ag]|ld\.global\.b8", ptx), job
 
 
 def test_geforce_blackwell_multiplies_fp8_at_its_full_rate(compiler):

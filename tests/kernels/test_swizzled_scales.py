@@ -8,10 +8,17 @@ import torch
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 import crossgemm
+from crossgemm.backends.chips import CHIPS
+from crossgemm.backends.interpreter.stand_in import StandInBackend
+from crossgemm.backends.registry import backend_for
 from crossgemm.ops.calling import forced
+from crossgemm.ops.dispatch import Product
 from crossgemm.ops.gemm import scaled_product
 from crossgemm.ops.scales import swizzled_scales
-from crossgemm.specs import KernelConfig
+from crossgemm.specs import Case, KernelConfig
+from crossgemm.suite.measure.case import measure_case
+from crossgemm.suite.measure.providers import OpProvider
+from crossgemm.suite.settings import Settings
 
 pytestmark = pytest.mark.triton
 
@@ -118,6 +125,27 @@ def test_both_are_swizzled_or_neither(format, backend):
     ):
         with pytest.raises(ValueError, match=r"2-D operands and both .* \[512\] and \[1024\]; got"):
             crossgemm.scaled_matmul(*wrong)
+
+
+@pytest.mark.parametrize(
+    ("chip", "format", "swizzled"),
+    [("sm_100", "mxfp8", True), ("sm_103", "nvfp4", True), ("sm_120", "mxfp4", False)],
+)
+def test_the_suite_swizzles_them_for_tensor_memory(chip, format, swizzled, backend, monkeypatch):
+    if not backend.interpreted:
+        pytest.skip("another chip's configs run on the CPU")
+    stand_in = StandInBackend(backend, backend_for(CHIPS[chip]))
+    settings, seen, describe = Settings(timed=False, tuning="defaults"), set(), Product.describe
+
+    def note(product):
+        if not product.a.is_meta:
+            seen.add(product.swizzled)
+        return describe(product)
+
+    monkeypatch.setattr(Product, "describe", note)
+    (row,) = measure_case(Case(format, 70, 40, 96), [OpProvider()], stand_in, settings).rows
+    assert (row.status, row.reason) == ("ok", "") and seen == {swizzled}
+    assert ("scales_by_descriptor" in row.implementation) == swizzled
 
 
 def test_the_flat_scales_of_one_row_are_plain(backend):

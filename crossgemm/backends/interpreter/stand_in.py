@@ -30,6 +30,10 @@ class StandInBackend(InterpreterBackend):
             for one in self.absent.candidates(problem)
         ]
 
+    @property
+    def prefers_swizzled_scales(self) -> bool:
+        return self.absent.prefers_swizzled_scales
+
     def multiplies_fp4(self, format: Format) -> bool:
         return self.absent.multiplies_fp4(format)
 

@@ -132,6 +132,10 @@ class CudaBackend(TorchCudaBackend):
     def rounds_fp8_once(self) -> bool:
         return self.capability >= 90  # on sm_89 it first truncates to fp16
 
+    @property
+    def prefers_swizzled_scales(self) -> bool:
+        return self.capability in DATA_CENTRE_BLACKWELL
+
     def multiplies_fp4(self, format: Format) -> bool:
         return self.capability in (*DATA_CENTRE_BLACKWELL, *GEFORCE_BLACKWELL)
 

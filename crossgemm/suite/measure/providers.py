@@ -144,7 +144,7 @@ class TritonProvider(Provider):
     def implementations(
         self, case: Case, backend: Backend, settings: Settings
     ) -> list[Implementation]:
-        op = _public_op(self.workload(case), case, writes_out=True)  # between guard bands
+        op = _public_op(self.workload(case), case, backend, writes_out=True)  # between guard bands
         return [
             replace(
                 op,
@@ -157,12 +157,14 @@ class TritonProvider(Provider):
         ] or [op]
 
 
-def _public_op(workload: Workload, case: Case, writes_out: bool) -> Implementation:
+def _public_op(
+    workload: Workload, case: Case, backend: Backend, writes_out: bool
+) -> Implementation:
     def bind(operands: tuple[Any, ...], out: Output) -> Call:
         destination = {"out": out} if writes_out else {}
         return partial(workload.op, *operands, **destination, **workload.keywords(case))
 
-    return Implementation("no kernel", bind, writes_out)
+    return Implementation("no kernel", bind, writes_out, workload.preparation(backend))
 
 
 class NativeProvider(TritonProvider):
@@ -211,7 +213,7 @@ class OpProvider(Provider):
     ) -> list[Implementation]:
         workload = self.workload(case)
         # A view is the output's too, and only `out=` can ask for one.
-        op = _public_op(workload, case, writes_out="view" in case.options)
+        op = _public_op(workload, case, backend, writes_out="view" in case.options)
         if workload.is_empty(case):
             return [op]
         forget_choices()  # tuning may just have saved new records

@@ -206,6 +206,10 @@ class Workload(ABC):
         """The keyword arguments that make the public op compute this variant."""
         return {}
 
+    def preparation(self, backend: Backend) -> Callable[..., Operands] | None:
+        """From the operands to the arguments that the public op gets on this chip, untimed."""
+        return None
+
     def needed_keywords(self, case: Case) -> list[str]:
         """Those of `keywords` without which a function computes another variant."""
         return []

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import torch
 from torch.nn.functional import pad
@@ -10,6 +11,7 @@ from torch.nn.functional import pad
 from crossgemm.backends.base import Backend
 from crossgemm.backends.offline.machine_code import Assembly
 from crossgemm.errors import Unsupported
+from crossgemm.kernels.launch import Launch
 from crossgemm.ops.quantize import quantize
 from crossgemm.ops.scales import (
     E8M0,
@@ -19,7 +21,7 @@ from crossgemm.ops.scales import (
     spread_scales,
     swizzled_scales,
 )
-from crossgemm.specs import Case, KernelConfig
+from crossgemm.specs import Case, KernelConfig, Problem
 from crossgemm.suite.gate.reference import Factor
 from crossgemm.suite.gate.rounding import Rounding
 from crossgemm.suite.workloads.base import Dataset, Implementation, Operands
@@ -118,6 +120,24 @@ class Mxfp8(Fp8Block):
         a, b, scale_a, scale_b = operands
         return a, b, scale_a.view(torch.uint8), scale_b.view(torch.uint8)
 
+    def preparation(self, backend: Backend) -> Callable[..., Operands] | None:
+        return _with_swizzled_scales if backend.prefers_swizzled_scales else None
+
+    def problem(self, case: Case, backend: Backend) -> Problem:
+        return replace(super().problem(case, backend), swizzled=backend.prefers_swizzled_scales)
+
+    def launch(
+        self,
+        operands: Operands,
+        out: torch.Tensor,
+        problem: Problem,
+        config: KernelConfig,
+        cores: int,
+    ) -> Launch:
+        if problem.swizzled and not self.product(operands, out, False).swizzled:
+            operands = _with_swizzled_scales(*operands)
+        return super().launch(operands, out, problem, config, cores)
+
     def remark(self, case: Case, config: KernelConfig, backend: Backend) -> str:
         if backend.compile_target is None:
             return ""
@@ -139,6 +159,12 @@ class Mxfp8(Fp8Block):
             replace(one, prepare=lambda a, b, of_a, of_b: (a, b, arrange(of_a), arrange(of_b.mT)))
             for one in self.library_calls(case, backend, super().formula(case, backend))
         ]
+
+
+def _with_swizzled_scales(a: torch.Tensor, b: torch.Tensor, of_a: Any, of_b: Any) -> Operands:
+    if torch.is_tensor(of_a):
+        return a, b, swizzled_scales(of_a), swizzled_scales(of_b.mT)
+    return a, b, (swizzled_scales(of_a[0]), of_a[1]), (swizzled_scales(of_b[0].mT), of_b[1])
 
 
 def _padded(
