@@ -5,7 +5,7 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from crossgemm.kernels.access import Strided
+from crossgemm.kernels.access import Strided, swizzled_offsets
 from crossgemm.kernels.dependent_launch import await_previous_kernel
 from crossgemm.specs import MX_BLOCK
 
@@ -95,13 +95,6 @@ def _quantize(
 
 
 @triton.jit
-def _swizzled(lines: tl.tensor, groups: tl.tensor, padded_groups: tl.tensor) -> tl.tensor:
-    """Tiles of 128 lines by 4 groups, each stored as 32 rows of 4 lines."""
-    start = lines // 128 * 128 * padded_groups + groups // 4 * 512
-    return start + lines % 32 * 16 + lines % 128 // 32 * 4 + groups % 4
-
-
-@triton.jit
 def _store_tile(
     values: tl.tensor,
     outputs: Outputs,
@@ -125,7 +118,7 @@ def _store_tile(
         tl.store(_addresses(row_codes, rows, columns), codes.reshape(BLOCK_M, BLOCK_N), inside)
         groups = corner.column // _BLOCK + tl.arange(0, BLOCK_N // _BLOCK)
         if SWIZZLED:
-            places = _swizzled(rows[:, None], groups[None, :], row_scales.row_stride)
+            places = swizzled_offsets(rows[:, None], groups[None, :], row_scales.row_stride)
             target = row_scales.pointer + places * row_scales.column_stride
         else:
             target = _addresses(row_scales, rows, groups)
@@ -137,7 +130,7 @@ def _store_tile(
         tl.store(_addresses(column_codes, rows, columns), codes.reshape(BLOCK_M, BLOCK_N), inside)
         groups = corner.row // _BLOCK + tl.arange(0, BLOCK_M // _BLOCK)
         if SWIZZLED:
-            places = _swizzled(columns[None, :], groups[:, None], column_scales.row_stride)
+            places = swizzled_offsets(columns[None, :], groups[:, None], column_scales.row_stride)
             target = column_scales.pointer + places * column_scales.column_stride
         else:
             target = _addresses(column_scales, groups, columns)
