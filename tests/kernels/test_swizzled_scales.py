@@ -27,15 +27,15 @@ POINTERS = KernelConfig(128, 128, 128, num_stages=2)
 STEPS_BACK = replace(POINTERS, addressing="host_descriptors")
 TMA = replace(STEPS_BACK, scales_by_descriptor=True)
 SPLIT = {"schedule": "split_k", "split_k": 2}
-# With M, and how many of the two scales load by a descriptor.
+# With M and N, and how many of the two scales load by a descriptor.
 CONFIGS = {
-    "pointers": (POINTERS, 130, 0),
-    "tiles that step back": (STEPS_BACK, 130, 0),
-    "descriptors": (TMA, 130, 2),
-    "past the padding": (replace(TMA, block_n=256, block_k=256), 70, 2),
-    "pointers past the padding": (replace(POINTERS, block_n=256, block_k=256), 70, 0),
-    "swap-AB, split-K": (replace(TMA, block_m=16, weight_as_a=True, **SPLIT), 9, 1),
-    "narrow tiles": (replace(TMA, block_m=64, block_n=192, second_n=64, **SPLIT), 60, 0),
+    "pointers": (POINTERS, (130, 200), 0),
+    "tiles that step back": (STEPS_BACK, (130, 200), 0),
+    "descriptors": (TMA, (130, 200), 2),
+    "past the padding": (replace(TMA, block_n=256, block_k=256), (70, 264), 2),
+    "pointers past the padding": (replace(POINTERS, block_n=256, block_k=256), (70, 264), 0),
+    "swap-AB, split-K": (replace(TMA, block_m=16, weight_as_a=True, **SPLIT), (9, 200), 1),
+    "narrow tiles": (replace(TMA, block_m=64, block_n=192, second_n=64, **SPLIT), (60, 200), 0),
 }
 
 
@@ -72,8 +72,8 @@ def multiply(arguments, config, backend):
     [*zip(CONFIGS, cycle(FORMATS)), ("descriptors", "mxfp8"), ("descriptors", "mxfp4")],
 )
 def test_each_way_to_address_them(name, format, backend):
-    config, m, by_descriptor = CONFIGS[name]
-    plain, swizzled = operands(format, m, 264, 288, backend)
+    config, (m, n), by_descriptor = CONFIGS[name]
+    plain, swizzled = operands(format, m, n, 288, backend)
     assert descriptors(swizzled, config) == by_descriptor
     assert torch.equal(multiply(swizzled, config, backend), multiply(plain, config, backend))
 
