@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -109,6 +110,13 @@ def test_a_shape_too_large_for_the_interpreter_is_still_checked(backend):
     found = measure_here(lambda a, b: a @ b * 0, "matmul-bf16", (16, 8200, 8192), timed=False)
     assert (found.case.m, found.case.n, found.case.k) == (16, 264, 256)
     assert found.rows[0].status == "incorrect"
+
+
+def test_the_fixtures_variant_is_the_string_that_the_docs_show():
+    manual = (ROOT / "docs/own-kernels.md").read_text().partition("## pytest-benchmark")[2]
+    (variant,) = re.findall(r'`variant`, a string [^"]*"(.+?)"', manual)
+    found = measure_here("triton", "fp8-row", (16, 16, 16), variant, timed=False)
+    assert found.case.variant == variant
 
 
 def test_the_public_names_all_resolve():
