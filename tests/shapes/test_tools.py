@@ -10,6 +10,7 @@ from tabulate import tabulate
 
 from crossgemm.cli.shapes import command
 from crossgemm.errors import InputError
+from crossgemm.suite.shapes.models.load import load_model
 from crossgemm.suite.shapes.select import shapes_of
 from crossgemm.suite.workloads.cases import expand_cases
 
@@ -25,6 +26,7 @@ ONEDNN = (
     "onednn_verbose,v1,primitive,{},cpu,matmul,brg,undef,src:{} wei:{} dst:bf16::blocked:abc::f0"
     ",,,{},0.1\n"
 )
+MM_EVENT = '{"ph": "X", "name": "aten::mm", "args": {"Input Dims": [[8, 72], [72, 40]]}}'
 MOE_HEADER = "token,model_dim,inter_dim,expert,topk,dtype,q_dtype_a,q_dtype_w,q_type,use_g1u1\n"
 
 
@@ -235,6 +237,28 @@ def test_a_trace_may_be_one_line_beyond_the_limit(read):
     assert list(map(brief, read(json.dumps({"traceEvents": events})))) == [
         "8x40x72 count=3 fp8-row"
     ]
+
+
+@pytest.mark.parametrize("name", ["trace.json", "trace.md"])
+@pytest.mark.parametrize("form", ['{"traceEvents": [%s]}', "[%s]"])
+def test_a_trace_may_stand_in_a_markdown_fence(write, name, form):
+    path = str(write(f"```json\n{form % MM_EVENT}\n```\n", name))
+    assert list(map(brief, shapes_of(path, None, 1, 1))) == ["8x40x72"]
+    with pytest.raises(InputError, match="a profiler's trace, not a model; give it to --shapes"):
+        load_model(path)
+
+
+@pytest.mark.parametrize("fault", ['{"dur": NaN}', '{"dur": 1,}', ""])
+def test_a_whole_trace_that_is_not_json_is_not_called_cut_short(read, fault):
+    with pytest.raises(InputError, match="no NaN, trailing comma") as refusal:
+        read(f'{{"traceEvents": [{MM_EVENT}, {fault}]}}')
+    assert "cut short" not in str(refusal.value)
+
+
+def test_a_trace_that_ends_anywhere_is_called_cut_short(read):
+    for end in range(len(MM_EVENT)):
+        with pytest.raises(InputError, match="was the trace cut short"):
+            read('{"traceEvents": [' + MM_EVENT[:end])
 
 
 def test_a_profile_is_no_model_despite_its_suffix(write):

@@ -4,6 +4,7 @@ import re
 import warnings
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from itertools import chain
 from typing import Any, NamedTuple
 
 from crossgemm.errors import InputError
@@ -14,6 +15,7 @@ from crossgemm.suite.shapes.shape import Shape
 START_CHARACTERS = 2**18  # enough to get past the properties of every device
 
 _OPS = {f"aten::{prefix}{op}": op for op in aten.FIRST_OPERAND for prefix in ("", "_")}
+_OPENING_FENCE = re.compile(r"\A\s*```+\w*")
 
 
 class _Call(NamedTuple):
@@ -24,6 +26,7 @@ class _Call(NamedTuple):
 
 
 def is_trace(start: str) -> bool:
+    start = _OPENING_FENCE.sub("", start)
     if re.match(r"\s*\[\s*\{", start):  # the format allows a bare list of events
         return '"ph"' in start
     return start.lstrip().startswith("{") and '"traceEvents"' in start
@@ -31,7 +34,7 @@ def is_trace(start: str) -> bool:
 
 def read_trace(start: str, rest: Iterable[str]) -> Iterator[Shape]:
     latest: dict[object, _Call] = {}  # by thread
-    for event in _events(start, rest):
+    for event in _events(_OPENING_FENCE.sub("", start), rest):
         name = event.get("name") if isinstance(event, dict) else None
         if (
             not isinstance(name, str)
@@ -54,16 +57,16 @@ def _events(start: str, rest: Iterable[str]) -> Iterator[Any]:
     events = ijson.sendable_list()
     prefix = "item" if start.lstrip().startswith("[") else "traceEvents.item"
     parser = ijson.items_coro(events, prefix)
+    hint = "a trace may hold no NaN, trailing comma or comment"
     try:
-        parser.send(start.encode())
-        for text in rest:
+        for text in chain([start], rest):
+            parser.send(text.replace("`", " ").encode())  # a Markdown fence may close anywhere
             yield from events
             events.clear()
-            parser.send(text.encode())
+        hint = "was the trace cut short?"  # all that it has is valid
         parser.close()
     except ijson.JSONError as error:
-        cause = str(error).splitlines()[0]
-        raise InputError(f"not valid JSON ({cause}); was the trace cut short?") from None
+        raise InputError(f"not valid JSON ({str(error).splitlines()[0]}); {hint}") from None
     yield from events
 
 

@@ -63,6 +63,8 @@ def load_model(source: str) -> Model:
         )
     with open_text(path, MAX_JSON_BYTES) as file:
         text = file.read(MAX_JSON_BYTES + 1)
+    if trace.is_trace(text[: trace.START_CHARACTERS]):
+        raise InputError(f"{path} is a profiler's trace, not a model; give it to --shapes")
     is_json = path.suffix.lower() == ".json"
     max_bytes = MAX_JSON_BYTES if is_json else MAX_YAML_BYTES
     if len(text) > max_bytes:
