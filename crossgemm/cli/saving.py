@@ -31,7 +31,7 @@ def run_into(
     devices: str | None = None,
     ray: str | None = None,
 ) -> "Outcome":
-    from crossgemm.suite.run.files import RUN_FILE
+    from crossgemm.results.reader import RUN_FILE
     from crossgemm.suite.run.loop import run_suite
 
     to_go_on = f"Add --resume --out {shlex.quote(str(folder))} to do the rest."

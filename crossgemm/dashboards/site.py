@@ -1,8 +1,6 @@
 """Writes the dashboard: one HTML file that needs no server or network."""
 
-import os
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from functools import cache
 from itertools import chain
 from pathlib import Path
@@ -12,7 +10,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from crossgemm import __version__
 from crossgemm.dashboards.packing import Part, packed_text
 from crossgemm.dashboards.payload import page_parts
-from crossgemm.errors import InputError
+from crossgemm.drafts import drafting
+from crossgemm.errors import InputError, trying_to
 from crossgemm.results.compiled.schema import Compilation
 from crossgemm.results.schema import Run
 from crossgemm.results.sweep import merge_sweeps
@@ -25,18 +24,10 @@ def write_dashboard(
 ) -> Path:
     """Returns the page's path. It replaces an earlier dashboard there, but no other page."""
     page = Path(out_dir) / "index.html"
-    draft = page.with_name(f".index.{os.getpid()}.html")
-    try:
-        page.parent.mkdir(parents=True, exist_ok=True)
+    with trying_to(f"write {page}"), drafting(page) as draft:
         check_destination(page.parent)
         with draft.open("w", encoding="utf-8") as file:
             file.writelines(_render(runs, compilations))
-        draft.replace(page)
-    except OSError as error:
-        raise InputError(f"cannot write {page}: {error.strerror}") from error
-    finally:
-        with suppress(OSError):
-            draft.unlink()
     return page
 
 

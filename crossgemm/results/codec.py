@@ -24,14 +24,11 @@ _WORDS = {
 }
 
 
-class DecodeError(ValueError):
-    """Names the field at fault by its path, such as rows[0].status."""
-
-
 def encode(data: Any, indent: int | None = None) -> str:
     """Strict JSON has no NaN or infinity, so they become null."""
     separators = None if indent else (",", ":")
-    return json.dumps(_finite(data), allow_nan=False, indent=indent, separators=separators)
+    finite = json.loads(json.dumps(data), parse_constant=lambda _: None)
+    return json.dumps(finite, indent=indent, separators=separators)
 
 
 def parse(content: bytes) -> dict[str, Any] | None:
@@ -55,11 +52,14 @@ def check_version(data: dict[str, Any], newest: int, path: Path) -> None:
 
 
 def decode(kind: type[T], data: dict[str, Any]) -> T:
-    """Unknown keys are ignored, so that a format can gain fields without a new version."""
+    """Unknown keys are ignored, so that a format can gain fields without a new version.
+
+    An error names the field at fault by its path, such as rows[0].status.
+    """
     try:
         return msgspec.convert(data, kind)
     except (msgspec.ValidationError, UnicodeError) as error:
-        raise DecodeError(_reword(str(error), kind, data)) from None
+        raise InputError(_reword(str(error), kind, data)) from None
 
 
 def _reword(message: str, kind: Any, value: Any) -> str:
@@ -97,13 +97,3 @@ def _with_nans(value: Any) -> Any:
     if isinstance(value, list):
         return [item if type(item) is float else _with_nans(item) for item in value]
     return math.nan if value is None else value
-
-
-def _finite(value: Any) -> Any:
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
-    return value

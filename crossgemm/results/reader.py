@@ -5,8 +5,8 @@ from collections.abc import Container, Iterable
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from crossgemm.errors import InputError
-from crossgemm.results.codec import DecodeError, check_version, decode, parse
+from crossgemm.errors import InputError, located, trying_to
+from crossgemm.results.codec import check_version, decode, parse
 from crossgemm.results.compiled.schema import Compilation, compiled_files, find_compiled
 from crossgemm.results.files import files_under
 from crossgemm.results.schema import (
@@ -21,7 +21,7 @@ from crossgemm.results.schema import (
     Run,
 )
 
-RUN_FILE_NAME = "run.jsonl"
+RUN_FILE = "run.jsonl"
 _LONGEST_HEADER_BYTES = 1 << 24
 
 
@@ -31,12 +31,9 @@ class NotARun(InputError):
 
 def read_run(path: str | Path) -> Run:
     path = Path(path)
-    try:
-        with path.open("rb") as file:
-            header = _read_header(path, file.readline(_LONGEST_HEADER_BYTES))
-            return Run(path, header, *_read_records(path, file))
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    with trying_to(f"read {path}"), path.open("rb") as file:
+        header = _read_header(path, file.readline(_LONGEST_HEADER_BYTES))
+        return Run(path, header, *_read_records(path, file))
 
 
 def find_runs(paths: Iterable[str | Path], optional: Container[Path] = ()) -> list[Run]:
@@ -76,7 +73,7 @@ def _read_folder(folder: Path) -> list[Run]:
         try:
             runs.append(read_run(path))
         except NotARun as error:
-            if path.name == RUN_FILE_NAME:
+            if path.name == RUN_FILE:
                 warnings.warn(f"{error}; passed over", stacklevel=1)
     if not runs:
         raise NotARun(f"no run files in {folder}")
@@ -93,10 +90,8 @@ def _read_header(path: Path, line: bytes) -> Header:
         cause = "it is binary" if b"\0" in line else "its first line is not a run's header"
         raise NotARun(f"{path} is not a crossgemm run file: {cause}")
     check_version(data, VERSION, path)
-    try:
+    with located(f"{path}, line 1"):
         return decode(Header, data)
-    except DecodeError as error:
-        raise InputError(f"{path}, line 1: {error}") from error
 
 
 def _read_records(
@@ -110,12 +105,8 @@ def _read_records(
         if data is None and not line.endswith(b"\n"):
             warnings.warn(f"{path}: dropped line {number}, which was cut short", stacklevel=1)
             break
-        if data is None:
-            raise InputError(f"{path}, line {number}: damaged, not a JSON object")
-        try:
+        with located(f"{path}, line {number}"):
             record = _decode_record(data)
-        except DecodeError as error:
-            raise InputError(f"{path}, line {number}: {error}") from error
         if isinstance(record, Measurement):
             measurements.append(record)
         elif isinstance(record, FormatCosts):
@@ -125,18 +116,20 @@ def _read_records(
     return ceilings, measurements, formats
 
 
-def _decode_record(data: dict[str, Any]) -> Record | None:
+def _decode_record(data: dict[str, Any] | None) -> Record | None:
     """None for a type of line that a later crossgemm added."""
+    if data is None:
+        raise InputError("damaged, not a JSON object")
     if "format" in data:
-        raise DecodeError("a second header; keep each run in a file of its own")
+        raise InputError("a second header; keep each run in a file of its own")
     if "type" not in data:
-        raise DecodeError("type is missing")
+        raise InputError("type is missing")
     if str(data["type"]) not in LINE_TYPES:
         return None
     record = decode(LINE_TYPES[data["type"]], data)
     rows = record.rows if isinstance(record, Measurement) else []
     if len({row.provider for row in rows}) < len(rows):
-        raise DecodeError("rows name a provider twice")
+        raise InputError("rows name a provider twice")
     return record
 
 

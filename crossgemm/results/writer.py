@@ -6,7 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
 
-from crossgemm.errors import InputError
+from crossgemm.errors import InputError, trying_to
 from crossgemm.results.codec import encode, parse
 from crossgemm.results.schema import FORMAT, LINE_TYPES, VERSION, Header, Record
 
@@ -16,10 +16,8 @@ class RunWriter:
 
     def __init__(self, path: Path, *, resume: bool = False) -> None:
         self.path = path
-        try:
+        with trying_to(f"create the folder {path.parent}"):
             path.parent.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(f"cannot create the folder {path.parent}: {error.strerror}") from error
         try:
             self._file = path.open("r+b" if resume else "xb", buffering=0)
         except FileExistsError as error:

@@ -11,9 +11,10 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from crossgemm.drafts import write_texts
 from crossgemm.errors import InputError
 from crossgemm.specs import Problem
-from crossgemm.tuned.files import Located, read_records, write_files
+from crossgemm.tuned.files import Located, read_records
 from crossgemm.tuned.record import TuningKey, TuningRecord
 
 SHIPPED = Path(__file__).parent / "shipped"
@@ -28,7 +29,7 @@ def cache_folder() -> Path:
 
 def save_records(records: Iterable[TuningRecord]) -> None:
     """A file per record, so that runs can share the cache without a lock."""
-    write_files({_path(record): [record] for record in records})
+    write_texts({_path(record): f"{record.to_line()}\n" for record in records})
 
 
 def adopt_records(records: Iterable[TuningRecord]) -> None:

@@ -1,14 +1,14 @@
 """What `crossgemm compile --save` writes: one JSON object, on machine code that never ran."""
 
 import os
-import uuid
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
-from crossgemm.errors import InputError
-from crossgemm.results.codec import DecodeError, check_version, decode, encode, parse
+from crossgemm.drafts import write_texts
+from crossgemm.errors import InputError, located, trying_to
+from crossgemm.results.codec import check_version, decode, encode, parse
 from crossgemm.results.files import files_under
 from crossgemm.results.schema import Status, in_utc
 from crossgemm.specs import Case, Count, current_label
@@ -77,18 +77,9 @@ def check_destination(path: Path) -> None:
 
 
 def write_compiled(compilation: Compilation, path: Path) -> None:
-    """Renamed into place, so that a failure leaves an earlier file whole."""
     text = encode({"format": FORMAT, "version": VERSION} | asdict(compilation), indent=1)
-    draft = path.parent / f".{uuid.uuid4().hex}.tmp"
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            draft.write_text(text + "\n", encoding="utf-8")
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from error
+    with trying_to(f"write {path}"):
+        write_texts({path: text + "\n"})
 
 
 def is_compiled(path: Path) -> bool:
@@ -104,19 +95,15 @@ def is_compiled(path: Path) -> bool:
 
 
 def read_compiled(path: Path) -> Compilation:
-    try:
+    with trying_to(f"read {path}"):
         data = parse(path.read_bytes())
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from error
     if data is None and is_compiled(path):
         raise InputError(f"{path} is truncated or damaged")
     if data is None or data.get("format") != FORMAT:
         raise InputError(f"{path} is not a result of crossgemm compile --save")
     check_version(data, VERSION, path)
-    try:
+    with located(path):
         found = decode(Compilation, data)
-    except DecodeError as error:
-        raise InputError(f"{path}: {error}") from error
     rows = [
         replace(row, config=current_label(row.config)) if row.provider == "native" else row
         for row in found.rows

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from crossgemm.errors import InputError
+from crossgemm.errors import InputError, trying_to
 from crossgemm.results.result import Result
 
 _OPENING = '"""One call, for a profiler. Written by crossgemm explain.'
@@ -53,12 +53,10 @@ def write_script(result: Result, path: Path) -> None:
         implementation=row.implementation,
         config=f"{{\n{settings}}}" if settings else None,
     )
-    try:
+    with trying_to(f"write {path}"):
         if path.is_file():
             with path.open("rb") as file:
                 if file.read(len(_OPENING)) not in (_OPENING.encode(), b""):
                     raise InputError(f"{path} exists and is not from explain; choose another name")
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text, encoding="ascii")
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from error

@@ -1,17 +1,18 @@
 """A chip's results as a folder for a pull request. It holds only what a run file may hold."""
 
 import re
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+from crossgemm.drafts import write_texts
 from crossgemm.errors import InputError
+from crossgemm.results.reader import RUN_FILE
 from crossgemm.results.reports.render import Block, Heading, render_document
 from crossgemm.results.reports.scoreboard import render_summary
 from crossgemm.results.schema import FAILURES, Run
 from crossgemm.suite.processes.supervisor import Supervisor
 from crossgemm.suite.run.checking import check_edges
-from crossgemm.suite.run.files import RUN_FILE, check_folder
+from crossgemm.suite.run.files import check_folder
 from crossgemm.suite.run.progress import Progress
 from crossgemm.suite.run.request import Request
 from crossgemm.tuned.files import export_records
@@ -32,11 +33,14 @@ def check_chip(
         if not (folder / CHECK_FILE).exists():
             lines = [f"crossgemm check{' --all-configs' * all_configs}"]
             lines += supervisor.device.diagnosis()
-            check_edges(supervisor, (), progress, _keeping(lines, progress))
-            folder.mkdir(parents=True, exist_ok=True)
-            draft = folder / f"{CHECK_FILE}.tmp"  # half a verdict would pass for a whole one
-            draft.write_text("".join(f"{line}\n" for line in lines), "utf-8")
-            draft.replace(folder / CHECK_FILE)
+
+            def show(line: str) -> None:
+                lines.append(line)
+                progress.note(line)
+
+            check_edges(supervisor, (), progress, show)
+            # Half a verdict would pass for a whole one.
+            write_texts({folder / CHECK_FILE: "".join(f"{line}\n" for line in lines)})
     return folder
 
 
@@ -61,19 +65,11 @@ def finish(folder: Path, run: Run, request: Request, progress: Progress) -> None
 
 def _require_room(folder: Path, resume: bool) -> None:
     check_folder(folder, resume=True)
-    held = {path.name for path in folder.glob("*")} - {f"{CHECK_FILE}.tmp"}
+    held = {path.name for path in folder.glob("*") if path.suffix != ".tmp"}
     is_begun = CHECK_FILE in held and (RUN_FILE in held or SUMMARY_FILE not in held)
     if held and not (is_begun and resume):
         to_go_on = ", or pass --resume to finish it" if is_begun else ""
         raise InputError(f"{folder} is not empty; choose another --out{to_go_on}")
-
-
-def _keeping(lines: list[str], progress: Progress) -> Callable[[str], None]:
-    def show(line: str) -> None:
-        lines.append(line)
-        progress.note(line)
-
-    return show
 
 
 def _verdict(folder: Path) -> str:

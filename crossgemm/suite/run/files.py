@@ -11,13 +11,11 @@ from itertools import count
 from pathlib import Path
 
 from crossgemm.errors import InputError
-from crossgemm.results.reader import read_run
+from crossgemm.results.reader import RUN_FILE, read_run
 from crossgemm.results.schema import FormatCosts, Run
 from crossgemm.results.writer import RunWriter
 from crossgemm.suite.run.plan import Plan
 from crossgemm.suite.settings import Environment, PlannedCase, first_change
-
-RUN_FILE = "run.jsonl"
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Any
 
 from crossgemm.backends.base import Backend
 from crossgemm.backends.offline.machine_code import Assembly
-from crossgemm.errors import InputError
+from crossgemm.errors import trying_to
 from crossgemm.results.compiled.schema import MachineCode, MatrixPath
 
 DUMPED_STAGES = ("ttir", "ttgir", "llir", "ptx", "amdgcn")
@@ -48,10 +48,8 @@ def dump_kernel(kernel: Any, folder: Path, *names: str) -> None:
     for name in names:
         folder /= re.sub(r"[^\w=-]+", "_", name)[:200]
     stem = f"{kernel.name[:200]}-{kernel.hash[:8]}"
-    try:
+    with trying_to(f"write in {folder}"):
         folder.mkdir(parents=True, exist_ok=True)
         for stage in DUMPED_STAGES:
             if stage in kernel.asm:
                 (folder / f"{stem}.{stage}").write_text(kernel.asm[stage], encoding="utf-8")
-    except OSError as error:
-        raise InputError(f"cannot write in {folder}: {error.strerror}") from error

@@ -11,7 +11,7 @@ from typing import Any
 
 import yaml
 
-from crossgemm.errors import InputError
+from crossgemm.errors import InputError, located
 from crossgemm.suite.shapes.files import trace
 from crossgemm.suite.shapes.files.read import MAX_FILE_BYTES
 from crossgemm.suite.shapes.models.builtin import BUILT_IN, find_built_in
@@ -69,14 +69,12 @@ def load_model(source: str) -> Model:
     max_bytes = MAX_JSON_BYTES if is_json else MAX_YAML_BYTES
     if len(text) > max_bytes:
         raise too_large(path, max_bytes)
-    try:
+    with located(path):
         document = _parse(text, is_json)
         if "layers" in document and "model_type" not in document:
             return model_from_spec(model_name(source, {}), document)
         _check_size(document)
         return model_from_config(model_name(source, document), document)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
 
 
 def _check_size(document: dict[str, Any]) -> None:

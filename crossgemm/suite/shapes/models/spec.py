@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from crossgemm.errors import InputError
+from crossgemm.errors import InputError, located
 from crossgemm.suite.shapes.models.fields import as_word, whole_number
 from crossgemm.suite.shapes.models.layers import Layer, Model, Split
 from crossgemm.suite.shapes.text import quote
@@ -18,12 +18,10 @@ def model_from_spec(name: str, document: dict[str, Any]) -> Model:
         raise InputError("layers must be a list with at least one layer")
     layers: dict[str, Layer] = {}
     for position, entry in enumerate(entries, 1):
-        try:
+        with located(f"layer {position}"):
             layer = _layer(entry)
             if layer.name in layers:
                 raise InputError(f"an earlier layer is also named {quote(layer.name)}")
-        except InputError as error:
-            raise InputError(f"layer {position}: {error}") from None
         layers[layer.name] = layer
     return Model(_name(document.get("name") or name), tuple(layers.values()))
 

@@ -10,7 +10,8 @@ from statistics import median
 from tempfile import TemporaryDirectory, TemporaryFile
 from typing import NamedTuple
 
-from crossgemm.errors import InputError
+from crossgemm.drafts import write_texts
+from crossgemm.errors import InputError, trying_to
 from crossgemm.results.reports.render import Block, Heading, render_document, text_table
 from crossgemm.results.schema import Run
 from crossgemm.suite.run.loop import run_suite
@@ -20,7 +21,6 @@ from crossgemm.suite.shapes.select import model_and_tokens
 from crossgemm.suite.tuning.report import rejections
 from crossgemm.suite.tuning.vllm.plan import DENSE, Config, Gemm, Slot, candidates, slots_of
 from crossgemm.suite.tuning.vllm.survey import Survey, ask_vllm
-from crossgemm.tuned.files import write_texts
 from crossgemm.tuned.plugin_config import PluginConfig
 from crossgemm.tuned.store import check_writable, saved_records
 
@@ -85,11 +85,9 @@ def _check_destination(folder: Path, names: Iterable[str], force: bool) -> None:
     for name in names:
         if os.path.lexists(folder / name) and not force:
             raise InputError(f"{folder / name} already exists; pass --force to overwrite it")
-    try:
+    with trying_to(f"write in {folder}"):
         folder.mkdir(parents=True, exist_ok=True)
         TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise InputError(f"cannot write in {folder}: {error.strerror}") from error
 
 
 def _label(config: Config) -> str:
@@ -159,10 +157,8 @@ def _write(folder: Path, survey: Survey, outcomes: Mapping[Slot, Outcome]) -> bo
     for slot, outcome in outcomes.items():
         files[folder / survey.files[slot]].setdefault(slot.tokens, outcome.config)
     whole = {path: configs for path, configs in files.items() if all(configs.values())}
-    try:
+    with trying_to(f"write in {folder}"):
         write_texts({path: json.dumps(one, indent=4) + "\n" for path, one in whole.items()})
-    except OSError as error:
-        raise InputError(f"cannot write in {folder}: {error.strerror}") from error
     return len(whole) == len(files)
 
 
