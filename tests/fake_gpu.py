@@ -29,7 +29,7 @@ class FakeGpu(GpuWorker):
         monkeypatch.setattr(contribution, "Supervisor", lambda *own: nullcontext(self._open(*own)))
 
     def _open(self, settings, progress):
-        self.device = device.DeviceService(print, settings)
+        self.device, self.progress = device.DeviceService(print, settings), progress
         return self
 
     def launch(self):

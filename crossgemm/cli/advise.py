@@ -2,14 +2,12 @@
 
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from crossgemm.cli import options
-from crossgemm.cli.options import names, option, seconds
-from crossgemm.cli.report import Format
-from crossgemm.cli.saving import run_folder, run_into
+from crossgemm.cli.options import Format, names, option, refuse_given
 from crossgemm.errors import InputError
 
 if TYPE_CHECKING:
@@ -50,42 +48,29 @@ def command(
     out: options.Out = None,
 ) -> None:
     """Compare the formats to serve a model in: GEMM time, memory and quantization loss."""
+    from crossgemm.cli.running import request_of, run_folder, run_into, settings_of
     from crossgemm.dashboards.site import check_destination, write_dashboard
     from crossgemm.results.reader import find_runs
-    from crossgemm.results.reports.render import check_format
     from crossgemm.suite.rivals import catalogue
-    from crossgemm.suite.run.files import check_folder
     from crossgemm.suite.run.loop import has_failures
     from crossgemm.suite.run.progress import Progress
-    from crossgemm.suite.run.request import Request
-    from crossgemm.suite.settings import Settings
     from crossgemm.suite.shapes.models.builtin import find_built_in
 
-    check_format(format)
     if memory is not None and not 0 < memory <= MOST_MEMORY_GIB:
         raise InputError(f"--memory is in GiB, above 0 and at most {MOST_MEMORY_GIB}")
     if runs:
         if not runs[0].exists() and find_built_in(str(runs[0])):
             raise InputError(f"{runs[0]} is no saved run; to advise on it, put --model before it")
-        _refuse_options(context)
+        why = "is for new advice, and RUN shows a saved one; leave one of them out"
+        refuse_given(context, context.params.keys() - FOR_SAVED_RUNS, why)
         print(_render(find_runs(runs), memory, format))
         return
     if model is None:
         raise InputError("give --model, or the folder of earlier advice; crossgemm list has models")
     usual = ("crossgemm", "vendor", *filter(catalogue.find, catalogue.RIVALS))
-    choices: dict[str, Any] = {"tuning": tuning, "require_gpu": require_gpu}
-    request = Request(
-        Settings(names(provider, "--provider") or usual, timeout_s=seconds(timeout), **choices),
-        workloads=names(workload, "--workload"),
-        variant=variant,
-        model=model,
-        tokens=tokens,
-        tp=tp,
-        ep=ep,
-        advises=True,
-    )
+    settings = settings_of(context, providers=names(provider, "--provider") or usual)
+    request = request_of(context, settings, advises=True)
     folder, progress = run_folder(out, resume), Progress()
-    check_folder(folder, resume)
     check_destination(folder)
     made, unfinished = run_into(folder, request, progress, resume, devices)
     if unfinished:
@@ -96,16 +81,6 @@ def command(
     if has_failures(made):
         progress.note(f"Something failed. For every row and its reason: crossgemm report {quoted}")
         raise typer.Exit(1)
-
-
-def _refuse_options(context: typer.Context) -> None:
-    for name in context.params:
-        source = context.get_parameter_source(name)
-        if name not in FOR_SAVED_RUNS and source and source.name != "DEFAULT":
-            raise InputError(
-                f"--{name.replace('_', '-')} is for new advice, and RUN shows a saved one; "
-                "leave one of them out"
-            )
 
 
 def _render(runs: "list[Run]", memory_gib: float | None, format: str) -> str:

@@ -4,45 +4,24 @@ from functools import partial
 
 import typer
 
-from crossgemm.cli.options import (
-    AllConfigs,
-    Backend,
-    Plugins,
-    Providers,
-    RequireGpu,
-    Timeout,
-    Workloads,
-    names,
-    seconds,
-)
+from crossgemm.cli import options
 
 
 def command(
-    workload: Workloads = None,
-    provider: Providers = None,
-    plugin: Plugins = None,
-    all_configs: AllConfigs = False,
-    backend: Backend = "",
-    timeout: Timeout = 300,
-    require_gpu: RequireGpu = False,
+    context: typer.Context,
+    workload: options.Workloads = None,
+    provider: options.Providers = None,
+    plugin: options.Plugins = None,
+    all_configs: options.AllConfigs = False,
+    backend: options.Backend = "",
+    timeout: options.Timeout = 300,
+    require_gpu: options.RequireGpu = False,
 ) -> None:
     """Check correctness alone, over the inputs that break GEMM kernels."""
-    from crossgemm.suite.processes.supervisor import Supervisor
+    from crossgemm.cli.running import supervisor_of
     from crossgemm.suite.run.checking import check_edges
-    from crossgemm.suite.run.progress import Progress
-    from crossgemm.suite.settings import Settings
 
-    settings = Settings(
-        names(provider, "--provider"),
-        tuple(plugin or ()),
-        timed=False,
-        every_config=all_configs,
-        timeout_s=seconds(timeout),
-        backend=backend,
-        require_gpu=require_gpu,
-    )
-    progress = Progress()
-    with Supervisor(settings, progress) as supervisor:
+    with supervisor_of(context, timed=False, every_config=all_configs) as supervisor:
         show = partial(print, flush=True)
-        if not check_edges(supervisor, names(workload, "--workload"), progress, show):
+        if not check_edges(supervisor, options.names(workload, "--workload"), show):
             raise typer.Exit(1)

@@ -7,8 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from crossgemm.cli.options import names, option
-from crossgemm.cli.report import Format
+from crossgemm.cli.options import Format, names, option
 from crossgemm.errors import InputError
 
 
@@ -28,9 +27,7 @@ def command(
     """Say what got faster, slower or stopped passing, and exit with 1 on a regression."""
     from crossgemm.results.compare import compare, read_sweep
     from crossgemm.results.reports.comparison import beyond_rows, render_comparison
-    from crossgemm.results.reports.render import check_format
 
-    check_format(format)
     threshold = _parse_percentage(fail_on)
     scope: dict[str, Any] = {
         "providers": names(provider, "--provider"),

@@ -7,8 +7,7 @@ import typer
 
 from crossgemm.backends.chips import COMPILE_TARGETS
 from crossgemm.cli import options
-from crossgemm.cli.options import Plugins, Providers, Timeout, Workloads, names, seconds
-from crossgemm.cli.report import Format
+from crossgemm.cli.options import Format, Plugins, Providers, Timeout, Workloads, names, seconds
 
 
 def command(
@@ -43,13 +42,11 @@ def command(
     """Compile for chips that are not here, and say what their machine code uses."""
     from crossgemm.results.compiled.report import render_compilation
     from crossgemm.results.compiled.schema import check_destination, write_compiled
-    from crossgemm.results.reports.render import check_format
     from crossgemm.results.schema import FAILURES
     from crossgemm.suite.compiling.cross_compile import cross_compile
     from crossgemm.suite.compiling.request import CompileRequest, choose_shapes
     from crossgemm.suite.run.progress import Progress
 
-    check_format(format)
     request = CompileRequest(
         targets=tuple(dict.fromkeys(names(target, "--target"))) or COMPILE_TARGETS,
         workloads=names(workload, "--workload"),

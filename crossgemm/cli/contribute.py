@@ -6,11 +6,11 @@ from typing import Annotated
 import typer
 
 from crossgemm.cli import options
-from crossgemm.cli.options import option, seconds
-from crossgemm.cli.saving import run_into
+from crossgemm.cli.options import option
 
 
 def command(
+    context: typer.Context,
     draw: options.Draw = None,
     all_configs: options.AllConfigs = False,
     repeats: options.Repeats = 1,
@@ -19,15 +19,14 @@ def command(
     out: Annotated[Path | None, option("[default: results/DEVICE]", metavar="DIR")] = None,
 ) -> None:
     """Check and measure this GPU, and leave a folder for a pull request. It sends nothing."""
+    from crossgemm.cli.running import request_of, run_into, settings_of
     from crossgemm.results.reports.scoreboard import render_summary
     from crossgemm.suite.run.contribution import SUMMARY_FILE, check_chip, finish, passed_check
     from crossgemm.suite.run.loop import has_failures
     from crossgemm.suite.run.progress import Progress
-    from crossgemm.suite.run.request import Request
-    from crossgemm.suite.settings import Settings
 
-    settings, progress = Settings(timeout_s=seconds(timeout), require_gpu=True), Progress()
-    request = Request(settings, suite="models", draw=draw, repeats=repeats)
+    request = request_of(context, settings_of(context, require_gpu=True), suite="models")
+    progress = Progress()
     request.select_shapes()  # so that a bad --draw does not wait for the check
     folder = check_chip(request, out, resume, all_configs, progress)
     runs, unfinished = run_into(folder, request, progress, resume)

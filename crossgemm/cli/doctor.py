@@ -2,28 +2,28 @@
 
 from dataclasses import asdict
 
+import typer
+
 from crossgemm.cli.options import Backend
 
 
-def command(backend: Backend = "") -> None:
+def command(context: typer.Context, backend: Backend = "") -> None:
     """Say what is installed, which device is found, and what will run on it."""
     import pandas as pd
-    import typer
 
     from crossgemm.backends.chips import core_name
+    from crossgemm.cli.running import supervisor_of
     from crossgemm.results.reports.render import render_document
     from crossgemm.results.schema import FAILURES
     from crossgemm.results.summary import workload_label
-    from crossgemm.suite.processes.supervisor import Supervisor
     from crossgemm.suite.rivals.catalogue import RIVALS, find, how_to_get
     from crossgemm.suite.run.loop import INTERPRETER_NOTICE
-    from crossgemm.suite.run.progress import Progress
-    from crossgemm.suite.settings import Settings
     from crossgemm.suite.shapes.shape import Shape, for_family
     from crossgemm.tuned.store import cache_folder
 
-    settings = Settings(providers=("triton", "native", "vendor"), timed=False, backend=backend)
-    with Supervisor(settings, Progress()) as supervisor:
+    with supervisor_of(
+        context, providers=("triton", "native", "vendor"), timed=False
+    ) as supervisor:
         device, software, timer, _ = supervisor.device.environment()
         described = {"device": device.name}
         if timer != "none":

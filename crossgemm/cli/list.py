@@ -1,20 +1,20 @@
 """crossgemm list"""
 
+import typer
+
 from crossgemm.cli.options import Plugins
 
 
-def command(plugin: Plugins = None) -> None:
+def command(context: typer.Context, plugin: Plugins = None) -> None:
     """List the workloads, providers, suites and built-in models."""
     import pandas as pd
 
+    from crossgemm.cli.running import supervisor_of
     from crossgemm.results.reports.render import Heading, render_document
-    from crossgemm.suite.processes.supervisor import Supervisor
-    from crossgemm.suite.run.progress import Progress
-    from crossgemm.suite.settings import Settings
     from crossgemm.suite.shapes.models.builtin import BUILT_IN
     from crossgemm.suite.shapes.suites import SUITES
 
-    with Supervisor(Settings(plugins=tuple(plugin or ())), Progress()) as supervisor:
+    with supervisor_of(context) as supervisor:
         workloads, providers, options = supervisor.device.catalogue()
     suites = [(suite.id, len(suite.every_shape), suite.description) for suite in SUITES.values()]
     print(

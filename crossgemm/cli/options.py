@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -18,6 +19,16 @@ def option(help: str, *flags: str, metavar: str | None = None) -> Any:
     return typer.Option(*flags, help=help, metavar=metavar)
 
 
+def _known_format(format: str) -> str:
+    from crossgemm.results.reports.render import check_format
+
+    check_format(format)
+    return format
+
+
+Format = Annotated[
+    str, typer.Option(help="table, markdown, latex, csv or json.", callback=_known_format)
+]
 Suite = Annotated[str | None, option(f"{SUITE_NAMES}.  [default: quick on a GPU, else smoke]")]
 Draw = Annotated[int | None, option("Seeds the models suite.  [default: 0]", metavar="N")]
 Variant = Annotated[str, option("Such as accum=fast or pad=128.", metavar="KEY=VALUE")]
@@ -32,10 +43,10 @@ Experts = Annotated[
 ShapesFile = Annotated[Path | None, option("A table or log of shapes.", metavar="FILE")]
 Model = Annotated[str | None, option("A built-in model, config.json or YAML spec.")]
 Tokens = Annotated[
-    str | None, option("Token counts for --model.  [default: 1,128,4096]", metavar="1,16")
+    str | None, option("A model's token counts.  [default: 1,128,4096]", metavar="1,16")
 ]
-TensorParallel = Annotated[int, option("Tensor parallelism for --model.")]
-ExpertParallel = Annotated[int, option("Expert parallelism for --model.")]
+TensorParallel = Annotated[int, option("A model's tensor parallelism.")]
+ExpertParallel = Annotated[int, option("A model's expert parallelism.")]
 Shard = Annotated[str | None, option("Run one of N parts.", metavar="I/N")]
 Devices = Annotated[
     str | None, option("Divide the cases among these local GPUs.", metavar="all|0,1")
@@ -57,19 +68,16 @@ Repeats = Annotated[int, option("Measure everything in this many fresh processes
 Resume = Annotated[bool, option("Finish the run in --out.", "--resume")]
 Out = Annotated[Path | None, option("[default: a new folder under runs/]", metavar="DIR")]
 Workloads = Annotated[
-    list[str] | None,
-    typer.Option("--workload", metavar="A,B", help="See crossgemm list.  [default: all]"),
+    list[str] | None, option("See crossgemm list.  [default: all]", metavar="A,B")
 ]
 Providers = Annotated[
-    list[str] | None,
-    typer.Option("--provider", metavar="A,B", help="Who runs each case; see crossgemm list."),
+    list[str] | None, option("Who runs each case; see crossgemm list.", metavar="A,B")
 ]
 Plugins = Annotated[
-    list[Path] | None,
-    typer.Option("--plugin", metavar="FILE", help="A Python file with your own providers."),
+    list[Path] | None, option("A Python file with your own providers.", metavar="FILE")
 ]
 Timeout = Annotated[
-    float, typer.Option(metavar="SECONDS", help="The limit for one compilation, check or race.")
+    float, option("The limit for one compilation, check or race.", metavar="SECONDS")
 ]
 
 
@@ -87,3 +95,11 @@ def seconds(timeout: float) -> float:
     if not 0 < timeout <= LONGEST_TIMEOUT_S:
         raise InputError(f"--timeout must be above 0 and at most {LONGEST_TIMEOUT_S:.0f} seconds")
     return timeout
+
+
+def refuse_given(context: typer.Context, names: Collection[str], why: str) -> None:
+    """Raises InputError if the command line gives any of these parameters."""
+    for one in context.command.params:
+        source = context.get_parameter_source(one.name or "")
+        if one.name in names and source and source.name == "COMMANDLINE":
+            raise InputError(f"{one.opts[0]} {why}")

@@ -1,37 +1,32 @@
 """crossgemm preset"""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from crossgemm.cli.options import Timeout, TunableOp, option, seconds
+from crossgemm.cli.options import Out, Timeout, TunableOp, option
 from crossgemm.errors import InputError
 
 
 def command(
+    context: typer.Context,
     name: Annotated[str, typer.Argument(help="mi300x-int8: fp16 and int8 against torch.matmul.")],
     tunableop: TunableOp = None,
     timeout: Timeout = 300,
     resume: Annotated[bool, option("Finish the runs in --out.", "--resume")] = False,
-    out: Annotated[
-        Path | None, option("[default: a new folder under runs/]", metavar="DIR")
-    ] = None,
+    out: Out = None,
 ) -> None:
     """Measure a published comparison again, beside its figures and the roofline's limit."""
+    from crossgemm.cli.running import run_folder, settings_of
     from crossgemm.suite.run import mi300x_int8
-    from crossgemm.suite.run.files import check_folder, new_run_folder
+    from crossgemm.suite.run.files import check_folder
     from crossgemm.suite.run.loop import has_failures, run_suite
     from crossgemm.suite.run.progress import Progress
-    from crossgemm.suite.settings import Settings
 
     if name != "mi300x-int8":
         raise InputError(f"unknown preset {name!r}; the only one is mi300x-int8")
-    if resume and out is None:
-        raise InputError("--resume needs --out, the folder of the runs to finish")
-    rows = ("triton", "torch", "vendor")
-    settings = Settings(rows, timeout_s=seconds(timeout), tunableop=tunableop, require_gpu=True)
-    folder, progress = out or new_run_folder(), Progress()
+    folder, progress = run_folder(out, resume), Progress()
+    settings = settings_of(context, providers=("triton", "torch", "vendor"), require_gpu=True)
     requests, runs = mi300x_int8.requests(settings), []
     for part in requests:
         check_folder(folder / part, resume)

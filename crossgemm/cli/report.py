@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from crossgemm.cli.options import names, option
+from crossgemm.cli.options import Format, names, option
 from crossgemm.errors import InputError
 
 RunPaths = Annotated[
@@ -15,7 +15,6 @@ RunPaths = Annotated[
 Reference = Annotated[
     bool, typer.Option("--reference", help="Include the reference runs that ship with crossgemm.")
 ]
-Format = Annotated[str, typer.Option(help="table, markdown, latex, csv or json.")]
 
 
 def command(
@@ -32,11 +31,9 @@ def command(
     from crossgemm.results.compiled.report import render_compilation
     from crossgemm.results.reader import find_results
     from crossgemm.results.reference import with_reference
-    from crossgemm.results.reports.render import check_format
     from crossgemm.results.reports.report import render_report
     from crossgemm.results.reports.scoreboard import render_summary
 
-    check_format(format)
     workloads = names(workload, "--workload")
     found, compilations = find_results(with_reference(runs or [], reference))
     if found:

@@ -1,17 +1,17 @@
 """crossgemm run"""
 
 import shlex
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from crossgemm.cli import options
-from crossgemm.cli.options import names, option, seconds
-from crossgemm.cli.saving import run_folder, run_into
+from crossgemm.cli.options import option
 from crossgemm.errors import InputError
 
 
 def command(
+    context: typer.Context,
     suite: options.Suite = None,
     draw: options.Draw = None,
     workload: options.Workloads = None,
@@ -48,42 +48,14 @@ def command(
     out: options.Out = None,
 ) -> None:
     """Verify and time the kernels, print the speed-ups and write a dashboard."""
+    from crossgemm.cli.running import request_of, run_folder, run_into, settings_of
     from crossgemm.dashboards.site import check_destination, write_dashboard
     from crossgemm.results.reports.scoreboard import render_summary
-    from crossgemm.suite.run.files import check_folder
     from crossgemm.suite.run.loop import has_failures
     from crossgemm.suite.run.progress import Progress
-    from crossgemm.suite.run.request import Request
-    from crossgemm.suite.settings import Settings
 
     folder, progress = run_folder(out, resume), Progress()
-    choices: dict[str, Any] = {"tuning": tuning, "timer": timer, "cache": cache, "launch": launch}
-    request = Request(
-        Settings(
-            names(provider, "--provider"),
-            tuple(plugin or ()),
-            timeout_s=seconds(timeout),
-            backend=backend,
-            tunableop=tunableop,
-            require_gpu=require_gpu,
-            **choices,
-        ),
-        suite=suite,
-        draw=draw,
-        workloads=names(workload, "--workload"),
-        variant=variant,
-        shapes=tuple(shape or ()),
-        layout=layout,
-        batch=batch,
-        experts=experts,
-        shapes_file=shapes,
-        model=model,
-        tokens=tokens,
-        tp=tp,
-        ep=ep,
-        repeats=repeats,
-        shard=shard,
-    )
+    request = request_of(context, settings_of(context))
     if dry_run:
         from crossgemm.suite.run.dry_run import describe_run
 
@@ -94,7 +66,6 @@ def command(
         print(describe_run(request, progress, devices))
         return
     quoted = shlex.quote(str(folder))
-    check_folder(folder, resume)
     check_destination(folder)
     runs, unfinished = run_into(folder, request, progress, resume, devices, ray)
     print(render_summary(runs), flush=True)

@@ -4,8 +4,7 @@ from typing import Annotated
 
 import typer
 
-from crossgemm.cli.options import Draw
-from crossgemm.cli.report import Format
+from crossgemm.cli.options import Draw, ExpertParallel, Format, TensorParallel, Tokens
 
 COLUMNS = ("name", "m", "n", "k", "batch", "layout", "dtype", "count", "workload", "unsupported")
 
@@ -18,22 +17,18 @@ def command(
             help="A table, log or trace; a model's name, config.json or YAML spec; or a suite.",
         ),
     ],
-    tokens: Annotated[
-        str | None,
-        typer.Option(help="A model's token counts, as a list or range. [default: 1,128,4096]"),
-    ] = None,
-    tp: Annotated[int, typer.Option(help="A model's tensor-parallel degree.")] = 1,
-    ep: Annotated[int, typer.Option(help="A model's expert-parallel degree.")] = 1,
+    tokens: Tokens = None,
+    tp: TensorParallel = 1,
+    ep: ExpertParallel = 1,
     draw: Draw = None,
     format: Format = "table",
 ) -> None:
     """List the GEMM shapes in a file, a model or a suite, without running them."""
     import pandas as pd
 
-    from crossgemm.results.reports.render import check_format, render_table
+    from crossgemm.results.reports.render import render_table
     from crossgemm.suite.shapes.select import shapes_of
 
-    check_format(format)
     shapes = shapes_of(source, tokens, tp, ep, draw)
     columns = {name: [getattr(shape, name) for shape in shapes] for name in COLUMNS}
     if any(shape.experts for shape in shapes):

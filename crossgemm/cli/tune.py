@@ -1,7 +1,7 @@
 """crossgemm tune"""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated
@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from crossgemm.cli import options
-from crossgemm.cli.report import Format
+from crossgemm.cli.options import Format, refuse_given
 from crossgemm.errors import InputError
-from crossgemm.wording import counted
 
 if TYPE_CHECKING:
     from crossgemm.tuned.files import Located
@@ -50,50 +49,25 @@ def make(
 ) -> None:
     """Find each case's fastest config and save it; export, import or validate the records."""
     if context.invoked_subcommand:
-        _refuse(context, context.params, f"cannot come before {context.invoked_subcommand}")
+        refuse_given(context, context.params, f"cannot come before {context.invoked_subcommand}")
         return
+    from crossgemm.cli.running import request_of, settings_of
     from crossgemm.suite.run.loop import has_failures, run_suite
     from crossgemm.suite.run.progress import Progress
-    from crossgemm.suite.run.request import Request
-    from crossgemm.suite.settings import Settings
     from crossgemm.suite.tuning.report import render_winners
     from crossgemm.tuned.store import cache_folder, check_writable
 
-    request = Request(
-        Settings(
-            options.names(provider, "--provider"),
-            tuple(plugin or ()),
-            tuning="all" if again else "missing",
-            timeout_s=options.seconds(timeout),
-        ),
-        suite=suite,
-        draw=draw,
-        workloads=options.names(workload, "--workload"),
-        variant=variant,
-        shapes=tuple(shape or ()),
-        layout=layout,
-        batch=batch,
-        experts=experts,
-        shapes_file=shapes,
-        model=model,
-        tokens=tokens,
-        tp=tp,
-        ep=ep,
-        shard=shard,
-        only_tune=True,
-    )
+    settings = settings_of(context, tuning="all" if again else "missing")
+    request = request_of(context, settings, only_tune=True)
     check_writable()
     progress = Progress()
     with TemporaryDirectory() as scratch:
-        runs, unfinished = run_suite(request, Path(scratch), progress, devices=devices, ray=ray)
-    print(render_winners(runs), flush=True)
+        outcome = run_suite(request, Path(scratch), progress, devices=devices, ray=ray)
+    print(render_winners(outcome.runs), flush=True)
     progress.note(f"The records are in {cache_folder()}")
-    if unfinished:
-        progress.note(
-            f"{counted(unfinished, 'case is', 'cases are')} left, with no worker to run them; "
-            "tune again"
-        )
-    if unfinished or has_failures(runs):
+    if outcome.unfinished:
+        progress.note(f"{outcome.shortfall}; tune again")
+    if outcome.unfinished or has_failures(outcome.runs):
         raise typer.Exit(1)
 
 
@@ -119,30 +93,24 @@ def export(
     """Write the records that this device uses to one file, or a model's config files for vLLM."""
     if format == "records":
         only_vllm = "model", "tokens", "tp", "ep", "workload", "timeout"
-        _refuse(context, only_vllm, "applies to --format vllm")
-        _export_records(file, every, force, plugin)
+        refuse_given(context, only_vllm, "applies to --format vllm")
+        _export_records(context, file, every, force)
         return
     if format != "vllm":
         raise InputError(f"unknown --format {format!r}; choose from records, vllm")
-    _refuse(context, ("every", "plugin"), "applies to --format records")
+    refuse_given(context, ("every", "plugin"), "applies to --format records")
+    from crossgemm.cli.running import request_of, settings_of
     from crossgemm.suite.run.progress import Progress
-    from crossgemm.suite.run.request import Request
-    from crossgemm.suite.settings import Settings
     from crossgemm.suite.tuning.vllm.export import export_vllm
 
-    settings = Settings(timeout_s=options.seconds(timeout))
-    workloads = options.names(workload, "--workload")
-    request = Request(settings, workloads=workloads, model=model, tokens=tokens, tp=tp, ep=ep)
-    text, is_whole = export_vllm(request, file, force, Progress())
+    text, is_whole = export_vllm(request_of(context, settings_of(context)), file, force, Progress())
     print(text, flush=True)
     if not is_whole:
         raise typer.Exit(1)
 
 
-def _export_records(file: Path, every: bool, force: bool, plugin: list[Path] | None) -> None:
-    from crossgemm.suite.processes.supervisor import Supervisor
-    from crossgemm.suite.run.progress import Progress
-    from crossgemm.suite.settings import Settings
+def _export_records(context: typer.Context, file: Path, every: bool, force: bool) -> None:
+    from crossgemm.cli.running import supervisor_of
     from crossgemm.suite.tuning.validation import split_stale
     from crossgemm.tuned.files import export_records
 
@@ -150,7 +118,7 @@ def _export_records(file: Path, every: bool, force: bool, plugin: list[Path] | N
         raise InputError(f"{file} already exists; pass --force to overwrite it")
     found = wanted = _load(None)
     if not every:
-        with Supervisor(Settings(plugins=tuple(plugin or ())), Progress()) as supervisor:
+        with supervisor_of(context) as supervisor:
             wanted, _ = split_stale(found, supervisor)
     export_records([one.record for one in wanted], file)
     others = len(found) - len(wanted)
@@ -159,6 +127,7 @@ def _export_records(file: Path, every: bool, force: bool, plugin: list[Path] | N
 
 @command.command("import")
 def import_(
+    context: typer.Context,
     files: Annotated[list[Path], typer.Argument(metavar="FILE...")],
     replace: Annotated[
         bool, typer.Option("--replace", help="Overwrite your own records for the same problems.")
@@ -174,7 +143,7 @@ def import_(
 
     found = _load(files)
     check_writable()
-    passed, failed = (found, False) if unchecked else _replay(found, plugin, timeout)
+    passed, failed = (found, False) if unchecked else _replay(context, found)
     counts = import_records([one.record for one in passed], replace=replace)
     print(", ".join(f"{count} {outcome}" for outcome, count in counts.items()))
     if failed:
@@ -183,10 +152,13 @@ def import_(
 
 @command.command()
 def validate(
-    files: Files = None, plugin: options.Plugins = None, timeout: options.Timeout = 300
+    context: typer.Context,
+    files: Files = None,
+    plugin: options.Plugins = None,
+    timeout: options.Timeout = 300,
 ) -> None:
     """Replay records through the accuracy gate on this device."""
-    _, failed = _replay(_load(files), plugin, timeout)
+    _, failed = _replay(context, _load(files))
     if failed:
         raise typer.Exit(1)
 
@@ -194,19 +166,10 @@ def validate(
 @command.command()
 def report(files: Files = None, format: Format = "table") -> None:
     """Show the configs that never win, and row against column tile order."""
-    from crossgemm.results.reports.render import check_format
     from crossgemm.suite.tuning.report import render_tuning_report
 
-    check_format(format)
     records = {one.record.slot: one.record for one in _load(files)}
     print(render_tuning_report(records.values(), format))
-
-
-def _refuse(context: typer.Context, names: Collection[str], why: str) -> None:
-    for option in context.command.params:
-        source = context.get_parameter_source(option.name or "")
-        if option.name in names and source and source.name == "COMMANDLINE":
-            raise InputError(f"{option.opts[0]} {why}")
 
 
 def _load(files: Sequence[Path] | None) -> list["Located"]:
@@ -219,24 +182,19 @@ def _load(files: Sequence[Path] | None) -> list["Located"]:
     return found
 
 
-def _replay(
-    found: list["Located"], plugins: list[Path] | None, timeout: float
-) -> tuple[list["Located"], bool]:
+def _replay(context: typer.Context, found: list["Located"]) -> tuple[list["Located"], bool]:
     """Prints each verdict but ok. Returns the records that passed, and whether any failed."""
+    from crossgemm.cli.running import supervisor_of
     from crossgemm.results.reports.labels import brief
     from crossgemm.results.reports.render import escape
     from crossgemm.results.schema import FAILURES
-    from crossgemm.suite.processes.supervisor import Supervisor
-    from crossgemm.suite.run.progress import Progress
-    from crossgemm.suite.settings import Settings
     from crossgemm.suite.tuning import validation
 
-    progress, passed = Progress(), []
+    passed = []
     counts: Counter[str] = Counter()
     stale: Counter[str] = Counter()
-    settings = Settings(plugins=tuple(plugins or ()), timeout_s=options.seconds(timeout))
-    with Supervisor(settings, progress) as supervisor:
-        for located, status, reason in validation.validate(found, supervisor, progress):
+    with supervisor_of(context) as supervisor:
+        for located, status, reason in validation.validate(found, supervisor):
             counts[status] += 1
             if status == "ok":
                 passed.append(located)

@@ -9,19 +9,17 @@ from crossgemm.backends.chips import CHIPS
 from crossgemm.backends.registry import backend_for
 from crossgemm.errors import InputError
 from crossgemm.specs import Case
+from crossgemm.suite.run.request import Request
 from crossgemm.suite.shapes.draw import draw_shapes
-from crossgemm.suite.shapes.select import select_shapes
 from crossgemm.suite.shapes.shape import Shape
 from crossgemm.suite.shapes.suites import find_suite
 from crossgemm.suite.workloads.cases import expand_cases
 from crossgemm.suite.workloads.moe_routing import draw_routing
 from crossgemm.suite.workloads.registry import WORKLOADS
 
-NOTHING = {"suite": None, "shapes": [], "shapes_file": None, "model": None, "tokens": None}
-
 
 def select(**options):
-    return select_shapes(**NOTHING | {"tp": 1, "ep": 1, "default_suite": "quick"} | options)
+    return Request(**options).select_shapes()
 
 
 def cases_of(shapes, workloads=(), variant=""):
@@ -76,7 +74,7 @@ def test_a_tokens_experts_differ(m, experts, top_k, routing):
 
 
 def test_a_layer_decides_its_activation_rows_and_top_k(backend):
-    _, shapes = select(model="gpt-oss-20b", tokens="1", fused_layers=True)
+    _, shapes = select(model="gpt-oss-20b", tokens="1", workloads=("moe-bf16",))
     up, down = cases_of(shapes, ["moe-fp8"], "act=silu rows=gathered")
     assert up.variant == "act=silu routing=uniform rows=gathered top_k=4"
     assert down.variant == "act=none routing=uniform rows=sorted top_k=4"

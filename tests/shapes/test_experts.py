@@ -9,7 +9,7 @@ from crossgemm.results.reports.report import render_report
 from crossgemm.results.reports.scoreboard import render_summary
 from crossgemm.results.summary import sweeps_to_report
 from crossgemm.results.sweep import merge_sweeps
-from crossgemm.suite.shapes.select import select_shapes
+from crossgemm.suite.run.request import Request
 from crossgemm.suite.workloads.cases import expand_cases
 from crossgemm.suite.workloads.registry import WORKLOADS
 from tests.results.synthetic import row, run, trio
@@ -18,10 +18,7 @@ BLOCKS = 24  # of gpt-oss-20b, each with five GEMMs
 
 
 def cases_of(*workloads, variant="", tokens="3"):
-    nothing = {"suite": None, "shapes": [], "shapes_file": None, "default_suite": "quick"}
-    _, shapes = select_shapes(
-        **nothing, model="gpt-oss-20b", tokens=tokens, tp=1, ep=1, fused_layers=bool(workloads)
-    )
+    _, shapes = Request(model="gpt-oss-20b", tokens=tokens, workloads=workloads).select_shapes()
     return [case for case, _ in expand_cases(shapes, workloads, variant)]
 
 

@@ -10,16 +10,15 @@ import pytest
 
 from crossgemm.cli.shapes import command
 from crossgemm.errors import InputError
-from crossgemm.suite.shapes.select import DEFAULT_TOKENS, select_shapes
+from crossgemm.suite.run.request import Request
+from crossgemm.suite.shapes.select import DEFAULT_TOKENS
 from crossgemm.suite.shapes.shape import Shape
 from crossgemm.suite.shapes.suites import SUITES
 from crossgemm.suite.shapes.sweeps import parse_sizes, parse_sweep
 
-NOTHING = {"suite": None, "shapes": [], "shapes_file": None, "model": None, "tokens": None}
-
 
 def select(**options):
-    return select_shapes(**NOTHING | {"tp": 1, "ep": 1, "default_suite": "quick"} | options)
+    return Request(**options).select_shapes()
 
 
 @pytest.mark.parametrize(

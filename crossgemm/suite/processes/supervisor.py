@@ -38,7 +38,7 @@ class Supervisor:
     def __init__(
         self, settings: Settings, progress: Progress, variables: Mapping[str, str] | None = None
     ) -> None:
-        self.settings, self._progress = settings, progress
+        self.settings, self.progress = settings, progress
         self.device = proxy(self._ask)
         self.fallible = proxy(lambda call: self._call(call, settings.timeout_s))
         # Inductor's pool of compile processes would outlive its use, and ours is parallel already.
@@ -127,18 +127,18 @@ class Supervisor:
             except NeedsEvents as cause:
                 self._needs_events.add(case.workload)
                 self._ahead.finish()
-                self._progress.note(
+                self.progress.note(
                     f"{cause} cannot be captured in a graph, so {case.workload} is timed by events"
                 )
             except WorkerLost as lost:
                 if lost.was_killed and not killed_before:  # once may be nobody's fault
                     killed_before = True
-                    self._progress.note(f"{case.label} is tried again: {lost}")
+                    self.progress.note(f"{case.label} is tried again: {lost}")
                     continue
                 if not lost.suspect.provider or lost.suspect in losses:
                     raise
                 losses[lost.suspect] = lost.failure
-                self._progress.note(f"{lost.suspect.provider} on {case.label}: {lost}")
+                self.progress.note(f"{lost.suspect.provider} on {case.label}: {lost}")
 
     def _ask(self, call: methodcaller) -> Any:
         try:
@@ -149,7 +149,7 @@ class Supervisor:
 
     def _call(self, call: methodcaller, timeout_s: float) -> Any:
         if self._worker is None and not self._is_killed:
-            self._worker = self._new_worker(show=self._progress.note)
+            self._worker = self._new_worker(show=self.progress.note)
             self._check_worker()
         try:
             if self._worker and not self._is_killed:

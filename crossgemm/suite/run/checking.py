@@ -7,19 +7,15 @@ from crossgemm.results.reports.labels import brief
 from crossgemm.results.reports.render import escape
 from crossgemm.results.schema import FAILURES
 from crossgemm.suite.processes.supervisor import Supervisor
-from crossgemm.suite.run.progress import Progress
 
 
 def check_edges(
-    supervisor: Supervisor,
-    workloads: Sequence[str],
-    progress: Progress,
-    show: Callable[[str], None],
+    supervisor: Supervisor, workloads: Sequence[str], show: Callable[[str], None]
 ) -> bool:
     """Shows each failure as it comes, and last a line of counts. Returns whether all is well."""
     counts: Counter[str] = Counter()
     declined: Counter[str] = Counter()  # listed once each, or they would bury the failures
-    device = supervisor.device.environment().device
+    device, progress = supervisor.device.environment().device, supervisor.progress
     cases = supervisor.device.plan_edge_cases(workloads)
     supervisor.compile_ahead(cases)
     for planned in progress.track(cases, "checking", len(cases), lambda one: one.case.label):

@@ -38,7 +38,7 @@ def check_chip(
                 lines.append(line)
                 progress.note(line)
 
-            check_edges(supervisor, (), progress, show)
+            check_edges(supervisor, (), show)
             # Half a verdict would pass for a whole one.
             write_texts({folder / CHECK_FILE: "".join(f"{line}\n" for line in lines)})
     return folder

@@ -28,12 +28,14 @@ class Outcome(NamedTuple):
     runs: list[Run]
     unfinished: int  # cases left when the last GPU of their kind was lost
 
+    @property
+    def shortfall(self) -> str:
+        left = counted(self.unfinished, "case is", "cases are")
+        return f"{left} left, with no worker to run them"
+
     def finished(self) -> list[Run]:
         if self.unfinished:
-            raise InputError(
-                f"{counted(self.unfinished, 'case is', 'cases are')} left, "
-                "with no worker to run them"
-            )
+            raise InputError(self.shortfall)
         return self.runs
 
 

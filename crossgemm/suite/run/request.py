@@ -2,18 +2,22 @@
 
 import re
 import shlex
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import get_args
 
 from crossgemm.errors import InputError
 from crossgemm.results.schema import LaunchMode
-from crossgemm.specs import LAYOUTS, MOST_EXPERTS, Case
+from crossgemm.specs import LAYOUTS, MOST_EXPERTS
 from crossgemm.suite.arguments import check_experts
 from crossgemm.suite.settings import PlannedCase, Settings, Tuning
+from crossgemm.suite.shapes.files.read import read_shapes
+from crossgemm.suite.shapes.models.load import is_model_file
 from crossgemm.suite.shapes.models.naming import public_source
-from crossgemm.suite.shapes.select import select_shapes
-from crossgemm.suite.shapes.shape import Shape
+from crossgemm.suite.shapes.select import model_and_tokens, without_repeats
+from crossgemm.suite.shapes.shape import Shape, for_family
+from crossgemm.suite.shapes.suites import check_draw, find_suite
+from crossgemm.suite.shapes.sweeps import parse_sweep
 
 MOST_REPEATS = 100
 
@@ -63,22 +67,34 @@ class Request:
         self.shard_of()
 
     def select_shapes(self, default_suite: str = "quick") -> tuple[str, list[Shape]]:
-        """The suite's id and the shapes. Ask once: a file of shapes may be a pipe."""
-        return select_shapes(
-            suite=self.suite,
-            shapes=self.shapes,
-            shapes_file=self.shapes_file,
-            model=self.model,
-            tokens=self.tokens,
-            tp=self.tp,
-            ep=self.ep,
-            default_suite=default_suite,
-            layout=self.layout,
-            batch=self.batch,
-            experts=self.experts,
-            draw=self.draw,
-            fused_layers=bool(self.workloads) and not self.advises,
-        )
+        """The suite's id, or "custom" if any shape is the user's own, and all sources' shapes.
+
+        Ask once: a file of shapes may be a pipe.
+        """
+        check_draw(self.suite, self.draw)
+        own = self._own_shapes()
+        if own and self.suite is None:
+            return "custom", without_repeats(own)
+        named = find_suite(default_suite if self.suite is None else self.suite, self.draw)
+        return "custom" if own else named.id, without_repeats([*named.every_shape, *own])
+
+    def _own_shapes(self) -> list[Shape]:
+        if self.model is None and (self.tokens, self.tp, self.ep) != (None, 1, 1):
+            raise InputError("--tokens, --tp and --ep apply to a model; add --model")
+        swept = (shape for text in self.shapes for shape in parse_sweep(text))
+        own = [replace(shape, layout=self.layout, batch=self.batch) for shape in swept]
+        if file := self.shapes_file:
+            if is_model_file(file):
+                raise InputError(f"--shapes reads tables, logs and traces; give {file} to --model")
+            own += read_shapes(file)
+        if self.experts is not None:
+            own = [replace(shape, experts=self.experts, from_file=False) for shape in own]
+        if self.model is not None:
+            model, tokens = model_and_tokens(self.model, self.tokens)
+            own += for_family("gemm", model.shapes(tokens, self.tp, self.ep))
+            if self.workloads and not self.advises:  # a fused workload runs only if it is named
+                own += model.fused_shapes(tokens, self.tp, self.ep)
+        return own
 
     def shard_of(self) -> tuple[int, int]:
         """I from 0 and N. Shard N is shard 0, so that job arrays may count from 0 or from 1."""
@@ -125,7 +141,7 @@ class Request:
 
     def command_for(self, planned: PlannedCase) -> str:
         """The command that runs one case alone."""
-        case: Case = planned.case
+        case = planned.case
         alone = Request(
             self.settings,
             workloads=(case.workload,),

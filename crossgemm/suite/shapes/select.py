@@ -1,7 +1,6 @@
-"""The shapes that a command's options ask for."""
+"""The shapes that a name stands for."""
 
 import os
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,56 +8,12 @@ from crossgemm.errors import InputError
 from crossgemm.suite.shapes.files.read import MAX_SHAPES, read_shapes
 from crossgemm.suite.shapes.models.builtin import BUILT_IN
 from crossgemm.suite.shapes.models.layers import Model
-from crossgemm.suite.shapes.models.load import is_model_file, load_model, names_a_model
-from crossgemm.suite.shapes.shape import Shape, for_family
+from crossgemm.suite.shapes.models.load import load_model, names_a_model
+from crossgemm.suite.shapes.shape import Shape
 from crossgemm.suite.shapes.suites import SUITES, check_draw, find_suite
-from crossgemm.suite.shapes.sweeps import parse_sizes, parse_sweep
+from crossgemm.suite.shapes.sweeps import parse_sizes
 
 DEFAULT_TOKENS = "1,128,4096"  # one for each regime
-
-
-def select_shapes(
-    *,
-    suite: str | None,
-    shapes: Sequence[str],
-    shapes_file: Path | None,
-    model: str | None,
-    tokens: str | None,
-    tp: int,
-    ep: int,
-    default_suite: str,
-    layout: str = "kk",
-    batch: int = 1,
-    experts: int | None = None,
-    draw: int | None = None,
-    fused_layers: bool = False,
-) -> tuple[str, list[Shape]]:
-    """The suite's id, or "custom" if any shape is the user's own, and the shapes of all sources.
-
-    With `fused_layers` a model also gives the shapes of the fused families.
-    """
-    check_draw(suite, draw)
-    if model is None and (tokens is not None or tp != 1 or ep != 1):
-        raise InputError("--tokens, --tp and --ep apply to a model; add --model")
-    own = [
-        replace(shape, layout=layout, batch=batch) for text in shapes for shape in parse_sweep(text)
-    ]
-    if shapes_file is not None:
-        if is_model_file(shapes_file):
-            raise InputError(
-                f"--shapes reads tables, logs and traces; give {shapes_file} to --model"
-            )
-        own += read_shapes(shapes_file)
-    if experts is not None:
-        own = [replace(shape, experts=experts, from_file=False) for shape in own]
-    if model is not None:
-        loaded, sizes = model_and_tokens(model, tokens)
-        own += for_family("gemm", loaded.shapes(sizes, tp, ep))
-        own += loaded.fused_shapes(sizes, tp, ep) if fused_layers else []
-    if own and suite is None:
-        return "custom", _without_repeats(own)
-    named = find_suite(default_suite if suite is None else suite, draw)
-    return "custom" if own else named.id, _without_repeats([*named.every_shape, *own])
 
 
 def shapes_of(
@@ -83,7 +38,7 @@ def shapes_of(
     return shapes
 
 
-def _without_repeats(shapes: list[Shape]) -> list[Shape]:
+def without_repeats(shapes: list[Shape]) -> list[Shape]:
     """Of two that differ only in count the later stays: a file counts calls, and --shape cannot."""
 
     def identity(shape: Shape) -> Shape:

@@ -148,7 +148,6 @@ SUITES = {
 def find_suite(name: str, draw: int | None = None) -> Suite:
     if name not in SUITES:
         raise InputError(f"unknown suite {name!r}; choose from {', '.join(SUITES)}")
-    check_draw(name, draw)
     return SUITES[name] if draw is None else _models_suite(draw)
 
 

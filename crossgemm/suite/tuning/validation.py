@@ -6,7 +6,6 @@ from typing import NamedTuple
 from crossgemm.errors import InputError
 from crossgemm.suite.processes.supervisor import Supervisor
 from crossgemm.suite.processes.worker import NeedsEvents, WorkerLost
-from crossgemm.suite.run.progress import Progress
 from crossgemm.tuned.files import Located
 
 
@@ -30,15 +29,14 @@ def split_stale(
     )
 
 
-def validate(
-    found: Sequence[Located], supervisor: Supervisor, progress: Progress
-) -> Iterator[Verdict]:
+def validate(found: Sequence[Located], supervisor: Supervisor) -> Iterator[Verdict]:
     current, stale = split_stale(found, supervisor)
     yield from stale
     if supervisor.device.environment().timer != "none":
         records = [one.record for one in current]
         supervisor.compile([(one.case, one.provider, one.config) for one in records])
-    for one in progress.track(current, "replaying", len(current), lambda x: x.record.case.label):
+    track = supervisor.progress.track
+    for one in track(current, "replaying", len(current), lambda x: x.record.case.label):
         try:
             supervisor.compiled(one.record.case)
             row = supervisor.fallible.replay(one.record)
