@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from operator import itemgetter
 from typing import Any
 
 from crossgemm.dashboards.packing import by_column, shortened
 from crossgemm.dashboards.run_part import format_of, forward_pass_records
+from crossgemm.results.grouping import grouped
 from crossgemm.results.headline import current_sweeps, headline_sweeps
 from crossgemm.results.result import CaseResults
 from crossgemm.results.schema import OURS, Method
@@ -17,10 +19,7 @@ from crossgemm.specs import Case
 def by_method(sweeps: list[Sweep]) -> dict[Method, list[Sweep]]:
     """The measured runs. First comes the plainest method that some device's default run used."""
     defaults = {sweep.method for sweep in headline_sweeps(sweeps).values()}
-    groups: dict[Method, list[Sweep]] = {}
-    for sweep in sweeps:
-        if sweep.is_measured:
-            groups.setdefault(sweep.method, []).append(sweep)
+    groups = grouped((sweep for sweep in sweeps if sweep.is_measured), lambda sweep: sweep.method)
 
     def oddity(method: Method) -> tuple[bool, ...]:
         launch, cache, timer = method
@@ -45,11 +44,8 @@ def newest_forward_passes(sweeps: list[Sweep]) -> list[dict[str, Any]]:
 
     lines: dict[tuple[str, ...], list[dict[str, Any]]] = {}
     for sweep in sorted(sweeps, key=standing):
-        own: dict[tuple[str, ...], list[dict[str, Any]]] = {}
-        for total in forward_pass_records(sweep):
-            key = sweep.header.device.name, total["model"], total["settings"], total["format"]
-            own.setdefault(key, []).append(total)
-        lines |= own
+        own = grouped(forward_pass_records(sweep), itemgetter("model", "settings", "format"))
+        lines |= {(sweep.header.device.name, *key): totals for key, totals in own.items()}
     return [total for totals in lines.values() for total in totals]
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from crossgemm.dashboards.packing import Part, by_column, packed, shortened
 from crossgemm.dashboards.run_part import format_of, verdict_of
+from crossgemm.results.grouping import grouped
 from crossgemm.results.history import MARKS, Finding, Night
 from crossgemm.results.summary import shape_label
 
@@ -23,9 +24,7 @@ class Track:
         self._trails: dict[str, dict[tuple[str, str], list[tuple[Any, ...]]]] = {}
 
     def add(self, night: Night) -> None:
-        by_format: dict[str, list[Finding]] = {}
-        for finding in night.findings:
-            by_format.setdefault(format_of(finding.change.latest.case), []).append(finding)
+        by_format = grouped(night.findings, lambda finding: format_of(finding.change.latest.case))
         for label, findings in by_format.items():
             lines = self._trails.setdefault(label, {})
             for finding in findings:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+from crossgemm.results.grouping import grouped
 from crossgemm.results.reports.forward_pass import LAYER_NAME, ForwardPass, forward_passes
 from crossgemm.results.result import CaseResults
 from crossgemm.results.schema import FormatCosts, Quantizing
@@ -54,10 +55,8 @@ def advice_of(sweep: Sweep, memory_bytes: int | None = None) -> Advice | None:
     passes = forward_passes(replace(sweep, cases=[_in_its_format(one) for one in sweep.cases]))
     choices = []
     for costs in formats:
-        rivals: dict[str, list[ForwardPass]] = {}
-        for one in passes:
-            if (one.workload, one.variant) == (costs.workload, costs.variant):
-                rivals.setdefault(_tokens(one.settings), []).append(one)
+        own = (p for p in passes if (p.workload, p.variant) == (costs.workload, costs.variant))
+        rivals = grouped(own, _tokens)
         times = {
             tokens: _fastest(totals, costs.quantizing, sweep) for tokens, totals in rivals.items()
         }
@@ -86,8 +85,8 @@ def _in_its_format(entry: CaseResults) -> CaseResults:
     return replace(entry, results={k: v for k, v in entry.results.items() if k != "torch"})
 
 
-def _tokens(settings: str) -> str:
-    return settings.split()[0].removeprefix("tokens=")
+def _tokens(total: ForwardPass) -> str:
+    return total.settings.split()[0].removeprefix("tokens=")
 
 
 def _fastest(totals: list[ForwardPass], layers: Iterable[Quantizing], sweep: Sweep) -> PassTime:

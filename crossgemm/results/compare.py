@@ -7,7 +7,7 @@ from itertools import chain
 from pathlib import Path
 
 from crossgemm.errors import InputError
-from crossgemm.results.grouping import workload_key
+from crossgemm.results.grouping import grouped, workload_key
 from crossgemm.results.reader import find_runs
 from crossgemm.results.result import FLAGS, CaseResults, Result
 from crossgemm.results.schema import FAILURES
@@ -161,13 +161,9 @@ def _unfinished(old: Sweep, new: Sweep, changes: list[Change], is_narrowed: bool
 
 def _slowdowns(changes: list[Change], fail_on: float) -> Iterator[Slowdown]:
     """Each workload's and then the whole run's, unless something in it has failed already."""
-    groups: dict[tuple[str, str, str], list[Change]] = {}
     timed = [c for c in changes if c.judgement and math.isfinite(c.judgement.margin)]
-    for change in timed:
-        key = *workload_key(change.latest.case), change.latest.row.provider
-        groups.setdefault(key, []).append(change)
-    for change in timed:
-        groups.setdefault(("", "", change.latest.row.provider), []).append(change)
+    groups = grouped(timed, lambda c: (*workload_key(c.latest.case), c.latest.row.provider))
+    groups |= grouped(timed, lambda c: ("", "", c.latest.row.provider))
     z, blamed = critical_z(len(groups)), set()
     for (workload, variant, provider), own in groups.items():
         if any(change.is_regression for change in own) or (not workload and provider in blamed):

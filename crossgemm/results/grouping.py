@@ -1,6 +1,8 @@
 """Which cases are scored together."""
 
 import re
+from collections.abc import Callable, Iterable
+from typing import TypeVar
 
 from crossgemm.specs import Case
 
@@ -10,6 +12,17 @@ _BAND_ENDS = (16, 128, 1024)
 # An option in a case's variant, but a size of the model like N and K, and no choice of kernel.
 _TOP_K = re.compile(r"top_k=([1-9][0-9]{0,8})")
 _TOKENS = re.compile(r" tokens=([0-9]{1,12})\b")
+
+Item = TypeVar("Item")
+Key = TypeVar("Key")
+
+
+def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    """In order of first appearance. Unlike itertools.groupby, it needs no sorting."""
+    groups: dict[Key, list[Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
 
 
 def regime(case: Case) -> str:

@@ -38,6 +38,7 @@ FLAGS = {
     "partial-cache": "operands are too small to be rotated out of the cache",
     "events-timer": "timed with events, not graph replay",
 }
+GRAVE_FLAGS = ("above-peak", "shared-gpu", "throttled")  # those that put a speed-up in doubt
 _WORST_FIRST = ("incorrect", "failed", "timeout", "unsupported", "ok")
 # A power cap is absent on purpose: it is the normal state of a chip under sustained load.
 _ABNORMAL_THROTTLING = ("therm", "temp", "slowdown", "brake", "hot")

@@ -7,7 +7,15 @@ from dataclasses import dataclass
 from statistics import geometric_mean
 from typing import NamedTuple
 
-from crossgemm.results.grouping import BANDS, REGIMES, band, regime, split_variant, workload_key
+from crossgemm.results.grouping import (
+    BANDS,
+    REGIMES,
+    band,
+    grouped,
+    regime,
+    split_variant,
+    workload_key,
+)
 from crossgemm.results.reports.labels import brief, brief_shape
 from crossgemm.results.result import (
     BEST,
@@ -16,7 +24,7 @@ from crossgemm.results.result import (
     Result,
     commonest_method,
 )
-from crossgemm.results.schema import BASELINES, OURS, Run
+from crossgemm.results.schema import OURS, Run
 from crossgemm.results.sweep import Sweep, check_names, merge_sweeps, only_workloads
 from crossgemm.specs import Case
 from crossgemm.wording import counted
@@ -96,17 +104,12 @@ def baselines_of(cases: list[CaseResults], baseline: str = BEST) -> list[str]:
     return [BEST, "vendor", *(["inductor"] if faces_inductor else []), "torch"]
 
 
-def contenders(providers: Iterable[str], baselines: Sequence[str] = BASELINES) -> list[str]:
-    """The providers on trial. In a run of baselines alone, that is the baselines."""
-    providers = list(providers)
-    return [provider for provider in providers if provider not in baselines] or providers
-
-
 def geomeans(sweep: Sweep, baseline: str = BEST) -> list[Geomean]:
     found = []
     for cases in sweep.by_workload().values() if sweep.is_measured else ():
         providers, baselines = providers_of(cases), baselines_of(cases, baseline)
-        for name in contenders(providers, baselines):
+        # In a run of baselines alone, it is they that are on trial.
+        for name in [one for one in providers if one not in baselines] or providers:
             rivals = dict.fromkeys([*baselines, *(["triton"] if name == "native" else [])])
             found += [
                 geomean(cases, name, rival)
@@ -169,10 +172,8 @@ def _mean(scored: list[_Scored]) -> float:
 def _grouped(
     scored: list[_Scored], group_of: Callable[[Case], str], names: Sequence[str]
 ) -> dict[str, list[_Scored]]:
-    groups: dict[str, list[_Scored]] = {name: [] for name in names}
-    for one in scored:
-        groups[group_of(one.entry.case)].append(one)
-    return {name: own for name, own in groups.items() if own}
+    groups = grouped(scored, lambda one: group_of(one.entry.case))
+    return {name: groups[name] for name in names if name in groups}
 
 
 def _rivals(scored: list[_Scored]) -> dict[str, int]:
@@ -188,8 +189,7 @@ def _weaknesses(scored: list[_Scored]) -> Iterator[str]:
     """What the baseline's rows admit to, and what their times show."""
     rivals = [one.rival for one in scored if one.rival.row.provider not in OURS]
     yield from dict.fromkeys(f"{r.row.provider}: {r.weakness}" for r in rivals if r.weakness)
-    for name in dict.fromkeys(rival.row.provider for rival in rivals):
-        own = [rival for rival in rivals if rival.row.provider == name]
+    for name, own in grouped(rivals, lambda rival: rival.row.provider).items():
         for yardstick, words in (("torch", "16-bit torch"), (BEST, "the best rival")):
             lags = [1 / speedup.value for rival in own if (speedup := rival.over(yardstick))]
             if max(lags, default=0) >= _WEAK_BASELINE:

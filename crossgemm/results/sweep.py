@@ -6,7 +6,7 @@ from dataclasses import astuple, dataclass
 from functools import cached_property
 
 from crossgemm.errors import InputError
-from crossgemm.results.grouping import workload_key
+from crossgemm.results.grouping import grouped, workload_key
 from crossgemm.results.result import CaseResults, Repeat, Result, commonest_method, merge_repeats
 from crossgemm.results.schema import Header, Method, Run
 from crossgemm.specs import Case
@@ -49,10 +49,7 @@ class Sweep:
 
     def by_workload(self) -> dict[tuple[str, str], list[CaseResults]]:
         """Cases by workload and variant."""
-        groups: dict[tuple[str, str], list[CaseResults]] = {}
-        for entry in self.cases:
-            groups.setdefault(workload_key(entry.case), []).append(entry)
-        return groups
+        return grouped(self.cases, lambda entry: workload_key(entry.case))
 
     @cached_property
     def shortfall(self) -> str:

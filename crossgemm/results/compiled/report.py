@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from crossgemm.results.compiled.schema import Compilation, CompiledRow, MachineCode
+from crossgemm.results.grouping import grouped
 from crossgemm.results.reports.render import (
     Block,
     Heading,
@@ -42,12 +43,12 @@ def _as_data(row: CompiledRow) -> dict[str, Any]:
 
 def _blocks(compilation: Compilation) -> Iterator[Block]:
     rows = compilation.rows
-    for target in dict.fromkeys(row.target for row in rows):
-        own = [row for row in rows if row.target == target]
+    for target, own in grouped(rows, lambda row: row.target).items():
         codes = [row.code for row in own if row.code]
         limit = f": {_kib(codes[0].shared_limit_bytes)} KiB of shared memory" if codes else ""
         yield Heading(target + limit)
-        numbers = {label: f"#{index}" for index, label in enumerate(_configs(own), start=1)}
+        configs = dict.fromkeys(row.config for row in own if row.config)
+        numbers = {label: f"#{index}" for index, label in enumerate(configs, start=1)}
         yield text_table([_line(row) | {"config": numbers.get(row.config, "")} for row in own])
         reasons = (
             f"{workload_label(row.case.workload, row.case.variant)} {row.status}: {row.reason}"
@@ -61,10 +62,6 @@ def _blocks(compilation: Compilation) -> Iterator[Block]:
         f"{count} {status}" for status, count in Counter(row.status for row in rows).most_common()
     )
     yield f"Rows: {tally}. Compiled by Triton {compilation.software.get('triton')}; nothing ran."
-
-
-def _configs(rows: list[CompiledRow]) -> list[str]:
-    return list(dict.fromkeys(row.config for row in rows if row.config))
 
 
 def _line(row: CompiledRow) -> dict[str, str]:

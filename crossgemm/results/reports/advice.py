@@ -15,13 +15,12 @@ from crossgemm.results.reports.render import (
     render_screen,
     render_table,
 )
-from crossgemm.results.result import FLAGS
+from crossgemm.results.result import FLAGS, GRAVE_FLAGS
 from crossgemm.results.schema import OURS, OUTLIER_SIZE, OUTLIER_SPACING
 from crossgemm.results.summary import providers_of, workload_label
 from crossgemm.wording import counted
 
 GIB = 2**30
-GRAVE_FLAGS = ("above-peak", "shared-gpu", "throttled")
 TIME_LEAVES_OUT = (
     "A time is one GPU's GEMMs in a forward pass; quant. is the part spent quantizing activations. "
     "It leaves out attention, which at long contexts can outweigh all of this, and also norms, "

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from crossgemm.results.grouping import BANDS
+from crossgemm.results.grouping import BANDS, grouped
 from crossgemm.results.reports import figures
 from crossgemm.results.reports.labels import USUAL_OPTIONS, brief_shape
 from crossgemm.results.reports.render import Block, Heading, text_table
@@ -11,8 +11,7 @@ from crossgemm.results.summary import Geomean, workload_label
 
 
 def geomean_blocks(found: list[Geomean]) -> Iterator[Block]:
-    for rival in dict.fromkeys(geomean.rival for geomean in found):
-        against = [g for g in found if g.rival == rival]
+    for rival, against in grouped(found, lambda geomean: geomean.rival).items():
         listed = [geomean for geomean in against if not geomean.rival_runs_nothing]
         is_price = rival == "triton" and all(g.provider == "native" for g in against)
         over = "the best rival" if rival == BEST else rival
@@ -21,7 +20,8 @@ def geomean_blocks(found: list[Geomean]) -> Iterator[Block]:
         for is_fused in (False, True):  # one has long labels, the other long shapes
             if lines := [_line(g) for g in listed if (g.workload in USUAL_OPTIONS) == is_fused]:
                 yield text_table(lines)
-        notes = [*_caveats(listed), *_baselines(listed), *_left_out(listed)]
+        caveats = dict.fromkeys(f"† {_label(g)}: {g.caveat}" for g in listed if g.caveat)
+        notes = [*caveats, *_baselines(listed), *_left_out(listed)]
         if unrivalled := [geomean for geomean in against if geomean.rival_runs_nothing]:
             who = "no rival runs any" if rival == BEST else f"{rival} supports no"
             notes.append(f"{who} case of {_workloads(unrivalled)}")
@@ -50,18 +50,13 @@ def _line(geomean: Geomean) -> dict[str, str]:
     }
 
 
-def _caveats(found: list[Geomean]) -> Iterable[str]:
-    return dict.fromkeys(f"† {_label(g)}: {g.caveat}" for g in found if g.caveat)
-
-
 def _baselines(found: list[Geomean]) -> Iterator[str]:
     ran: dict[str, set[str]] = {}  # a provider that takes few cases meets few of the libraries
     for geomean in found:
         ran.setdefault(_label(geomean), set()).update(geomean.rival_ran)
-    users: dict[str, list[Geomean]] = {}
-    for geomean in found:
-        if geomean.rival_ran:
-            users.setdefault(" or ".join(sorted(ran[_label(geomean)])), []).append(geomean)
+    users = grouped(
+        (g for g in found if g.rival_ran), lambda g: " or ".join(sorted(ran[_label(g)]))
+    )
     for libraries, own in users.items():
         where = f" for {_workloads(own)}" if len(users) > 1 else ""
         yield f"{own[0].rival} is {libraries}{where}"

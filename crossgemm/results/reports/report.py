@@ -7,6 +7,7 @@ from dataclasses import asdict
 import pandas as pd
 
 from crossgemm.results.frame import sweeps_frame
+from crossgemm.results.grouping import grouped
 from crossgemm.results.portability import Portability, portability_scores
 from crossgemm.results.reports import figures
 from crossgemm.results.reports.forward_pass import ForwardPass, forward_passes
@@ -14,7 +15,6 @@ from crossgemm.results.reports.geomeans import geomean_blocks
 from crossgemm.results.reports.render import (
     Block,
     Heading,
-    check_format,
     render_document,
     render_json,
     render_table,
@@ -48,7 +48,6 @@ def render_report(
     workloads: Sequence[str] = (),
 ) -> str:
     """The report, without a final newline."""
-    check_format(format)
     sweeps = sweeps_to_report(runs, baseline, workloads)
     if format == "csv":
         return render_table(sweeps_frame(sweeps, baseline), format)
@@ -231,7 +230,7 @@ def _forward_pass_blocks(totals: list[ForwardPass]) -> Iterator[Block]:
 
 
 def _portability_blocks(scores: list[Portability]) -> Iterator[Block]:
-    for devices, method in dict.fromkeys((tuple(s.devices), s.method) for s in scores):
+    for (devices, method), own in grouped(scores, lambda s: (tuple(s.devices), s.method)).items():
         yield Heading(f"Portability over {', '.join(devices)}")
         yield (
             "Pennycook's score: the harmonic mean of efficiency over these devices, or zero if "
@@ -247,7 +246,6 @@ def _portability_blocks(scores: list[Portability]) -> Iterator[Block]:
                     "cases": str(score.cases),
                     "scored zero": str(score.zero_cases),
                 }
-                for score in scores
-                if (tuple(score.devices), score.method) == (devices, method)
+                for score in own
             ]
         )

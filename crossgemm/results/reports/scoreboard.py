@@ -16,14 +16,13 @@ from crossgemm.results.reports.labels import bare_shape
 from crossgemm.results.reports.render import (
     Block,
     Heading,
-    check_format,
     render_document,
     render_screen,
     render_table,
     text_table,
 )
 from crossgemm.results.reports.report import NOT_PERFORMANCE, tally_rows
-from crossgemm.results.result import BEST
+from crossgemm.results.result import BEST, GRAVE_FLAGS
 from crossgemm.results.schema import OURS, Run
 from crossgemm.results.scoreboard import Score, scoreboard
 from crossgemm.results.summary import Geomean, sweeps_to_report, workload_label
@@ -31,7 +30,6 @@ from crossgemm.results.sweep import Sweep
 
 SUMMARY_COLUMNS = 110
 _BAND_HEADERS = dict(zip(BANDS, ("1-16", "≤128", "≤1024", ">1024"), strict=True))
-_DOUBTS = ("above-peak", "shared-gpu", "throttled")  # the flags that put a speed-up in doubt
 
 
 def render_summary(
@@ -42,7 +40,6 @@ def render_summary(
     workloads: Sequence[str] = (),
 ) -> str:
     """The summary, without a final newline."""
-    check_format(format)
     sweeps = sweeps_to_report(runs, baseline, workloads)
     boards = list(_boards(sweeps, baseline))
     if format in ("csv", "json"):
@@ -187,7 +184,7 @@ def _remarks(sweep: Sweep, scores: list[Score], baseline: str) -> Iterator[str]:
     unrivalled = {s.label: s.passed - _shown(s, baseline).cases for s in rivalled}
     if left_out := {label: count for label, count in unrivalled.items() if count}:
         yield f"Left out, with no baseline: {_cases_of(left_out)}."
-    doubts = Counter(flag for row in sweep.results() for flag in row.flags if flag in _DOUBTS)
+    doubts = Counter(flag for row in sweep.results() for flag in row.flags if flag in GRAVE_FLAGS)
     if doubts:
         yield f"Flagged: {', '.join(f'{count} {flag}' for flag, count in doubts.items())}."
     methods = {score.label: _shown(score, baseline).method for score in scores}

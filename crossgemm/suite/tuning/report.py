@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 from statistics import geometric_mean, median
 from typing import Any
 
 import pandas as pd
 
+from crossgemm.results.grouping import grouped
 from crossgemm.results.reports.labels import brief
 from crossgemm.results.reports.render import (
     Block,
@@ -59,11 +61,9 @@ def rejections(run: Run) -> list[str]:
 
 def render_tuning_report(records: Iterable[TuningRecord], format: str) -> str:
     # Times from different chips or compilers say nothing about each other.
-    groups: dict[tuple[str, ...], list[TuningRecord]] = {}
-    for record in records:
-        key = record.key
-        source = (key.device, record.provider, key.triton, key.kernel_source)
-        groups.setdefault(source, []).append(record)
+    groups = grouped(
+        records, attrgetter("key.device", "provider", "key.triton", "key.kernel_source")
+    )
     if format not in ("csv", "json"):
         blocks = [block for item in sorted(groups.items()) for block in _section(*item)]
         return render_document(blocks, format)

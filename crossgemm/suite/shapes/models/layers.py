@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from crossgemm.backends.configs.tiling import ceil_div
 from crossgemm.errors import InputError
 from crossgemm.suite.shapes.shape import Shape, expert_options, flag_unrunnable, for_family
 from crossgemm.wording import counted
@@ -72,7 +73,7 @@ class Model:
         shape = Shape(m, n, k, batch, name=name, count=layer.count)
         if layer.experts:
             # Of a token's experts, one GPU holds its share.
-            fixed = f"{expert_options(layer.name)} top_k={_divide_up(layer.top_k, ep)}".strip()
+            fixed = f"{expert_options(layer.name)} top_k={ceil_div(layer.top_k, ep)}".strip()
             rows, experts = _routed_rows(layer, tokens, ep), layer.experts // ep
             grouped = replace(shape, m=rows, batch=1, family="moe", experts=experts, fixed=fixed)
             shape = replace(shape, grouped=flag_unrunnable(grouped))
@@ -87,7 +88,7 @@ class Model:
             )
         rows = _routed_rows(layer, tokens, ep)
         active = min(rows, layer.experts // ep)
-        return _divide_up(rows, active), active
+        return ceil_div(rows, active), active
 
     def _shard(self, layer: Layer, tp: int) -> tuple[int, int]:
         """N and K on one of `tp` GPUs."""
@@ -107,15 +108,11 @@ class Model:
                     )
                 # With more GPUs than KV heads, each GPU holds a copy of one.
                 query = layer.n - kv_heads * kv_features
-                return query // tp + _divide_up(kv_heads, tp) * kv_features, layer.k
+                return query // tp + ceil_div(kv_heads, tp) * kv_features, layer.k
         if layer.split == "n":
-            return _divide_up(layer.n, tp), layer.k
-        return layer.n, _divide_up(layer.k, tp)
+            return ceil_div(layer.n, tp), layer.k
+        return layer.n, ceil_div(layer.k, tp)
 
 
 def _routed_rows(layer: Layer, tokens: int, ep: int) -> int:
-    return _divide_up(tokens * layer.top_k, ep) if layer.experts else tokens
-
-
-def _divide_up(total: int, parts: int) -> int:
-    return -(-total // parts)
+    return ceil_div(tokens * layer.top_k, ep) if layer.experts else tokens
