@@ -111,7 +111,7 @@ def export(
 
 def _export_records(context: typer.Context, file: Path, every: bool, force: bool) -> None:
     from crossgemm.cli.running import supervisor_of
-    from crossgemm.suite.tuning.validation import split_stale
+    from crossgemm.suite.tuning.validation import staleness
     from crossgemm.tuned.files import export_records
 
     if file.exists() and not force:
@@ -119,7 +119,8 @@ def _export_records(context: typer.Context, file: Path, every: bool, force: bool
     found = wanted = _load(None)
     if not every:
         with supervisor_of(context) as supervisor:
-            wanted, _ = split_stale(found, supervisor)
+            causes = staleness(found, supervisor)
+        wanted = [one for one, cause in zip(found, causes, strict=True) if not cause]
     export_records([one.record for one in wanted], file)
     others = len(found) - len(wanted)
     print(f"{len(wanted)} exported" + (f", {others} stale and left out" if others else ""))

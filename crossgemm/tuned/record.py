@@ -96,10 +96,8 @@ class TuningRecord:
 
     def to_line(self) -> str:
         envelope = {"format": FORMAT, "version": VERSION}
-        return json.dumps(envelope | self._to_dict(), separators=(",", ":"))
-
-    def _to_dict(self) -> dict[str, Any]:
-        return asdict(self) | {"config": self.config.to_dict()}
+        data = envelope | asdict(self) | {"config": self.config.to_dict()}
+        return json.dumps(data, separators=(",", ":"))
 
     @classmethod
     def from_line(cls, line: str | bytes) -> "TuningRecord":

@@ -104,12 +104,8 @@ class XpuBackend(Backend):
         # As torchao calls it. _weight_int4pack_mm would dequantize the whole weight above M=1.
         return Int4Library("oneDNN", repack, torch._weight_int4pack_mm_with_scales_and_zeros)
 
-    @property
-    def has_graphs(self) -> bool:
-        return self._replays_a_product
-
     @cached_property
-    def _replays_a_product(self) -> bool:
+    def has_graphs(self) -> bool:
         """Whether a graph takes oneDNN's calls depends on the driver, so it is tried once."""
         try:
             with self.private_stream():

@@ -10,7 +10,9 @@ from crossgemm.suite.workloads.registry import find_workloads
 def edge_cases(workloads: Sequence[str], *, interpreted: bool) -> list[Case]:
     cases = []
     for workload in find_workloads(workloads):
-        few, more = workload.edge_cases(interpreted)
+        few, more, more_on_a_gpu, few_on_a_gpu = workload.edges
+        if not interpreted:
+            few, more = few + few_on_a_gpu, more + more_on_a_gpu
         cases += [
             replace(edge, workload=workload.name, variant=_joined(edge, variant))
             for variant in workload.variants + workload.other_variants

@@ -1,6 +1,7 @@
 """Who runs each case, and whether this device can take it."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from crossgemm.backends.base import Backend
@@ -72,13 +73,19 @@ def plan_case(
         return PlannedCase(case, names, f"there is no {case.workload} workload")
     if settings.timed and WORKLOADS[case.workload].is_empty(case):
         return PlannedCase(case, names, "an empty product has no time")
-    if excess := _too_big(case, covering, backend, settings, quickly=True):
+    if excess := _beyond_memory(least_elements(case), "over", backend):
         return PlannedCase(case, names, excess, too_big=True)
     try:
         WORKLOADS[case.workload].templates(case, backend)
     except Unsupported as reason:
         return PlannedCase(case, names, str(reason))
-    excess = _too_big(case, covering, backend, settings, quickly=False)
+    needed = 0
+    for workload, outputs in Counter(provider.workload(case) for provider in covering).items():
+        copies = copy_count(workload, case, backend, settings)
+        needed += footprint_bytes(workload, case, backend, copies, outputs)
+    excess = _beyond_memory(needed, "about", backend)
+    if not excess and backend.interpreted and _steps(case) > INTERPRETER_STEPS:
+        excess = TOO_LARGE
     return PlannedCase(case, names, excess, too_big=bool(excess))
 
 
@@ -94,31 +101,13 @@ def within_interpreter_budget(planned: Sequence[PlannedCase]) -> list[PlannedCas
     return kept
 
 
-def _too_big(
-    case: Case, providers: Sequence[Provider], backend: Backend, settings: Settings, quickly: bool
-) -> str:
-    needed = least_elements(case)
-    if not quickly:
-        workloads = [provider.workload(case) for provider in providers]
-        needed = sum(
-            footprint_bytes(
-                workload,
-                case,
-                backend,
-                copy_count(workload, case, backend, settings),
-                workloads.count(workload),
-            )
-            for workload in set(workloads)
-        )
-    free = backend.free_bytes()
-    if needed > free:
-        return (
-            f"needs {'over' if quickly else 'about'} {needed / 2**30:.1f} GiB with its references, "
-            f"and {free / 2**30:.1f} GiB of memory is free"
-        )
-    if not quickly and backend.interpreted and _steps(case) > INTERPRETER_STEPS:
-        return TOO_LARGE
-    return ""
+def _beyond_memory(needed: int, roughly: str, backend: Backend) -> str:
+    if needed <= (free := backend.free_bytes()):
+        return ""
+    return (
+        f"needs {roughly} {needed / 2**30:.1f} GiB with its references, "
+        f"and {free / 2**30:.1f} GiB of memory is free"
+    )
 
 
 def _steps(case: Case) -> int:

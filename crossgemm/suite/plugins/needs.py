@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import torch
 
 from crossgemm.errors import Unsupported
+from crossgemm.ops.problem import span
 from crossgemm.specs import Case
 from crossgemm.suite.workloads.base import Operands, Output, tensors_of
 
@@ -20,10 +21,6 @@ def _is_aligned(tensor: torch.Tensor) -> bool:
     return all(one * tensor.itemsize % 16 == 0 for one in (*steps, int(tensor.storage_offset())))
 
 
-def _last_offset(tensor: torch.Tensor) -> int:
-    return sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
-
-
 NEEDS: dict[str, tuple[str, Need]] = {
     "2d": ("2-D operands", lambda case, tensors: tensors[0].dim() == 2 and case.batch == 1),
     "contiguous": (
@@ -37,7 +34,7 @@ NEEDS: dict[str, tuple[str, Need]] = {
     "nonempty": ("no empty operand", lambda case, tensors: all(one.numel() for one in tensors)),
     "int32-offsets": (
         "offsets that fit 32 bits",
-        lambda case, tensors: all(_last_offset(one) < 2**31 for one in tensors),
+        lambda case, tensors: all(span(one) <= 2**31 for one in tensors),
     ),
 }
 

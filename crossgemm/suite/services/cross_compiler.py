@@ -20,7 +20,7 @@ from crossgemm.specs import Case, KernelConfig
 from crossgemm.suite.compiling.request import CompileRequest, Job
 from crossgemm.suite.gate.bench import least_elements
 from crossgemm.suite.measure.planning import choose_providers
-from crossgemm.suite.measure.providers import Provider
+from crossgemm.suite.measure.providers import Provider, TritonProvider
 from crossgemm.suite.plugins.provider import UserProvider
 from crossgemm.suite.plugins.providers import load_providers
 from crossgemm.suite.reasons import failure_from, public_words
@@ -31,7 +31,6 @@ from crossgemm.suite.workloads.base import tensors_of
 from crossgemm.suite.workloads.cases import expand_cases
 from crossgemm.suite.workloads.registry import WORKLOADS
 
-OUR_KERNELS = ("triton", "native")
 MOST_ELEMENTS = 2**56  # even a meta tensor's size in bytes must fit in 63 bits
 
 
@@ -56,11 +55,7 @@ class CrossCompiler:
     def plan(self) -> list[Job]:
         request = self._request
         providers = choose_providers(self._providers, self._settings)
-        libraries = [
-            one
-            for one in providers
-            if not (one.name in OUR_KERNELS or isinstance(one, UserProvider))
-        ]
+        libraries = [one for one in providers if not isinstance(one, TritonProvider | UserProvider)]
         if libraries and request.providers:
             raise InputError(f"{libraries[0].name} is a library, with no Triton kernel to compile")
         providers = [one for one in providers if one not in libraries]

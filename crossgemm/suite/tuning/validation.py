@@ -1,7 +1,6 @@
 """Replays tuning records in a worker, so that one that crashes or hangs costs only its verdict."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from crossgemm.errors import InputError
 from crossgemm.suite.processes.supervisor import Supervisor
@@ -9,29 +8,21 @@ from crossgemm.suite.processes.worker import NeedsEvents, WorkerLost
 from crossgemm.tuned.files import Located
 
 
-class Verdict(NamedTuple):
-    located: Located
-    status: str  # a row's, or "stale": made for another device, Triton or kernel source
-    reason: str
-
-
-def split_stale(
-    found: Sequence[Located], supervisor: Supervisor
-) -> tuple[list[Located], list[Verdict]]:
-    """The records that this device would use, and a verdict for each of the rest."""
+def staleness(found: Sequence[Located], supervisor: Supervisor) -> list[str]:
+    """For each record, why this device would not use it; empty if it would."""
     causes = supervisor.device.staleness([one.record for one in found])
-    pairs = list(zip(found, causes, strict=True))
     if all(causes):
         raise InputError(f"no record applies here: {found[0].where} was {causes[0]}")
-    return (
-        [one for one, cause in pairs if not cause],
-        [Verdict(one, "stale", cause) for one, cause in pairs if cause],
-    )
+    return causes
 
 
-def validate(found: Sequence[Located], supervisor: Supervisor) -> Iterator[Verdict]:
-    current, stale = split_stale(found, supervisor)
-    yield from stale
+def validate(
+    found: Sequence[Located], supervisor: Supervisor
+) -> Iterator[tuple[Located, str, str]]:
+    """Each with a status, which is a row's or "stale", and the reason."""
+    pairs = list(zip(found, staleness(found, supervisor), strict=True))
+    yield from ((one, "stale", cause) for one, cause in pairs if cause)
+    current = [one for one, cause in pairs if not cause]
     if supervisor.device.environment().timer != "none":
         records = [one.record for one in current]
         supervisor.compile([(one.case, one.provider, one.config) for one in records])
@@ -41,8 +32,8 @@ def validate(found: Sequence[Located], supervisor: Supervisor) -> Iterator[Verdi
             supervisor.compiled(one.record.case)
             row = supervisor.fallible.replay(one.record)
         except WorkerLost as lost:
-            yield Verdict(one, *lost.failure)
+            yield one, *lost.failure
         except NeedsEvents:
-            yield Verdict(one, "failed", "its launch cannot be captured in a graph")
+            yield one, "failed", "its launch cannot be captured in a graph"
         else:
-            yield Verdict(one, row.status, row.reason)
+            yield one, row.status, row.reason

@@ -15,7 +15,7 @@ from crossgemm.kernels.launch import Launch
 from crossgemm.specs import Case, KernelConfig, Problem
 from crossgemm.suite.gate.accuracy import Accuracy
 from crossgemm.suite.gate.rounding import NO_EXTRA, Data, Rounding
-from crossgemm.suite.workloads.edges import Edges, gemm_edges
+from crossgemm.suite.workloads.edges import GEMM_EDGES
 from crossgemm.tuned.plugin_config import PluginConfig
 
 Operands = tuple[Any, ...]  # the arguments of the public op: tensors, pytrees of them, or None
@@ -115,6 +115,7 @@ class Workload(ABC):
     has_library = True  # where none does, inductor is a usual rival
     expects_native = False  # its native row is shown even where that kernel declines
     scratch_bytes_per_element = 4  # while the operands are drawn
+    edges = GEMM_EDGES
 
     @property
     def options(self) -> dict[str, list[str]]:
@@ -194,9 +195,6 @@ class Workload(ABC):
         # A quantized format ends in a 16-bit library GEMM, but at M=1 one fused reduction wins.
         search = "max_autotune" if self.has_library else "coordinate_descent_tuning"
         return {search: not backend.interpreted and (self.has_library or case.m == 1)}
-
-    def edge_cases(self, interpreted: bool) -> Edges:
-        return gemm_edges(interpreted)
 
     def is_empty(self, case: Case) -> bool:
         """Whether there is no work, and so no kernel."""

@@ -26,10 +26,7 @@ class Dequant(GemmWorkload):
     has_library = False
     expects_native = True
     scratch_bytes_per_element = 24
-
-    @property
-    def op(self) -> Callable[..., torch.Tensor]:
-        return dequant_matmul
+    op = staticmethod(dequant_matmul)
 
     def product(self, operands: Operands, out: torch.Tensor, fast_accum: bool) -> Product:
         return packed_product(*operands, out=out)

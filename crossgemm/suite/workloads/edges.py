@@ -8,6 +8,9 @@ from crossgemm.specs import Case
 class Edges(NamedTuple):
     in_every_variant: tuple[Case, ...]
     in_suite_variants: tuple[Case, ...]  # as well as the former
+    # More of each, which would be too much work for the interpreter.
+    in_suite_variants_on_a_gpu: tuple[Case, ...]
+    in_every_variant_on_a_gpu: tuple[Case, ...] = ()
 
 
 def edge(
@@ -47,7 +50,6 @@ EVERYWHERE = (
     edge("batches", 70, 80, 96, batch=3),
     edge("long sums", 16, 64, 8192, "data=constant"),
 )
-# Too much work for the interpreter.
 ON_A_GPU = (
     edge("ragged sizes, several waves", 1000, 999, 1001),
     edge("ragged tiles, persistent loop", 3000, 3024, 1040),
@@ -68,7 +70,4 @@ ON_A_GPU = (
     edge("over 65,535 tiles on one axis", 17_000_000, 16, 16),
     edge("over 65,535 batches", 16, 16, 16, batch=66_000),
 )
-
-
-def gemm_edges(interpreted: bool) -> Edges:
-    return Edges(IN_EVERY_VARIANT, EVERYWHERE if interpreted else EVERYWHERE + ON_A_GPU)
+GEMM_EDGES = Edges(IN_EVERY_VARIANT, EVERYWHERE, ON_A_GPU)

@@ -79,11 +79,9 @@ ON_A_GPU = (
 
 class Moe(FfnWorkload):
     family = "moe"
+    op = staticmethod(grouped_matmul)
+    edges = Edges(IN_EVERY_VARIANT, EVERYWHERE, ON_A_GPU, IN_EVERY_VARIANT_ON_A_GPU)
     scratch_bytes_per_element = 8
-
-    @property
-    def op(self) -> Callable[..., Output]:
-        return grouped_matmul
 
     def layer(self, case: Case, backend: Backend) -> Layer:
         if expert_count(case) > MOST_EXPERTS:
@@ -117,11 +115,6 @@ class Moe(FfnWorkload):
         weights = sum(tensor.nbytes for tensor in tensors_of((parts.b, parts.scale_b)))
         empty = int((draw_routing(case, TIMED.seed).sizes == 0).sum())
         return super().bytes_moved(case, backend) - weights // expert_count(case) * empty
-
-    def edge_cases(self, interpreted: bool) -> Edges:
-        if interpreted:
-            return Edges(IN_EVERY_VARIANT, EVERYWHERE)
-        return Edges(IN_EVERY_VARIANT + IN_EVERY_VARIANT_ON_A_GPU, EVERYWHERE + ON_A_GPU)
 
     def formula(self, case: Case, backend: Backend) -> Callable[..., Output]:
         layer = self.layer(case, backend)

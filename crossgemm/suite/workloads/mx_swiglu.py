@@ -44,7 +44,6 @@ EVERYWHERE = (
     edge("base off 16 bytes", 64, 128, 0, "view=offset"),
     edge("rows that end inside 16 bytes", 64, 466, 0, "view=sliced"),
 )
-# Too much work for the interpreter.
 ON_A_GPU = (
     edge("ragged sizes, several waves", 3000, 1998, 0),
     edge("ragged tiles, persistent loop", 3001, 5760, 0),
@@ -66,6 +65,7 @@ class MxSwigluWorkload(Workload):
         "axes=columnwise clamped=yes dtype=bf16 fp8=e5m2 scales=plain",
         "axes=both clamped=no dtype=fp16 fp8=e4m3 scales=swizzled",
     )
+    edges = Edges(IN_EVERY_VARIANT, EVERYWHERE, ON_A_GPU)
     has_library = False
     scratch_bytes_per_element = 0  # they are drawn in their own type
 
@@ -161,9 +161,6 @@ class MxSwigluWorkload(Workload):
 
     def vendor(self, case: Case, backend: Backend) -> list[Implementation]:
         raise Unsupported("torch reaches no library's MXFP8 SwiGLU; see the inductor row")
-
-    def edge_cases(self, interpreted: bool) -> Edges:
-        return Edges(IN_EVERY_VARIANT, EVERYWHERE if interpreted else EVERYWHERE + ON_A_GPU)
 
     def _widths(self, case: Case) -> tuple[int, ...]:
         return (case.n, case.n // 2) if self.backward else (case.n,)

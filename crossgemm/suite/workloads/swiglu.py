@@ -62,10 +62,8 @@ ON_A_GPU = (
 
 class Swiglu(FfnWorkload):
     family = "swiglu"
-
-    @property
-    def op(self) -> Callable[..., Output]:
-        return swiglu_matmul
+    op = staticmethod(swiglu_matmul)
+    edges = Edges(IN_EVERY_VARIANT, EVERYWHERE, ON_A_GPU, IN_EVERY_VARIANT_ON_A_GPU)
 
     def layer(self, case: Case, backend: Backend) -> Layer:
         return Layer(case, *self.types(case, backend), gated=True, experts=(), tokens=case.m)
@@ -78,11 +76,6 @@ class Swiglu(FfnWorkload):
 
     def parts(self, operands: Operands) -> Parts:
         return Parts(operands[0], operands[1], scale_a=operands[2] if self.is_fp8 else None)
-
-    def edge_cases(self, interpreted: bool) -> Edges:
-        if interpreted:
-            return Edges(IN_EVERY_VARIANT, EVERYWHERE)
-        return Edges(IN_EVERY_VARIANT + IN_EVERY_VARIANT_ON_A_GPU, EVERYWHERE + ON_A_GPU)
 
     def formula(self, case: Case, backend: Backend) -> Callable[..., Output]:
         layer = self.layer(case, backend)

@@ -5,6 +5,7 @@ import itertools
 import re
 import warnings
 from collections.abc import Generator, Iterable, Iterator
+from operator import add
 
 from crossgemm.errors import InputError
 from crossgemm.suite.shapes.files import printed
@@ -172,15 +173,13 @@ class _Totals:
 
     def __init__(self) -> None:
         self.rows = 0
-        self._sums = self._last = (0, 0, 0)
+        self._sums: tuple[int, ...] = (0, 0, 0)
+        self._last = (0, 0, 0)
 
     def add(self, shape: Shape) -> None:
-        m, n, k = self._sums
         self.rows += 1
-        self._sums, self._last = (
-            (m + shape.m, n + shape.n, k + shape.k),
-            (shape.m, shape.n, shape.k),
-        )
+        self._last = shape.m, shape.n, shape.k
+        self._sums = tuple(map(add, self._sums, self._last))
 
     def __contains__(self, shape: Shape) -> bool:
         sizes = shape.m, shape.n, shape.k

@@ -8,7 +8,7 @@ from crossgemm.suite.shapes.shape import MAX_DIMENSION
 from crossgemm.suite.shapes.text import quote
 
 
-def whole_number(value: object, what: str, least: int = 1) -> int:
+def whole_number(value: object, what: str) -> int:
     """An integer, also where an editor has saved it as 4096.0, "4096" or "4,096"."""
     if isinstance(value, str):
         value = spreadsheet_size(value.strip(), what, ",")
@@ -16,8 +16,8 @@ def whole_number(value: object, what: str, least: int = 1) -> int:
         value = int(value)
     if isinstance(value, bool) or not isinstance(value, int):
         raise InputError(f"{what} must be a whole number, not {quote(value)}")
-    if not least <= value <= MAX_DIMENSION:
-        raise InputError(f"{what} must be from {least} to {MAX_DIMENSION}")
+    if not 1 <= value <= MAX_DIMENSION:
+        raise InputError(f"{what} must be from 1 to {MAX_DIMENSION}")
     return value
 
 
