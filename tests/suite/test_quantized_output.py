@@ -38,8 +38,17 @@ def quantized(values, form, times=1.0, exponent=torch.ceil, truncate=False):
     return units.clamp(-largest, largest).to(dtype), scales
 
 
+def around_values(tolerance, *form):
+    return ExpectedQuantized(
+        lambda rows: (VALUES[rows], tolerance.expand_as(VALUES)[rows]),
+        VALUES.shape,
+        VALUES.device,
+        *form,
+    )
+
+
 def judge(output, form):
-    return ExpectedQuantized.around(VALUES, TOLERANCE, *form).judge(output)
+    return around_values(TOLERANCE, *form).judge(output)
 
 
 @every_format
@@ -91,7 +100,7 @@ def test_one_unwritten_element_fails(name, part, where):
 
 def test_values_are_rounded_first_where_the_format_says_so():
     form = FORMATS["mx"]
-    expected = ExpectedQuantized.around(VALUES, TOLERANCE / 100, *form, torch.bfloat16)
+    expected = around_values(TOLERANCE / 100, *form, torch.bfloat16)
     expected.judge(quantized(VALUES.bfloat16().float(), form))
     with pytest.raises(Incorrect):
         expected.judge(quantized(VALUES, form))

@@ -8,7 +8,6 @@ values that are inside it.
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Self
 
 import torch
 
@@ -21,7 +20,13 @@ from crossgemm.ops.scales import (
     scale_values,
     spread_scales,
 )
-from crossgemm.suite.gate.accuracy import CHUNK_ELEMENTS, Accuracy, Incorrect, checked_tensors
+from crossgemm.suite.gate.accuracy import (
+    CHUNK_ELEMENTS,
+    Accuracy,
+    Incorrect,
+    checked_tensors,
+    slices,
+)
 from crossgemm.suite.gate.rounding import FP32_UNIT
 from crossgemm.wording import counted
 
@@ -44,23 +49,6 @@ class ExpectedQuantized:
     scale_dtype: torch.dtype
     rounded_to: torch.dtype = torch.float32  # before they are quantized
     least_peaks: tuple[float, float] = LEAST_PEAK, LEAST_PEAK  # the least and most that it may be
-
-    @classmethod
-    def around(
-        cls,
-        reference: torch.Tensor,
-        tolerance: torch.Tensor,
-        block: Block,
-        dtype: torch.dtype,
-        scale_dtype: torch.dtype,
-        rounded_to: torch.dtype = torch.float32,
-    ) -> Self:
-        """From a whole reference, and an absolute tolerance that broadcasts to it."""
-
-        def values(rows: slice) -> tuple[torch.Tensor, torch.Tensor]:
-            return reference[rows], tolerance.expand_as(reference)[rows]
-
-        return cls(values, reference.shape, reference.device, block, dtype, scale_dtype, rounded_to)
 
     def judge(self, output: object) -> Accuracy:
         """Raises Incorrect, or measures the distance from the reference's own codes."""
@@ -149,9 +137,8 @@ class ExpectedQuantized:
         """Whole blocks of rows, and the rows of their scales."""
         (m, n), height = self.shape, self.block[0]
         step = max(1, CHUNK_ELEMENTS // max(1, n * height)) * height
-        for start in range(0, m if n else 0, step):
-            stop = min(start + step, m)
-            yield slice(start, stop), slice(start // height, -(-stop // height))
+        for rows in slices(m if n else 0, step):
+            yield rows, slice(rows.start // height, -(-rows.stop // height))
 
 
 def _comparison(found: float, low: float, high: float) -> str:

@@ -52,10 +52,10 @@ class ExpectedFp8Swiglu:
         return replace(self, values=values)
 
     def judge(self, output: object) -> Accuracy:
-        form = (1, SCALE_BLOCK), self.dtype, torch.float32
-        values = self.values
-        expected = ExpectedQuantized.around(values.reference, values.tolerance, *form)
-        if values.summation.data == "one term":
+        reference, tolerance = self.values.reference, self.values.tolerance
+        form = reference.shape, reference.device, (1, SCALE_BLOCK), self.dtype, torch.float32
+        expected = ExpectedQuantized(lambda rows: (reference[rows], tolerance[rows]), *form)
+        if self.values.summation.data == "one term":
             expected = replace(expected, least_peaks=QUANTIZERS_FLOORS)
         return expected.judge(output)
 
