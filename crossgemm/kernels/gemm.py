@@ -104,11 +104,12 @@ def run_mainloop(
                     MAINLOOP.ragged_k, True, MAINLOOP.b_cache,
                 ),
             )  # fmt: skip
-        for part in tl.static_range(len(parts)):
+        # The wider comes last, since only the last MMA hides the issuing of the next loads.
+        for part in tl.static_range(len(parts) - 1, -1, -1):
             position = Position(batch, row, column + part * MAINLOOP.block_n, k)
             sums = parts[part].to(ACC_TYPE, bitcast=True)
             sums = MULTIPLY(a_tile, b_tiles[part], sums, scales, position, MAINLOOP)
-            advanced += (sums.to(CARRIED, bitcast=True),)
+            advanced = (sums.to(CARRIED, bitcast=True),) + advanced
         parts = advanced
     if MAINLOOP.waits or MAINLOOP.deferred_bits > 0:  # then there is one accumulator
         parts = (parts[0].to(ACC_TYPE, bitcast=True) * 2.0**MAINLOOP.deferred_bits,)

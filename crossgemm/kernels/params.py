@@ -91,10 +91,13 @@ def tile_order_for(problem: Problem, config: KernelConfig, batched: bool = False
     experts = problem.experts and triton.next_power_of_2(problem.experts)
     # Columns can step back only by whole 16-byte pieces, pairs of runs and scale blocks.
     grain = max(16, 2 * problem.interleave, SCALE_BLOCK * (problem.scaling == "block"))
-    # Stream-K cuts neighbours in different places, so their bits would differ in an overlap.
-    steps_back = "descriptors" in config.addressing and config.schedule != "stream_k"
+    steps_back = "descriptors" in config.addressing
     steps_back &= not config.scales_by_descriptor  # which cannot begin inside a tile of scales
     whole_rows = problem.m >= config.block_m and problem.layout[0] == "k" and not problem.experts
+    whole_columns = problem.n >= config.block_n
+    if config.schedule == "stream_k":  # two tiles get the same bits only if one gang cuts both
+        whole_rows &= config.tile_order == "row" and problem.m <= config.group * config.block_m
+        whole_columns &= config.tile_order != "row" and problem.n <= config.group * config.block_n
     return TileOrder(
         block_m=config.block_m,
         block_n=config.block_n,
@@ -103,7 +106,7 @@ def tile_order_for(problem: Problem, config: KernelConfig, batched: bool = False
         batched=batched,
         experts=experts,
         rows_inside=steps_back and whole_rows,
-        column_grain=grain if steps_back and problem.n >= config.block_n else 0,
+        column_grain=grain if steps_back and whole_columns else 0,
     )
 
 

@@ -56,7 +56,7 @@ def one_of_each_kind():
 
 def for_this_device(backend, chip, config):
     if backend.interpreted:
-        return replace(config, dependent_launch=False, drains_stores=False)
+        return replace(config, dependent_launch=False, prefetch_bytes=0, drains_stores=False)
     if backend.device.arch == chip:
         return config
     if "clc" in dict(config.compiler_options):

@@ -32,7 +32,7 @@ CONFIGS = {
     "pointers": (POINTERS, (130, 200), 0),
     "tiles that step back": (STEPS_BACK, (130, 200), 0),
     "descriptors": (TMA, (130, 200), 2),
-    "past the padding": (replace(TMA, block_n=256, block_k=256), (70, 264), 2),
+    "past the padding": (replace(TMA, block_n=256), (70, 264), 2),
     "pointers past the padding": (replace(POINTERS, block_n=256, block_k=256), (70, 264), 0),
     "swap-AB, split-K": (replace(TMA, block_m=16, weight_as_a=True, **SPLIT), (9, 200), 1),
     "narrow tiles": (replace(TMA, block_m=64, block_n=192, second_n=64, **SPLIT), (60, 200), 0),
@@ -63,7 +63,10 @@ def multiply(arguments, config, backend):
     product = scaled_product(*arguments, out=None)
     if not backend.fits(product.describe(), config):
         pytest.skip(f"{config.label} needs more shared memory")
-    with forced(backend.adapt(product.describe(), config)):
+    config = backend.adapt(product.describe(), config)
+    if config.second_n and config.wait_each_step:
+        pytest.skip("this chip widens the codes, and then has one accumulator")
+    with forced(config):
         return crossgemm.scaled_matmul(*arguments)
 
 
@@ -110,8 +113,9 @@ def test_swiglus_scales_go_straight_in(backend):
     x = torch.randn(5, 192).to(backend.torch_device, torch.bfloat16)
     a, of_a = crossgemm.swiglu_mxfp8(x)
     _, flat_a = crossgemm.swiglu_mxfp8(x, swizzled=True)
-    found = crossgemm.scaled_matmul(a, b, flat_a, flat_b)
-    torch.testing.assert_close(found, crossgemm.scaled_matmul(a, b, of_a, of_b))
+    # Left to choose, Hopper would sum the plain ones in its own kernel, with other rounding.
+    found = multiply((a, b, flat_a, flat_b), POINTERS, backend)
+    assert torch.equal(found, multiply((a, b, of_a, of_b), POINTERS, backend))
 
 
 @pytest.mark.parametrize("format", FORMATS)

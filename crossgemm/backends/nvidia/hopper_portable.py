@@ -21,12 +21,13 @@ from crossgemm.specs import DTYPE_BYTES, Device, KernelConfig, Problem
 # Tokens, features, bytes of K, whether the weights are the MMA's A, warpgroups, blocks on an SM.
 SHAPES = (
     *((128, n, 128, False, 2, 1) for n in (256, 192, 160, 128, 96, 64)),
-    *((256, n, 128, False, 2, 1) for n in (128, 96, 64)),
-    *((64, n, 128, False, 1, 1) for n in (256, 192, 160)),
-    *((64, n, 256, False, 1, 1) for n in (128, 96, 64, 32)),
+    (128, 128, 256, False, 2, 1),
+    *((256, n, 128, False, 2, 1) for n in (128, 64)),
+    (64, 256, 128, False, 1, 1),
+    *((64, n, 256, False, 1, 1) for n in (160, 128, 96, 64, 32)),
     (128, 64, 256, True, 1, 1),
     # One multiplies while the other promotes, waits or stores.
-    *((m, n, 128, False, 1, 2) for m, n in ((128, 128), (64, 128), (64, 64))),
+    *((m, n, 128, False, 1, 2) for m, n in ((128, 128), (128, 64), (64, 128), (64, 64))),
 )
 MOST_STAGES = 8
 MOST_SUMS = 32768  # of a tile. Promotion needs a second accumulator, and so a smaller tile.
@@ -41,11 +42,11 @@ def tiles_for(kind: Kind) -> Tile:
         is_cut = streams or split_k > 1
         if (kind.promotes and m * n >= MOST_SUMS) or (is_cut and m * n * blocks > MOST_SUMS):
             continue
-        if streams and (split_k > 1 or blocks > 1 or m * n < FEWEST_STREAMED_SUMS):
+        k, accumulators = k_bytes // kind.operand_bytes, n.bit_count()
+        if streams and (split_k * blocks * accumulators > 1 or m * n < FEWEST_STREAMED_SUMS):
             continue
         room = ALONE_BYTES if blocks == 1 else PAIRED_BYTES
         stages = min(MOST_STAGES, room // ((m + n) * k_bytes))
-        k, accumulators = k_bytes // kind.operand_bytes, n.bit_count()
         rows.append(
             (m, n, k, swaps, consumers, accumulators, blocks, stages, 1, 1, split_k, streams)
         )
@@ -81,8 +82,10 @@ def config_of(problem: Problem, tile: Tile, device: Device) -> KernelConfig:
         # Storing in slices of 32 KiB leaves shared memory for another stage.
         slices = tile.m * tile.n * DTYPE_BYTES[problem.out_dtype] // 32768
         config = replace(config, store_slices=max(1, slices))
-    # Triton waits for each int32 wgmma, so a loop would hide nothing.
-    can_loop = tile.split_k == tile.blocks_per_sm == 1 and problem.a_dtype != "int8"
+    # Triton waits for each int32 wgmma, so a loop would hide nothing. With two accumulators a
+    # loop measured nearly twice as slow.
+    is_simple = tile.split_k == tile.blocks_per_sm == tile.mma_parts == 1
+    can_loop = is_simple and problem.a_dtype != "int8"
     if tile.streams:
         config = as_stream_k(problem, config)
     elif can_loop and tile_count(problem, config) > device.cores:
