@@ -59,6 +59,7 @@ def any_configs(problem, rng):
     for tile in tiles:
         if (tile.split_k - 1) * tile.k < problem.k:
             loops = tile.split_k * tile.local_splits == 1 and rng.random() < 0.5
+            tile = tile if loops else tile._replace(stages=tile.lone_stages)
             form = (
                 loops,
                 tile.split_k > 1,

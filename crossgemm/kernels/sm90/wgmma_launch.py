@@ -17,6 +17,7 @@ from crossgemm.kernels.sm90.wgmma_source import cluster_size, compile_gemm, loca
 from crossgemm.specs import KernelConfig, Problem
 
 SPAN = 128  # bytes of a row that TMA swizzles together
+MOST_TOKENS_IN_STEP = 512  # their bands read each weight at nearly the same moment
 MAPS = ("tokens", "weights", "out", "group_scales", "zero_points")
 STRIDED = ("token_scales", "weight_scales", "out_scales")
 STRIDES = ("line_stride", "group_stride", "expert_stride")
@@ -150,6 +151,9 @@ def _numbers(views: Tensors, problem: Problem, config: KernelConfig, cores: int)
     grain = max(16, 4 * problem.interleave if problem.interleave == 8 else 2 * problem.interleave)
     if problem.scaling == "block":
         grain = max(grain, 64 if config.weight_as_a else math.gcd(config.block_n, 128))
+    group = -(-tiles_m // max(1, round(tiles_m / square)))
+    is_one_band = problem.m <= band * max(1, problem.experts / 2)
+    keeps_in_step = not problem.experts and group == tiles_m and problem.m <= MOST_TOKENS_IN_STEP
     numbers = {
         "m": problem.m,
         "n": problem.n,
@@ -160,10 +164,10 @@ def _numbers(views: Tensors, problem: Problem, config: KernelConfig, cores: int)
         "tiles": tiles_m * tiles_n,
         "tiles_m": tiles_m,
         "tiles_n": tiles_n,
-        "group": -(-tiles_m // max(1, round(tiles_m / square))),
+        "group": group,
         "last_feature": max(0, -(-(problem.n - config.block_n) // grain) * grain),
         "token_box_rows": min(problem.m, config.block_m),
-        "weights_read_once": problem.m <= band * max(1, problem.experts / 2),
+        "weights_read_once": is_one_band or keeps_in_step,
         "token_pitch": views.a.strides[-2] * views.a.itemsize,
         "out_pitch": views.out.strides[-2] * views.out.itemsize,
     }

@@ -54,6 +54,7 @@ DEVICE void consume(const Arguments& args, const Place& place, const Consumer& s
       while (store.next < SLICES) store.store_slice(args, place, self, store.next++, true);
     if (!LOCATES_EARLY) tile = locate(args, place, number);
     mainloop.finish(sums, place, self);
+    if (BUFFERS_IN_STAGES && CONSUMERS > 1) self.sync_all();  // the others may still be reading
     if (SPLITS > 1) add_splits(sums, place, self);
     store.tile = tile;
     const bool is_last = !PERSISTENT || number + stride >= tiles;
@@ -92,7 +93,7 @@ extern "C" __global__ BOUNDS CLUSTER_DIMS void wgmma_gemm(const __grid_constant_
   }
   if (warp == 1 && elect_one()) {
     UNROLL for (int i = 0; i < STAGES; ++i)
-      mbarrier_init(address_of(AT_EMPTY + 8 * i), 4 * CONSUMERS * SHARERS);
+      mbarrier_init(address_of(AT_EMPTY + 8 * i), CONSUMERS * (4 + SHARERS - 1));
     if (SPLITS > 1) open_inbox(place);
     publish_mbarriers();
   }

@@ -39,6 +39,7 @@ typedef Sum Sums[PARTS][CHUNKS * 4];
 constexpr int CONSUMER_THREADS = 128 * CONSUMERS;
 constexpr int SHARERS = CLUSTER_M * CLUSTER_N;  // blocks that load the same steps of K
 constexpr int CLUSTER = SHARERS * SPLIT_K;
+static_assert((SHARERS & SHARERS - 1) == 0, "a peer's rank is found by flipping bits");
 
 // A stage is slabs of tokens and then of weights. A slab's rows are one span of the swizzle.
 constexpr int SLABS = BLOCK_K * TOKEN_BITS / 8 / 128;
@@ -92,16 +93,22 @@ constexpr int ROUTING_WORDS = EXPERT_SLOTS ? EXPERT_SLOTS + 1 : 0;
 constexpr int FIXED_BYTES =
     (INBOX_IN_STAGES ? 0 : INBOX_BYTES) + 4 * (CONSUMERS * ROW_SCALE_WORDS + 2 * ROUTING_WORDS) + 8;
 constexpr int BYTES_PER_STAGE = STAGE_BYTES + SCALE_BYTES + 16;
+// A block with only one tile stores it when the stages are free, so the buffers can lie in them.
+constexpr int FREE_BYTES = SHARED_BYTES - FIXED_BYTES, BUFFER_BYTES = CONSUMERS * SLICE_BYTES;
 constexpr int STAGES =
-    clamp((SHARED_BYTES - FIXED_BYTES - CONSUMERS * SLICE_BYTES) / BYTES_PER_STAGE, 0, MOST_STAGES);
-constexpr int BUFFERS = clamp(
-    (SHARED_BYTES - FIXED_BYTES - STAGES * BYTES_PER_STAGE) / (CONSUMERS * SLICE_BYTES), 1, SLICES);
+    clamp((FREE_BYTES - PERSISTENT * BUFFER_BYTES) / BYTES_PER_STAGE, 0, MOST_STAGES);
+constexpr int OWN_BUFFERS =
+    clamp((FREE_BYTES - STAGES * BYTES_PER_STAGE) / BUFFER_BYTES, 0, SLICES);
+constexpr bool BUFFERS_IN_STAGES = OWN_BUFFERS == 0;
+constexpr int BUFFERS = BUFFERS_IN_STAGES ? 1 : OWN_BUFFERS;
 static_assert(STAGES >= 2, "the tile leaves no room for two stages");
-static_assert(!INBOX_IN_STAGES || INBOX_BYTES <= STAGES * STAGE_BYTES, "too large to split K");
+static_assert(INBOX_IN_STAGES * INBOX_BYTES + BUFFERS_IN_STAGES * BUFFER_BYTES <=
+                  STAGES * STAGE_BYTES,
+              "too large to split K");
 
 // Offsets, the most aligned first
-constexpr int AT_BUFFERS = STAGES * STAGE_BYTES;
-constexpr int AT_OWN_INBOX = AT_BUFFERS + CONSUMERS * BUFFERS * SLICE_BYTES;
+constexpr int AT_BUFFERS = STAGES * STAGE_BYTES - BUFFERS_IN_STAGES * BUFFER_BYTES;
+constexpr int AT_OWN_INBOX = AT_BUFFERS + BUFFERS * BUFFER_BYTES;
 constexpr int AT_INBOX = INBOX_IN_STAGES ? 0 : AT_OWN_INBOX;
 constexpr int AT_SCALES = AT_OWN_INBOX + (INBOX_IN_STAGES ? 0 : INBOX_BYTES);
 constexpr int AT_ROW_SCALES = AT_SCALES + STAGES * SCALE_BYTES;
@@ -191,4 +198,5 @@ struct Consumer {
   DEVICE int row(int half) const { return 16 * warp + lane / 4 + 8 * half; }  // within a part
   DEVICE int column() const { return 2 * (lane % 4); }                        // within a chunk
   DEVICE void sync() const { barrier_sync(1 + warpgroup, 128); }  // 0 is the whole block's
+  DEVICE void sync_all() const { barrier_sync(1 + CONSUMERS, CONSUMER_THREADS); }
 };

@@ -4,10 +4,15 @@
 // Registers that a consumer needs for addresses and counters.
 constexpr int BOOKKEEPING = 36;
 
+// Every warp tells its own block, since it may have read scales by itself. What peers load is read
+// by the whole warpgroup's instruction, so as in CUTLASS one thread tells each peer: arrivals from
+// every warp would crowd the cluster's network. Even a peer that never loads for this block is
+// told, or it could get a whole pass ahead and arrive twice in a common peer's phase.
 DEVICE void release(const Place& place, const Consumer& self, Stage stage, bool condition = true) {
   if (SHARERS == 1) return mbarrier_arrive(stage.empty(), condition && self.lane == 0);
-  const int rank = place.split * SHARERS + u32(self.lane) % SHARERS;
-  mbarrier_arrive_remote(in_block(stage.empty(), rank), condition && self.lane < SHARERS);
+  const u32 peer = self.lane == 0 ? 0 : 4 * self.lane + self.warp - 3;  // 0 is this block
+  const u32 empty = in_block(stage.empty(), place.rank ^ peer % SHARERS);
+  mbarrier_arrive_remote(empty, condition && peer < SHARERS);
 }
 
 template <class T, int COUNT>
