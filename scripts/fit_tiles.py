@@ -19,7 +19,7 @@ from crossgemm.backends.nvidia.hopper_tiles import Kind, Tile
 from crossgemm.specs import Problem
 
 TIMES = Path(__file__).resolve().parent.parent / "results" / "tiles" / "h100.csv"
-TILE_COLUMNS = [f"tile_{field}" for field in Tile._fields]
+TILE_COLUMNS = [f"tile_{field}" for field in Tile._fields if field != "lone_stages"]
 SHARED_ERROR = 0.7  # how much is forgiven of an error that all a race's tiles share
 PULL = 0.03  # towards the starting rates, for those that the times say little about
 

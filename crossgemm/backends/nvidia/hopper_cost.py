@@ -41,6 +41,8 @@ class Rates(NamedTuple):
     chain_share: float = 0.5  # of a warpgroup's other arithmetic that its own products cannot hide
     chain_part: float = 20.0
     chain_step: float = 50.0
+    issue_step: float = 30.0  # the portable kernel's warps also issue its loads, between barriers
+    issue_second: float = 60.0  # more for a second accumulator's
     sm_kib: float = 10.0  # to load into an SM
     sm_row: float = 0.5  # more for each row of weights, however short
     latency: float = 800.0  # of a load
@@ -130,13 +132,14 @@ def predict_ns(problem: Problem, kind: Kind, tile: Tile, device: Device, rates: 
         on_chip = all_steps * step.cache, all_steps * step.power, clusters * memory
         return _soft_max(rates.chip_sharpness, on_sm, *on_chip)
 
-    is_split = tile.split_k * tile.local_splits > 1
+    is_split = np.greater(tile.split_k * tile.local_splits, 1)
     ends = rates.start + rates.start_kib * step.kib + rates.finish_ksums * ksums
     ends += rates.split * is_split + rates.split_ksums * ksums * (1 - 1 / tile.split_k)
     ends += rates.local_split_ksums * ksums * (tile.local_splits - 1)
     ends += rates.cluster * (tile.cluster_size > 1) + rates.second_block * (tile.blocks_per_sm > 1)
     full_waves = _up(tiles, full) - 1
-    starts = np.where(is_split, full_waves + 1, 1)  # split-K is not persistent
+    is_persistent = ~is_split & (not kind.is_portable or tile.mma_parts == 1)
+    starts = np.where(is_persistent, 1, full_waves + 1)
     waves = full_waves * wave(full) + wave(tiles - full_waves * full)
     if not kind.is_portable:
         return starts * ends + waves
@@ -178,6 +181,9 @@ def _step(problem: Problem, kind: Kind, tile: Tile, device: Device, rates: Rates
         by_column = rates.other_column + rates.other_scaled_column * tile.swaps * kind.has_blocks
         other = parts * (rates.other_part * kind.has_blocks + by_column * columns)
     chain = (matrix + rates.chain_share * other + rates.chain_part * parts) / tile.consumers
+    if kind.is_portable:  # its warpgroups keep in step, so neither hides the other's waits
+        issuing = rates.issue_step + rates.issue_second * (tile.mma_parts - 1)
+        chain = np.maximum(chain, matrix + issuing)
 
     l2_mib = (own_kib + rates.multicast_share * (kib - own_kib)) / 1024
     latency = rates.latency + rates.multicast_latency * (tile.cluster_size > tile.split_k)

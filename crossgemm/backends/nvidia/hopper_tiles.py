@@ -20,12 +20,13 @@ ALONE_BYTES, PAIRED_BYTES = 232448, 115712  # of shared memory, for one block on
 REGISTERS = {(1, 1): 255, (2, 1): 232, (3, 1): 160, (4, 1): 112, (1, 2): 168, (2, 2): 96}
 COPYING_REGISTERS = {(1, 1): 255, (2, 1): 224, (3, 1): 152, (1, 2): 128}
 BOOKKEEPING_REGISTERS = 32
-WIDTHS = (*range(8, 144, 8), *range(144, 257, 16))
+WIDTHS = range(8, 257, 8)
 # One instruction must fit the registers that a thread starts with, by consumer warpgroups.
 WIDEST = {3: 192, 4: 128}
-CLUSTERS = ((1, 1), (2, 1), (1, 2), (2, 2), (4, 1), (1, 4))  # blocks along M and N
+CLUSTERS = ((1, 1), (2, 1), (1, 2), (2, 2), (4, 1), (1, 4), (4, 2), (2, 4))  # blocks along M and N
 SPLITS = (1, 2, 3, 4, 5, 6, 8)
 LARGEST_CLUSTER = 8
+ENOUGH_STAGES = 8  # to hide the latency of memory
 
 
 class Kind(NamedTuple):
@@ -87,6 +88,7 @@ class Tile(NamedTuple):
     cluster_n: Any
     split_k: Any
     streams: Any = 0  # stream-K, which only the portable kernel has
+    lone_stages: Any = 0  # that fit if a block has just one tile, and stores it through them
 
     @property
     def rows(self) -> Any:
@@ -120,17 +122,21 @@ def tiles_for(kind: Kind) -> Tile:
     warps = 4 * consumers // tile.local_splits
     inbox_bytes = -(-warps // tile.split_k) * (tile.split_k * tile.local_splits - 1) * 4 * m * n
     inbox_bytes //= warps
-    fixed_bytes = consumers * np.minimum(np.where(swaps, m, 64) * kind.slice_pitch, 8192) + 8
+    buffer_bytes = consumers * np.minimum(np.where(swaps, m, 64) * kind.slice_pitch, 8192)
+    free_bytes = shared_bytes - 8 - kind.routing_bytes
     if kind.scaling == "row":
-        fixed_bytes += consumers * 4 * (m * n // tile.rows + 4 * tile.rows // warps)
-    fixed_bytes += np.where(inbox_bytes > shared_bytes // 12, 0, inbox_bytes) + kind.routing_bytes
-    stages = (shared_bytes - fixed_bytes) // (stage_bytes + scale_bytes + 16)
+        free_bytes -= consumers * 4 * (m * n // tile.rows + 4 * tile.rows // warps)
+    free_bytes -= np.where(inbox_bytes > shared_bytes // 12, 0, inbox_bytes)
+    stages = (free_bytes - buffer_bytes) // (stage_bytes + scale_bytes + 16)
+    lone_stages = free_bytes // (stage_bytes + scale_bytes + 16)
+    has_room = (inbox_bytes + buffer_bytes <= lone_stages * stage_bytes) & (stages < ENOUGH_STAGES)
+    tile = tile._replace(stages=stages, lone_stages=np.where(has_room, lone_stages, stages))
 
     usable = (stages >= 3) & (stages <= 24) & (inbox_bytes <= stages * stage_bytes)
     usable &= tile.cluster_size <= LARGEST_CLUSTER
     usable &= (tile.cluster_size == tile.split_k) | (blocks_per_sm == 1)
     usable &= (tile.cluster_n == 1) | (not kind.gathered)
-    return tile._replace(stages=stages).where(usable)
+    return tile.where(usable)
 
 
 def _single_blocks(kind: Kind) -> Iterator[tuple[int, ...]]:
@@ -181,6 +187,8 @@ def _suits(kind: Kind, swaps: bool, width: int) -> bool:
     if (kind.is_packed and not swaps) or (not swaps and width < 16):
         return False
     if width % 16 and ((kind.is_integer and width > 32) or (kind.has_blocks and not swaps)):
+        return False
+    if width % 16 and width > 144 and not swaps:  # layers' sizes are rounder than token counts
         return False
     if not kind.interleave:
         return True

@@ -1,5 +1,6 @@
 """Configs of Hopper's CUDA kernel: the tiles that the cost model likes best."""
 
+import math
 from collections import Counter
 from dataclasses import replace
 from functools import cache, lru_cache
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from crossgemm.backends.configs.tiling import ceil_div
+from crossgemm.backends.configs.tiling import ceil_div, covering_block
 from crossgemm.backends.nvidia import hopper_cost
 from crossgemm.backends.nvidia.hopper_tiles import Kind, Tile, tiles_for
 from crossgemm.errors import Unsupported
@@ -18,7 +19,11 @@ CANDIDATES = 6
 MOST_ALIKE = 2  # candidates that differ only in sizes, whose errors in the model go together
 HOPELESS = 1.2
 LARGEST_SIZE = 2**29  # the kernel counts a row's bytes, and a tile's overhang, in 32 bits
-ANCHORS_TRIED = 4
+# By the most tokens of a range, how many default kernels it may have: 40 in all.
+SHORTLISTS = {8: 1, 16: 1, 32: 2, 64: 2, 128: 3, 256: 4, 512: 5, 1024: 6, 8192: 16}
+SAMPLES_AN_OCTAVE = 20
+SMALL_TILE = 8192  # sums; a smaller tile is only for filling the chip
+RESTARTING = 1.05  # what it costs a kernel that is not persistent to run several waves
 DEEP_STAGES = 4  # of 256 bytes and more, for few FP8 tokens: more measured slower
 
 
@@ -90,25 +95,53 @@ def _require_form(problem: Problem) -> None:
 
 
 def default_config(problem: Problem, device: Device) -> KernelConfig:
-    """The best of a few anchors' first picks, so that a server compiles few kernels as M varies."""
-    picks, anchor = [], 0
-    for _ in range(ANCHORS_TRIED):
-        anchor = _anchor(max(problem.m, anchor + 1))
-        pick = _first_pick(replace(problem, m=anchor), device)
-        time_ns = float(_predict(problem, pick.kind, pick.tile, device))
-        picks.append(pick._replace(predicted_ns=time_ns))
-    return min(picks, key=lambda pick: pick.predicted_ns).config
+    """The best of a few for its range of tokens, so that a server compiles few as M varies."""
+    picks = _shortlist(replace(problem, m=_range_end(problem.m)), device)
+    return picks[int(np.argmin(_times_ns(problem, picks, device)))].config
 
 
-def _anchor(m: int) -> int:
-    """M rounded up to three significant bits, and to 8. There are 36 up to 8192."""
-    step = max(8, 1 << max(0, (m - 1).bit_length() - 3))
-    return ceil_div(m, step) * step
+def _range_end(m: int) -> int:
+    return next((end for end in SHORTLISTS if m <= end), covering_block(m, 1, LARGEST_SIZE))
 
 
 @lru_cache(maxsize=4096)
-def _first_pick(problem: Problem, device: Device) -> Pick:
-    return _best(problem, device, 1)[0]
+def _shortlist(problem: Problem, device: Device) -> list[Pick]:
+    """The picks that together lose least over the range that ends at M, chosen greedily."""
+    start = problem.m // 2
+    while start > 8 and _range_end(start) == problem.m:
+        start //= 2
+    spread = np.geomspace(
+        start + 1, problem.m, SAMPLES_AN_OCTAVE * int(math.log2(problem.m / start))
+    )
+    # Tiles come in eights. With the fewest tokens, one pick has short enough fast sums for all.
+    counts = sorted({start + 1, *(min(problem.m, 8 * math.ceil(m / 8)) for m in spread)})
+    samples = [replace(problem, m=m) for m in counts]
+    pool = [pick for one in samples for pick in _best(one, device, CANDIDATES)]
+    times_ns = np.array([_times_ns(one, pool, device) for one in samples]).T
+    losses = np.log(times_ns / times_ns.min(0)) ** 2
+    chosen: dict[int, Pick] = {}
+    least = np.full(len(samples), np.inf)
+    for _ in range(SHORTLISTS.get(problem.m, 4)):
+        row = int(np.minimum(losses, least).sum(1).argmin())
+        chosen[row], least = pool[row], np.minimum(least, losses[row])
+    return list(chosen.values())
+
+
+def _times_ns(problem: Problem, picks: list[Pick], device: Device) -> Any:
+    """Of picks that were made for other token counts."""
+    times_ns = np.empty(len(picks))
+    for kind in {pick.kind for pick in picks}:
+        rows = [row for row, pick in enumerate(picks) if pick.kind == kind]
+        tiles = Tile(*np.array([picks[row].tile for row in rows]).T)
+        restarts = _would_loop(problem, kind, tiles, device)
+        restarts &= [not picks[row].is_persistent for row in rows]
+        times_ns[rows] = _predict(problem, kind, tiles, device) * np.where(restarts, RESTARTING, 1)
+    return times_ns
+
+
+def _would_loop(problem: Problem, kind: Kind, tiles: Tile, device: Device) -> Any:
+    has_more = hopper_cost.cluster_tiles(problem, tiles) > hopper_cost.at_once(kind, tiles, device)
+    return (has_more | (problem.experts > 0)) & (tiles.split_k * tiles.local_splits == 1)
 
 
 def _best(problem: Problem, device: Device, count: int) -> list[Pick]:
@@ -116,17 +149,14 @@ def _best(problem: Problem, device: Device, count: int) -> list[Pick]:
     for promotes in (False, True) if problem.fast_accum else (problem.is_fp8,):
         kind = Kind.of(problem, promotes)
         tiles = plausible(problem, tiles_for(kind), device)
+        looping = _would_loop(problem, kind, tiles, device)
+        tiles = tiles._replace(stages=np.where(looping, tiles.stages, tiles.lone_stages))
         times_ns = _predict(problem, kind, tiles, device)
-        at_once = hopper_cost.at_once(kind, tiles, device)
-        waves = hopper_cost.cluster_tiles(problem, tiles) / at_once
         for row in np.argsort(times_ns, kind="stable")[: 8 * count]:
-            tile = Tile(*(int(field[row]) for field in tiles))
-            loops = tile.split_k * tile.local_splits == 1 and (
-                waves[row] > 1 or problem.experts > 0
-            )
+            tile, loops = Tile(*(int(field[row]) for field in tiles)), bool(looping[row])
             if promotes and not loops and problem.m <= 128 and tile.k >= 256:
                 tile = tile._replace(stages=min(tile.stages, DEEP_STAGES))
-            picks.append(Pick(float(times_ns[row]), kind, tile, bool(loops)))
+            picks.append(Pick(float(times_ns[row]), kind, tile, loops))
     picks.sort(key=lambda pick: pick.predicted_ns)
     seen: Counter[Any] = Counter()
     varied = []
@@ -152,6 +182,7 @@ def plausible(problem: Problem, tiles: Tile, device: Device) -> Tile:
     fits &= (tiles.split_k * tiles.local_splits == 1) | (
         least_tiles * tiles.split_k <= 2 * device.cores
     )
+    fits &= (tiles.m * tiles.n >= SMALL_TILE) | (least_tiles <= 4 * device.cores) | (rows <= 256)
     return tiles.where(fits)
 
 
@@ -161,6 +192,6 @@ def _predict(problem: Problem, kind: Kind, tile: Tile, device: Device) -> Any:
     if not problem.fast_accum or kind.promotes:
         return times_ns
     # With few tiles the library splits K, which shortens its fast sums, and ours must keep up.
-    squares = ceil_div(_anchor(problem.m), 128) * ceil_div(problem.n, 128)
+    squares = ceil_div(problem.m, 128) * ceil_div(problem.n, 128)
     longest = max(1024, 64 * squares) if 2 * squares <= device.cores else problem.k
     return np.where(problem.k > longest * tile.split_k, np.inf, times_ns)
