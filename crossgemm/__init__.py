@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from crossgemm.suite.plugins.providers import provider
     from crossgemm.suite.run.api import run
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "GatedWeight",
     "InputError",
