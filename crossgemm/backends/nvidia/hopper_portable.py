@@ -45,6 +45,8 @@ def tiles_for(kind: Kind) -> Tile:
         k, accumulators = k_bytes // kind.operand_bytes, n.bit_count()
         if streams and (split_k * blocks * accumulators > 1 or m * n < FEWEST_STREAMED_SUMS):
             continue
+        if streams and kind.promotes and consumers == 1:  # it would spill
+            continue
         room = ALONE_BYTES if blocks == 1 else PAIRED_BYTES
         stages = min(MOST_STAGES, room // ((m + n) * k_bytes))
         rows.append(
