@@ -164,3 +164,11 @@ def test_spills_are_seen(compiler, target, option):
     code = compile_one(compiler, Job(target, FP16, "triton", starved)).code
     assert code.spills > 0
     assert code.registers <= 64
+
+
+@pytest.mark.parametrize("shape", [(854, 2880, 2048), (305, 512, 7168)])
+def test_hoppers_int32_stores_fit_beside_the_stages(compiler, shape):
+    case = Case("int8", *shape)
+    for config in candidates("sm_90", case)[:2]:
+        row = compile_one(compiler, Job("sm_90", case, "triton", config=config))
+        assert (row.status, row.reason) == ("ok", ""), config.label

@@ -77,6 +77,10 @@ def shared_bytes(problem: Problem, config: KernelConfig) -> int:
     store = config.block_m * config.block_n * DTYPE_BYTES[problem.out_dtype] // config.store_slices
     if config.is_persistent:  # the next tile's loads are in flight during the store
         return loads + store + BARRIER_BYTES
+    if problem.out_dtype == "int32" and config.addressing == "host_descriptors":
+        # Sums that are stored as they are get their buffer while the stages are still held.
+        columns = config.second_n or config.block_n // config.store_slices
+        return loads + 4 * config.block_m * columns + BARRIER_BYTES
     return max(loads, store if "descriptors" in config.addressing else 0) + BARRIER_BYTES
 
 
