@@ -1,4 +1,4 @@
-"""Rewrites the tables in README.md and docs/results.md from the reference run and its records.
+"""Rewrites the tables in README.md and docs/results.md from the reference run and the records.
 
 python -m scripts.headline
 """
@@ -90,14 +90,13 @@ def baseline_table(sweep: Sweep, scores: dict[str, Score]) -> str:
             return ""
         return f"{figure(mean.overall)} ({figure(mean.worst.speedup)})" + " †" * bool(mean.caveat)
 
-    cases, shares, lines = sweep.by_workload(), default_shares(), []
+    cases, lines = sweep.by_workload(), []
     for label, score in scores.items():
         own = cases[score.workload, score.variant]
         portable = geomean(own, "triton", "best")
         cells = map(cell, (score.over["vendor"], score.over["torch"], portable))
-        untuned = f"{figure(geometric_mean(shares[label]))} ({figure(min(shares[label]))})"
-        lines.append([f"`{label}`", *cells, untuned])
-    headers = ["Over `vendor`", "Over 16-bit `torch`", "Portable, over the best rival", "Untuned"]
+        lines.append([f"`{label}`", *cells])
+    headers = ["Over `vendor`", "Over 16-bit `torch`", "Portable, over the best rival"]
     return markdown(lines, ["Workload", *headers])
 
 
@@ -120,6 +119,14 @@ def default_shares() -> dict[str, list[float]]:
         share = other * min(times_us.values()) / times_us[default.label]
         shares[short_label(case.workload, split_variant(case.variant)[0])].append(share)
     return shares
+
+
+def untuned_table() -> str:
+    lines = [
+        [f"`{label}`", str(len(shares)), figure(geometric_mean(shares)), figure(min(shares))]
+        for label, shares in sorted(default_shares().items())
+    ]
+    return markdown(lines, ["Workload", "Cases", "Geomean", "Worst case"])
 
 
 def twin_table(run: Run) -> str:
@@ -147,6 +154,7 @@ def pages() -> dict[Path, str]:
         "headline": headline_table(scores),
         "best": best_table(scores),
         "baselines": baseline_table(sweep, scores),
+        "untuned": untuned_table(),
         "twins": twin_table(run),
         "layers": printout("llama_layers.txt"),
         "host": printout("host_time.txt"),

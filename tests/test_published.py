@@ -6,7 +6,7 @@ import pytest
 
 import crossgemm
 from crossgemm.backends.registry import backend_for
-from crossgemm.ops.selection import tuning_key
+from crossgemm.ops.selection import kernel_source_digest, tuning_key
 from crossgemm.results.reader import find_runs, read_run
 from crossgemm.results.summary import geomean
 from crossgemm.results.sweep import merge_sweeps
@@ -34,18 +34,22 @@ def test_the_readme_gives_the_portable_kernels_figures():
     assert wanted in (ROOT / "README.md").read_text("utf-8")
 
 
-def test_each_shipped_record_is_a_config_of_the_reference_run():
-    run = read_run(headline.RUN / "run.jsonl")
-    backend = backend_for(run.header.device)
-    raced = {(one.case, row.provider): row.config for one in run.measurements for row in one.rows}
+def test_each_shipped_record_is_for_todays_kernels():
+    backend = backend_for(read_run(headline.RUN / "run.jsonl").header.device)
     records = [one.record for one in read_records(headline.RECORDS)]
-    assert {record.case.workload for record in records} == {case.workload for case, _ in raced}
+    assert {record.provider for record in records} == {"triton", "native"}
     for record in records:
         problem = WORKLOADS[record.case.workload].problem(record.case, backend)
         here = tuning_key(backend.device, problem, record.config.kernel)
         assert (record.key.problem, record.key.kernel_source) == (problem, here.kernel_source)
-        assert record.config.to_dict() == raced[record.case, record.provider]
         assert record.config.provider == record.provider
+
+
+def test_the_pages_say_so_if_the_run_is_of_other_kernels():
+    measured = read_run(headline.RUN / "run.jsonl").header.software["kernels"]
+    for page in (ROOT / "README.md", ROOT / "docs" / "results.md"):
+        says_so = "an earlier revision of the kernels" in page.read_text("utf-8")
+        assert says_so == (measured != kernel_source_digest()), page.name
 
 
 @pytest.mark.parametrize("name", crossgemm.__all__)
