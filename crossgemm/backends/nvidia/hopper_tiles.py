@@ -104,7 +104,10 @@ class Tile(NamedTuple):
         return -(-64 * self.consumers // self.rows)
 
     def where(self, chosen: Any) -> "Tile":
-        return Tile(*(field[chosen] for field in np.broadcast_arrays(*self)))
+        rows = np.flatnonzero(chosen)
+        return Tile(
+            *(field[rows] if np.ndim(field) else np.full(len(rows), field) for field in self)
+        )
 
 
 @cache

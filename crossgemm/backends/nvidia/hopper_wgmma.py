@@ -116,7 +116,8 @@ def _shortlist(problem: Problem, device: Device) -> list[Pick]:
     # Tiles come in eights. With the fewest tokens, one pick has short enough fast sums for all.
     counts = sorted({start + 1, *(min(problem.m, 8 * math.ceil(m / 8)) for m in spread)})
     samples = [replace(problem, m=m) for m in counts]
-    pool = [pick for one in samples for pick in _best(one, device, CANDIDATES)]
+    picks = (pick for one in samples for pick in _best(one, device, CANDIDATES))
+    pool = list(dict.fromkeys(pick._replace(predicted_ns=0.0) for pick in picks))
     times_ns = np.array([_times_ns(one, pool, device) for one in samples]).T
     losses = np.log(times_ns / times_ns.min(0)) ** 2
     chosen: dict[int, Pick] = {}
@@ -152,8 +153,11 @@ def _best(problem: Problem, device: Device, count: int) -> list[Pick]:
         looping = _would_loop(problem, kind, tiles, device)
         tiles = tiles._replace(stages=np.where(looping, tiles.stages, tiles.lone_stages))
         times_ns = _predict(problem, kind, tiles, device)
-        for row in np.argsort(times_ns, kind="stable")[: 8 * count]:
-            tile, loops = Tile(*(int(field[row]) for field in tiles)), bool(looping[row])
+        hopeful = np.flatnonzero(times_ns <= HOPELESS * times_ns.min(initial=np.inf))
+        rows = hopeful[np.argsort(times_ns[hopeful], kind="stable")[: 8 * count]]
+        fields = zip(*(field[rows].tolist() for field in tiles), strict=True)
+        for row, tile in zip(rows, map(Tile._make, fields), strict=True):
+            loops = bool(looping[row])
             if promotes and not loops and problem.m <= 128 and tile.k >= 256:
                 tile = tile._replace(stages=min(tile.stages, DEEP_STAGES))
             picks.append(Pick(float(times_ns[row]), kind, tile, loops))
