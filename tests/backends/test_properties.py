@@ -124,6 +124,14 @@ def test_stream_k_is_tried_only_where_a_wave_is_wasted(chip):
     assert not any(streams(m, 4096, 256) for m in range(1024, 8192, 256))
 
 
+def test_stream_k_never_has_launch_control(monkeypatch):
+    monkeypatch.setattr("crossgemm.backends.nvidia.blackwell.has_launch_control", lambda: True)
+    backend = backend_for(CHIPS["sm_100"])
+    problems = (Problem(m, 4096, 16384, *["bfloat16"] * 3) for m in range(1024, 8192, 256))
+    configs = (one for problem in problems for one in backend.candidates(problem))
+    assert {one.compiler_options for one in configs if one.schedule == "stream_k"} == {()}
+
+
 @pytest.mark.parametrize("width", [16, 64, 256])
 def test_a_power_of_two_needs_no_second_accumulator(width):
     uneven = KernelConfig(128, 192, 64, second_n=64)

@@ -46,7 +46,8 @@ def worth_streaming(problem: Problem, config: KernelConfig, cores: int) -> bool:
     """Whether large tiles leave cores idle for so long that stream-K might repay its sums."""
     waves = tile_count(problem, config) / cores
     is_simple = config.schedule in ("tiled", "persistent") and not config.warp_specialize
-    is_simple &= not config.second_n
+    # Launch control hands a block other programs' numbers, and stream-K's stretches are fixed.
+    is_simple &= not config.second_n and "clc" not in dict(config.compiler_options)
     is_long = config.block_m * config.block_n >= FEWEST_STREAMED_SUMS and problem.k >= 4096
     is_one_matrix = problem.batch == 1 and not problem.experts
     return is_simple and is_long and is_one_matrix and waves < 0.8 * math.ceil(waves)
