@@ -17,7 +17,7 @@ from crossgemm.specs import Case, KernelConfig
 from crossgemm.suite.gate.reference import Factor
 from crossgemm.suite.workloads.base import Dataset, Implementation, Operands
 from crossgemm.suite.workloads.extremes import Extremes
-from crossgemm.suite.workloads.fp8_blocks import Mxfp8, in_whole_tiles
+from crossgemm.suite.workloads.fp8_blocks import Mxfp8, in_whole_tiles, with_arranged_scales
 from crossgemm.suite.workloads.gemm import calling, random_matrices
 
 
@@ -131,9 +131,9 @@ class Nvfp4(Mxfp4):
     def vendor(self, case: Case, backend: Backend) -> list[Implementation]:
         self._require_library(backend)
 
-        def prepare(a: torch.Tensor, b: torch.Tensor, scale_a: Any, scale_b: Any) -> Operands:
-            a, b, of_a, of_b = _arranged(swizzled_scales, a, b, scale_a[0], scale_b[0])
-            return a, b, [of_a, scale_a[1]], [of_b, scale_b[1]]
+        def prepare(*operands: Any) -> Operands:
+            a, b, of_a, of_b = _arranged(swizzled_scales, *operands)
+            return a, b, list(of_a), list(of_b)
 
         multiply = partial(_scaled_mm, ["BlockWise1x16", "TensorWise"])
         return [
@@ -145,9 +145,9 @@ def _values(pairs: torch.Tensor) -> torch.Tensor:
     return e2m1_values(from_pairs(pairs))
 
 
-def _arranged(arrange: Callable[[torch.Tensor], torch.Tensor], *operands: torch.Tensor) -> Operands:
-    a, b, of_a, of_b = operands
-    return a.view(PAIRS), b.view(PAIRS), arrange(of_a), arrange(of_b.mT)
+def _arranged(arrange: Callable[[torch.Tensor], torch.Tensor], *operands: Any) -> Operands:
+    a, b, of_a, of_b = with_arranged_scales(arrange, *operands)
+    return a.view(PAIRS), b.view(PAIRS), of_a, of_b
 
 
 def _scaled_mm(levels: list[str], *arguments: Any) -> torch.Tensor:

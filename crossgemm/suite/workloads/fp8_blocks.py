@@ -134,6 +134,7 @@ class Mxfp8(Fp8Block):
         config: KernelConfig,
         cores: int,
     ) -> Launch:
+        # Swizzling copies, so a caller that reloads its scales passes them swizzled already.
         if problem.swizzled and not self.product(operands, out, False).swizzled:
             operands = _with_swizzled_scales(*operands)
         return super().launch(operands, out, problem, config, cores)
@@ -156,15 +157,22 @@ class Mxfp8(Fp8Block):
             raise Unsupported("no library call takes MXFP8 on this chip")
         arrange = swizzled_scales if layout == "swizzled" else in_whole_tiles
         return [
-            replace(one, prepare=lambda a, b, of_a, of_b: (a, b, arrange(of_a), arrange(of_b.mT)))
+            replace(one, prepare=partial(with_arranged_scales, arrange))
             for one in self.library_calls(case, backend, super().formula(case, backend))
         ]
 
 
-def _with_swizzled_scales(a: torch.Tensor, b: torch.Tensor, of_a: Any, of_b: Any) -> Operands:
+def with_arranged_scales(
+    arrange: Callable[[torch.Tensor], torch.Tensor], *operands: Any
+) -> Operands:
+    """`arrange` gets each operand's block scales as [lines, groups]. A second level stays."""
+    a, b, of_a, of_b = operands
     if torch.is_tensor(of_a):
-        return a, b, swizzled_scales(of_a), swizzled_scales(of_b.mT)
-    return a, b, (swizzled_scales(of_a[0]), of_a[1]), (swizzled_scales(of_b[0].mT), of_b[1])
+        return a, b, arrange(of_a), arrange(of_b.mT)
+    return a, b, (arrange(of_a[0]), of_a[1]), (arrange(of_b[0].mT), of_b[1])
+
+
+_with_swizzled_scales = partial(with_arranged_scales, swizzled_scales)
 
 
 def _padded(
