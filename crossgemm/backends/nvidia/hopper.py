@@ -17,11 +17,11 @@ from crossgemm.backends.configs.tiling import (
     vectorises,
 )
 from crossgemm.backends.nvidia import hopper_portable
+from crossgemm.backends.nvidia.hopper_cost import HOPELESS
 from crossgemm.specs import Device, KernelConfig, Problem
 
 FEW_TOKENS = 64
 CANDIDATES = 5
-HOPELESS = 1.2
 PROMOTE_EVERY = 128  # as cuBLASLt does
 BUSY_SHARE = 0.7  # of the cores, from which memory is the limit and not each core
 

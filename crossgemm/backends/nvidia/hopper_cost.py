@@ -17,6 +17,7 @@ from crossgemm.backends.nvidia.hopper_tiles import Kind, Tile
 from crossgemm.specs import DTYPE_BYTES, Device, Problem
 
 FITTED = Path(__file__).with_name("hopper_rates.json")  # by scripts/fit_tiles.py
+HOPELESS = 1.2  # times the best prediction: a slower tile is not worth trying
 # By size, the clusters that ran at once on an H100's 132 SMs, with one block on each and with two.
 # A cluster needs SMs of one GPC, so some stay idle.
 RESIDENT_CLUSTERS = np.array(

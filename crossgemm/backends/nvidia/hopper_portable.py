@@ -1,5 +1,6 @@
 """The portable kernel's tiles for many tokens on sm_90, in the cost model's order."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
 from itertools import product
@@ -55,21 +56,17 @@ def tiles_for(kind: Kind) -> Tile:
     return Tile(*np.array(rows).T)
 
 
-def kind_of(problem: Problem) -> Kind:
-    return Kind.of(problem, problem.is_fp8 and not problem.fast_accum)._replace(is_portable=True)
-
-
-def ranked(problem: Problem, device: Device) -> list[tuple[float, Tile]]:
+def ranked(problem: Problem, device: Device) -> Iterator[tuple[float, Tile]]:
     """With their predicted nanoseconds, the fastest first."""
-    kind = kind_of(problem)
+    kind = Kind.of(problem, problem.is_fp8 and not problem.fast_accum)._replace(is_portable=True)
     tiles = tiles_for(kind)
     pieces = np.where(tiles.streams, 4, tiles.split_k)
     is_deep = (pieces == 1) | (problem.k >= pieces * MIN_STEPS_PER_SPLIT * tiles.k)
     tiles = tiles.where(is_deep & (tiles.streams * problem.batch <= 1))
     rates = hopper_cost.fitted_rates(hopper_cost.mainloop_of(kind))
     times_ns = hopper_cost.predict_ns(problem, kind, tiles, device, rates)
-    rows = np.argsort(times_ns, kind="stable")
-    return [(float(times_ns[row]), Tile(*(int(field[row]) for field in tiles))) for row in rows]
+    for row in np.argsort(times_ns, kind="stable"):
+        yield float(times_ns[row]), Tile(*(int(field[row]) for field in tiles))
 
 
 def config_of(problem: Problem, tile: Tile, device: Device) -> KernelConfig:

@@ -10,6 +10,7 @@ import numpy as np
 
 from crossgemm.backends.configs.tiling import ceil_div, covering_block
 from crossgemm.backends.nvidia import hopper_cost
+from crossgemm.backends.nvidia.hopper_cost import HOPELESS
 from crossgemm.backends.nvidia.hopper_tiles import Kind, Tile, tiles_for
 from crossgemm.errors import Unsupported
 from crossgemm.specs import MX_BLOCK, SCALE_BLOCK, Device, KernelConfig, Problem, Schedule
@@ -17,7 +18,6 @@ from crossgemm.specs import MX_BLOCK, SCALE_BLOCK, Device, KernelConfig, Problem
 KERNEL = "sm90_wgmma"
 CANDIDATES = 6
 MOST_ALIKE = 2  # candidates that differ only in sizes, whose errors in the model go together
-HOPELESS = 1.2
 LARGEST_SIZE = 2**29  # the kernel counts a row's bytes, and a tile's overhang, in 32 bits
 # By the most tokens of a range, how many default kernels it may have: 40 in all.
 SHORTLISTS = {8: 1, 16: 1, 32: 2, 64: 2, 128: 3, 256: 4, 512: 5, 1024: 6, 8192: 16}
