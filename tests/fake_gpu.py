@@ -30,6 +30,7 @@ class FakeGpu(GpuWorker):
 
     def _open(self, settings, progress):
         self.device, self.progress = device.DeviceService(print, settings), progress
+        self.settings = settings
         return self
 
     def launch(self):

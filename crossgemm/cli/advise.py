@@ -68,7 +68,9 @@ def command(
     if model is None:
         raise InputError("give --model, or the folder of earlier advice; crossgemm list has models")
     usual = ("crossgemm", "vendor", *filter(catalogue.find, catalogue.RIVALS))
-    settings = settings_of(context, providers=names(provider, "--provider") or usual)
+    settings = settings_of(
+        context, providers=names(provider, "--provider") or usual, leaders_apart=True
+    )
     request = request_of(context, settings, advises=True)
     folder, progress = run_folder(out, resume), Progress()
     check_destination(folder)

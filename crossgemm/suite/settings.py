@@ -30,6 +30,7 @@ class Settings:
     tunableop: bool | None = None  # the vendor baseline searches ROCm's kernels, unless False
     launch: LaunchMode = "spaced"
     require_gpu: bool = False  # refuse to fall back to the interpreter
+    leaders_apart: bool = False  # so that their times compare between cases, and add up
 
 
 class Environment(NamedTuple):

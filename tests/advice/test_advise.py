@@ -8,8 +8,11 @@ from crossgemm.errors import InputError
 from crossgemm.ops.quantize import quantize
 from crossgemm.results.reader import read_run
 from crossgemm.results.schema import FormatCosts, Quantizing
-from crossgemm.specs import ALL_FORMATS
+from crossgemm.specs import ALL_FORMATS, Case
 from crossgemm.suite.advice import formats, quantizing
+from crossgemm.suite.measure import timer
+from crossgemm.suite.measure.case import measure_case
+from crossgemm.suite.plugins.provider import UserKernel, UserProvider
 from crossgemm.suite.settings import Settings
 from tests.commands import ROOT, crossgemm
 from tests.conftest import HAS_GPU
@@ -82,6 +85,25 @@ def test_a_time_is_the_fastest_providers_gemms_plus_quantizing(gpu, advise):
     for key, (provider, call_us) in expected.items():
         assert found[key]["provider"] == provider
         assert found[key]["total_us"] == pytest.approx(CALLS * call_us)
+
+
+def test_a_slow_rival_does_not_cool_the_chip_for_the_leaders(gpu, advise, monkeypatch):
+    advise("w4a16")
+    chip, costs_us = gpu.backend, {"first": 100, "close": 140, "slow": 2000}
+
+    def race_at_the_power_limit(backend, recordings, *arguments, **keywords):
+        samples_us, spacer_us = timer.race(backend, recordings, *arguments, **keywords)
+        slowing = 1 if max(map(max, samples_us)) >= costs_us["slow"] else 1.25
+        return timer.Times([[slowing * one for one in each] for each in samples_us], spacer_us)
+
+    monkeypatch.setattr("crossgemm.suite.measure.case.race", race_at_the_power_limit)
+    providers = [
+        UserProvider(name, {"matmul-fp16": UserKernel(chip.kernel(cost_us))})
+        for name, cost_us in costs_us.items()
+    ]
+    for settings, wanted in ((gpu.settings, [125, 175, 2000]), (Settings(), [100, 140, 2000])):
+        rows = measure_case(Case("matmul-fp16", 8, 8, 8), providers, chip, settings).rows
+        assert [set(row.samples_us) for row in rows] == [{one} for one in wanted]
 
 
 def test_every_format_that_serves_is_listed_and_the_usual_are_timed(gpu, advise):

@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
+from statistics import median
 from typing import Any, Literal
 
 import torch
@@ -21,13 +22,14 @@ from crossgemm.suite.gate.bench import Bench, copies_needed
 from crossgemm.suite.gate.contender import Contender
 from crossgemm.suite.measure.entry import Entry, require_possible
 from crossgemm.suite.measure.providers import KERNELS, OpProvider, Provider
-from crossgemm.suite.measure.timer import SUSTAINED, TimerKind, race
+from crossgemm.suite.measure.timer import FINAL_PASS, SUSTAINED, Pace, TimerKind, race
 from crossgemm.suite.reasons import describe_error, failure_from
 from crossgemm.suite.settings import Failure, Losses, Settings, Suspect
 from crossgemm.suite.tuning import tuner
 from crossgemm.suite.workloads.base import SAME_SIGN, TIMED, Implementation, Workload
 
 Winners = dict[Hashable, str]  # the implementation that ranked first, by Provider.work_key
+LEADERS_MARGIN = 1.5  # more than a chip gains in clock when it is not at its power limit
 
 
 def timer_kind(backend: Backend, settings: Settings) -> TimerKind:
@@ -100,7 +102,10 @@ class _CaseRun:
         self._choose(ops)
         racers = [entry for entry in entries if entry.contender and self.is_timed]
         counts = [entry.contender.recording.count for entry in racers if entry.contender]
-        spacer_us = self._race(racers) if racers else 0.0
+        if self.settings.leaders_apart and len(racers) > 1:
+            racers = self._leaders(racers)
+        pace = SUSTAINED.after(self.spent_s["tuning"] + self.spent_s["race"])
+        spacer_us = self._race(racers, pace) if racers else 0.0
         for entry in entries:
             self._confirm(entry)
         self.announce(Suspect())
@@ -202,7 +207,16 @@ class _CaseRun:
         for contender, time_us in entry.ranking.items():
             entry.first_pass_us[contender.implementation.name] = round(time_us, 2)
 
-    def _race(self, entries: Sequence[Entry]) -> float:
+    def _leaders(self, entries: Sequence[Entry]) -> list[Entry]:
+        """The rest keep the times of a short race. A slow rival takes most of a race's time and
+        draws little power, so beside it the leaders would run at a clock that they cannot hold.
+        """
+        self._race(entries, FINAL_PASS)
+        times_us = {entry: median(entry.samples_us) for entry in entries if entry.contender}
+        limit_us = LEADERS_MARGIN * min(times_us.values(), default=0)
+        return [entry for entry, time_us in times_us.items() if time_us <= limit_us]
+
+    def _race(self, entries: Sequence[Entry], pace: Pace) -> float:
         """Returns the spacer's time."""
         self._suspect(entries)
         for bench in self.benches.values():
@@ -211,7 +225,7 @@ class _CaseRun:
             times = race(
                 self.backend,
                 [entry.contender.recording for entry in entries if entry.contender],
-                SUSTAINED.after(self.spent_s["tuning"]),
+                pace,
                 under_load=lambda: self.telemetry.update(self.backend.telemetry()),
             )
         for entry, samples_us in zip(entries, times.samples_us, strict=True):
