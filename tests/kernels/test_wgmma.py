@@ -2,6 +2,7 @@
 
 import ctypes
 import random
+import re
 from dataclasses import replace
 from functools import partial
 
@@ -75,6 +76,27 @@ def test_any_tile_of_the_table_compiles(form):
     problem = problem_of(case_of(form, 777, 2048, 4096))
     config = any_configs(problem, random.Random(str(form)))[0]
     assert "wgmma.mma_async" in wgmma_source.compile_gemm(problem, config).asm["ptx"]
+
+
+def test_spills_are_read_whichever_assembler_triton_has():
+    problem = problem_of(case_of(FORMS[0], 777, 2048, 4096))
+    config = candidates_of(HOPPER, problem, "native")[0]
+    mx = problem_of(Case("mxfp8", 114, 6144, 4096))
+    cramped = replace(
+        candidates_of(HOPPER, mx, "native")[0],
+        **{"block_m": 128, "block_n": 112, "weight_as_a": False, "num_warps": 8, "mma_parts": 1},
+        **{"schedule": "split_k", "split_k": 2, "blocks_per_sm": 1, "block_k": 256},
+    )
+    assert HOPPER.read_assembly(wgmma_source.compile_gemm(problem, config)).spills == 0
+    assert HOPPER.read_assembly(wgmma_source.compile_gemm(mx, cramped)).spills > 0
+
+
+def test_only_weights_that_are_read_once_are_loaded_with_a_cache_policy():
+    problem = problem_of(case_of(("w4a16", ""), 333, 4096, 4096))
+    config = replace(candidates_of(HOPPER, problem, "native")[0], cluster_m=2, cluster_n=1)
+    ptx = wgmma_source.compile_gemm(problem, config).asm["ptx"]
+    assert set(re.findall(r"createpolicy\S*::(\w+)", ptx)) == {"evict_first"}
+    assert set(re.findall(r"(\S+) cp\.async\S*cache_hint", ptx.replace(";", " "))) == {"@once"}
 
 
 def test_python_packs_the_arguments_as_the_kernel_reads_them(monkeypatch, tmp_path):

@@ -23,6 +23,7 @@ HOPELESS = 1.2  # times the best prediction: a slower tile is not worth trying
 RESIDENT_CLUSTERS = np.array(
     [[132, 66, 39, 30, 22, 17, 15, 15], [264, 132, 79, 62, 47, 39, 32, 30]]
 )
+GPCS = 8
 
 
 class Rates(NamedTuple):
@@ -38,6 +39,7 @@ class Rates(NamedTuple):
     other_part: float = 20.0  # of other arithmetic: unpacking, and promoting
     other_column: float = 0.3
     other_scaled_column: float = 0.3  # more, where each column has its own scale
+    other_run: float = 5.0  # more for each run of columns that has its own block scale
     other_minifloat: float = 10.0  # more to unpack a part of floats than one of integers
     chain_share: float = 0.5  # of a warpgroup's other arithmetic that its own products cannot hide
     chain_part: float = 20.0
@@ -46,11 +48,14 @@ class Rates(NamedTuple):
     issue_second: float = 60.0  # more for a second accumulator's
     sm_kib: float = 10.0  # to load into an SM
     sm_row: float = 0.5  # more for each row of weights, however short
+    overhang_kib: float = 10.0  # more for rows past the last token, which TMA fills in
     latency: float = 800.0  # of a load
     multicast_latency: float = 200.0
     busy_stages: float = 1.2  # that are being multiplied, and so not loaded
     l2_mib: float = 200.0
     multicast_share: float = 0.1  # of a load's cost that each further receiver adds
+    merged_tokens: float = 0.2  # the same, where blocks of a GPC each ask for one box
+    merged_weights: float = 0.2
     memory_mib: float = 340.0
     row_bytes: float = 8.0  # that memory could deliver while it finds a row's next piece
     stray_share: float = 0.2  # of the weights, read again by a band that fell behind
@@ -60,6 +65,7 @@ class Rates(NamedTuple):
     integer_power: float = 0.9
     between_tiles: float = 150.0
     between_ksums: float = 15.0  # for each 1024 sums of a tile
+    sector_ksums: float = 20.0  # more where a tile's rows end inside a sector of 32 bytes
     scaling_ksums: float = 30.0  # more for row scales, which the warpgroups share
     start: float = 2300.0
     start_kib: float = 5.0  # of the first stage
@@ -73,6 +79,9 @@ class Rates(NamedTuple):
     stream_share: float = 0.05  # by which its steps are slower
     cluster: float = 100.0
     second_block: float = 100.0
+    paired_step: float = 15.0  # more for each, where two blocks fit an SM
+    paired_ksums: float = 20.0
+    crowding: float = 0.2  # there, a cluster's blocks share SMs though others are free
     sm_sharpness: float = 4.0  # of the soft maxima
     chip_sharpness: float = 4.0
 
@@ -119,16 +128,21 @@ def at_once(kind: Kind, tile: Tile, device: Device) -> Any:
 def predict_ns(problem: Problem, kind: Kind, tile: Tile, device: Device, rates: Rates) -> Any:
     tiles, full = cluster_tiles(problem, tile), at_once(kind, tile, device)
     steps = _up(_up(problem.k, tile.k), tile.split_k)
-    step = _step(problem, kind, tile, device, rates)
+    step = _step(problem, kind, tile, np.minimum(tiles, full), device, rates)
     ksums = tile.m * tile.n / 1024
-    scaling = rates.scaling_ksums * (kind.scaling == "row") / tile.consumers
+    per_ksum = rates.between_ksums + rates.scaling_ksums * (kind.scaling == "row") / tile.consumers
+    per_ksum += rates.sector_ksums * (tile.n * DTYPE_BYTES[problem.out_dtype] % 32 > 0)
+    is_paired = np.greater(tile.blocks_per_sm, 1) & (not kind.is_portable)
+    pairing = is_paired * (rates.paired_step * steps + rates.paired_ksums * ksums)
+    crowded = 1 + rates.crowding * is_paired * (tile.cluster_size > 1)
     memory = _memory_ns(problem, kind, tile, tiles, rates) / tiles
 
     def wave(clusters: Any) -> Any:
         sharing = _up(clusters * tile.blocks_per_sm, full)  # blocks on the busiest SM
+        sharing = np.maximum(sharing, crowded)
         shared = (sharing * one for one in (step.matrix, step.other, step.loading))
         on_sm = steps * _soft_max(rates.sm_sharpness, *shared, step.chain, step.waiting)
-        on_sm += rates.between_tiles + (rates.between_ksums + scaling) * ksums
+        on_sm += rates.between_tiles + per_ksum * ksums + pairing
         all_steps = clusters * tile.cluster_size * steps
         on_chip = all_steps * step.cache, all_steps * step.power, clusters * memory
         return _soft_max(rates.chip_sharpness, on_sm, *on_chip)
@@ -164,12 +178,14 @@ class _Step(NamedTuple):
     power: Any
 
 
-def _step(problem: Problem, kind: Kind, tile: Tile, device: Device, rates: Rates) -> _Step:
+def _step(
+    problem: Problem, kind: Kind, tile: Tile, in_flight: Any, device: Device, rates: Rates
+) -> _Step:
     parts = tile.rows / 64 * tile.k * kind.operand_bytes / 128 * tile.mma_parts
     columns = tile.m * tile.n / tile.rows / tile.mma_parts
     token_kib = np.minimum(tile.m, problem.m) * tile.k * kind.operand_bytes / 1024
     weight_kib = tile.n * tile.k * kind.weight_bits / 8 / 1024
-    kib, own_kib = token_kib + weight_kib, token_kib / tile.cluster_n + weight_kib / tile.cluster_m
+    kib = token_kib + weight_kib
 
     feeding = parts * (rates.part_floor + rates.column_floor * columns) + rates.written_kib * kib
     matrix = np.maximum(parts * rates.column * columns, feeding)
@@ -180,22 +196,50 @@ def _step(problem: Problem, kind: Kind, tile: Tile, device: Device, rates: Rates
         other = parts * 4 * (rates.other_part + rates.other_column * columns)
     elif kind.promotes:
         by_column = rates.other_column + rates.other_scaled_column * tile.swaps * kind.has_blocks
+        by_column += rates.other_run * (1 - tile.swaps) * kind.has_blocks / np.gcd(tile.n, 128)
         other = parts * (rates.other_part * kind.has_blocks + by_column * columns)
     chain = (matrix + rates.chain_share * other + rates.chain_part * parts) / tile.consumers
     if kind.is_portable:  # its warpgroups keep in step, so neither hides the other's waits
         issuing = rates.issue_step + rates.issue_second * (tile.mma_parts - 1)
         chain = np.maximum(chain, matrix + issuing)
 
-    l2_mib = (own_kib + rates.multicast_share * (kib - own_kib)) / 1024
+    token_share, weight_share = _l2_shares(problem, tile, in_flight, rates)
+    l2_mib = (token_kib * token_share + weight_kib * weight_share) / 1024
+    loading = rates.sm_kib * kib + rates.sm_row * tile.n
+    if problem.experts and not kind.gathered:  # other tiles step back inside the matrix
+        loading += rates.overhang_kib * token_kib * np.minimum(tile.m / problem.m, 1) / 2
     latency = rates.latency + rates.multicast_latency * (tile.cluster_size > tile.split_k)
     heat = rates.power_column * (rates.integer_power if kind.is_integer else 1) * columns
     return _Step(
         *(kib, matrix, other),
-        loading=rates.sm_kib * kib + rates.sm_row * tile.n,
+        loading=loading,
         chain=chain + rates.chain_step,
         waiting=latency / (tile.stages - rates.busy_stages),
         cache=rates.l2_mib * l2_mib,
         power=parts * (heat + rates.power_part) / device.cores + rates.power_mib * l2_mib,
+    )
+
+
+def _l2_shares(problem: Problem, tile: Tile, in_flight: Any, rates: Rates) -> tuple[Any, Any]:
+    """The part of its box of tokens, and of weights, that a block costs the L2 cache.
+
+    Without multicast, the times fit a GPC that merges its blocks' requests for the same box.
+    """
+    band, breadth = tile.m * tile.cluster_m, tile.n * tile.cluster_n
+    height = _up(problem.m, band * max(1, problem.experts))
+    height = np.minimum(height, np.sqrt(in_flight * breadth / band))  # the clusters cover a square
+    token_boxes = np.maximum(height, in_flight / _up(problem.n, breadth))
+    neighbours = np.maximum(in_flight / GPCS, 1)
+
+    def share(receivers: Any, boxes: Any, merged_share: float) -> Any:
+        boxes = np.maximum(boxes, 1)
+        distinct = boxes * (1 - (1 - 1 / boxes) ** neighbours) / neighbours
+        multicast = (1 + rates.multicast_share * (receivers - 1)) / receivers
+        return np.where(receivers > 1, multicast, distinct + merged_share * (1 - distinct))
+
+    return (
+        1 if problem.gathered else share(tile.cluster_n, token_boxes, rates.merged_tokens),
+        share(tile.cluster_m, in_flight / height, rates.merged_weights),
     )
 
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from crossgemm.backends.configs.tiling import ceil_div, covering_block
-from crossgemm.specs import NV_BLOCK, Problem
+from crossgemm.specs import MX_BLOCK, NV_BLOCK, Problem
 
 ALONE_BYTES, PAIRED_BYTES = 232448, 115712  # of shared memory, for one block on an SM and for two
 # A consumer thread's registers, by consumer warpgroups and blocks on an SM.
@@ -26,6 +26,7 @@ WIDEST = {3: 192, 4: 128}
 CLUSTERS = ((1, 1), (2, 1), (1, 2), (2, 2), (4, 1), (1, 4), (4, 2), (2, 4))  # blocks along M and N
 SPLITS = (1, 2, 3, 4, 5, 6, 8)
 LARGEST_CLUSTER = 8
+MOST_EXPONENTS = 1408  # of a stage
 ENOUGH_STAGES = 8  # to hide the latency of memory
 
 
@@ -139,6 +140,9 @@ def tiles_for(kind: Kind) -> Tile:
     usable &= tile.cluster_size <= LARGEST_CLUSTER
     usable &= (tile.cluster_size == tile.split_k) | (blocks_per_sm == 1)
     usable &= (tile.cluster_n == 1) | (not kind.gathered)
+    # These spill: a producer that holds many exponents, and the widest tile with row scales.
+    usable &= ((m + n) * k <= MOST_EXPONENTS * MX_BLOCK) | (not kind.has_exponents)
+    usable &= (n < 256) | (swaps == 1) | (tile.cluster_size == 1) | (kind.scaling != "row")
     return tile.where(usable)
 
 

@@ -56,7 +56,7 @@ def read_ptx(kernel: Any, device: Device) -> Assembly:
         narrow=bool(re.search(r"e4m3|e5m2|e2m1|\.[su]8|kind::(i8|f8|mx)", opcode)),
         scaled="block_scale" in opcode,
         registers=registers,
-        spills=stack_bytes // 4 if stack_bytes and _ptxas_spills(ptx) else 0,
+        spills=stack_bytes // 4 if stack_bytes and _holds_spills(ptx) else 0,
         blocks_per_core=min(limits),
         occupancy=min(limits) * metadata.num_warps / most_warps,
         tma="cp.async.bulk.tensor" in ptx,
@@ -91,10 +91,12 @@ def _commonest(pattern: re.Pattern[str], assembly: str) -> tuple[str, str]:
     return found.most_common(1)[0][0] if found else ("", "")
 
 
-def _ptxas_spills(ptx: str) -> bool:
+def _holds_spills(ptx: str) -> bool:
     """A stack may hold nothing but a call's arguments, and only the assembler tells."""
     from triton.backends.nvidia.compiler import get_ptxas
 
+    if not re.search(r"\bcall\b", ptx):  # as in NVRTC's PTX, which Triton's ptxas may not read
+        return True
     capability = _number(r"\.target sm_(\d+)", ptx)
     chip = f"--gpu-name=sm_{capability}{'a' if capability >= 90 else ''}"
     log = _run_on(ptx.encode(), get_ptxas(capability).path, "-v", chip)

@@ -3,10 +3,10 @@
 
 // Blocks that need the same box take turns to load it for all.
 template <int BLOCKS>
-DEVICE void load_box(u32 to, const TensorMap& map, int3 at, u32 full, u64 policy, int turn,
+DEVICE void load_box(u32 to, const TensorMap& map, int3 at, u32 full, bool is_read_once, int turn,
                      u16 ranks) {
-  if (BLOCKS == 1) tma_load(to, map, at, full, policy);
-  else if (u32(turn) % BLOCKS == 0) tma_multicast(to, map, at, full, policy, ranks);
+  if (BLOCKS == 1) tma_load(to, map, at, full, is_read_once);
+  else if (u32(turn) % BLOCKS == 0) tma_multicast(to, map, at, full, is_read_once, ranks);
 }
 
 DEVICE void load_boxes(const Arguments& args, const Place& place, const Tile& tile, Stage stage,
@@ -14,7 +14,6 @@ DEVICE void load_boxes(const Arguments& args, const Place& place, const Tile& ti
   constexpr int ALWAYS =
       WEIGHT_SLABS * WEIGHT_SLAB + (HAS_GROUPS ? GROUP_BOX * (1 + ZERO_POINTS) : 0);
   const u32 full = stage.full();
-  const u64 normal = cache_policy(false), weight_policy = cache_policy(args.weights_read_once);
   mbarrier_expect(full, ALWAYS + (GATHERED ? 0 : SLABS * 128 * args.token_box_rows));
 
   constexpr int EVERY_ROW = ((1 << SHARERS) - 1) / ((1 << CLUSTER_N) - 1);
@@ -23,16 +22,16 @@ DEVICE void load_boxes(const Arguments& args, const Place& place, const Tile& ti
   UNROLL for (int slab = 0; slab < WEIGHT_SLABS; ++slab)
     load_box<CLUSTER_M>(address_of(stage.weights() + slab * WEIGHT_SLAB), args.weights,
                         {step * WEIGHT_ROW + slab * WEIGHT_SPAN, tile.feature, tile.expert}, full,
-                        weight_policy, step + place.m, same_features);
+                        args.weights_read_once, step + place.m, same_features);
   UNROLL for (int slab = 0; slab < (GATHERED ? 0 : SLABS); ++slab)
     load_box<CLUSTER_N>(address_of(stage.tokens() + slab * TOKEN_SLAB), args.tokens,
-                        {(step * SLABS + slab) * 128, tile.token, 0}, full, normal, step + place.n,
+                        {(step * SLABS + slab) * 128, tile.token, 0}, full, false, step + place.n,
                         same_tokens);
   if constexpr (HAS_GROUPS) {
     const int3 at = {tile.feature, int(u32(step) * BLOCK_K / GROUP_SIZE), tile.expert};
-    tma_load(address_of(stage.scales()), args.group_scales, at, full, normal);
+    tma_load(address_of(stage.scales()), args.group_scales, at, full, false);
     if (ZERO_POINTS)
-      tma_load(address_of(stage.scales() + SCALE_BYTES / 2), args.zero_points, at, full, normal);
+      tma_load(address_of(stage.scales() + SCALE_BYTES / 2), args.zero_points, at, full, false);
   }
 }
 

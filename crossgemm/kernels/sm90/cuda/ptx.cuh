@@ -106,27 +106,33 @@ DEVICE void prefetch_map(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
-DEVICE u64 cache_policy(bool evict_first) {
-  u64 first, normal;
-  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(first));
-  asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(normal));
-  return evict_first ? first : normal;
+DEVICE u64 evict_first() {
+  u64 policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+  return policy;
 }
 
-DEVICE void tma_load(u32 to, const TensorMap& map, int3 at, u32 barrier, u64 policy) {
-  asm volatile(
-      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
-      " [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(to),
-      "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(barrier), "l"(policy)
-      : "memory");
+#define TMA_LOAD "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+
+// What is read again gets no policy at all. With evict_normal, blocks that load the same box at
+// the same time measured as slow as if each loaded another.
+DEVICE void tma_load(u32 to, const TensorMap& map, int3 at, u32 barrier, bool is_read_once) {
+  asm volatile("{.reg .pred once; setp.ne.u32 once, %6, 0;"
+               "@once " TMA_LOAD ".L2::cache_hint [%0], [%1, {%2, %3, %4}], [%5], %7;"
+               "@!once " TMA_LOAD " [%0], [%1, {%2, %3, %4}], [%5];}" ::"r"(to),
+               "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(barrier), "r"(u32(is_read_once)),
+               "l"(evict_first())
+               : "memory");
 }
 
-DEVICE void tma_multicast(u32 to, const TensorMap& map, int3 at, u32 barrier, u64 policy,
+DEVICE void tma_multicast(u32 to, const TensorMap& map, int3 at, u32 barrier, bool is_read_once,
                           u16 ranks) {
   asm volatile(
-      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-      ".multicast::cluster.L2::cache_hint [%0], [%1, {%2, %3, %4}], [%5], %6, %7;" ::"r"(to),
-      "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(barrier), "h"(ranks), "l"(policy)
+      "{.reg .pred once; setp.ne.u32 once, %7, 0;"
+      "@once " TMA_LOAD ".multicast::cluster.L2::cache_hint [%0], [%1, {%2, %3, %4}], [%5], %6, %8;"
+      "@!once " TMA_LOAD ".multicast::cluster [%0], [%1, {%2, %3, %4}], [%5], %6;}" ::"r"(to),
+      "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(barrier), "h"(ranks), "r"(u32(is_read_once)),
+      "l"(evict_first())
       : "memory");
 }
 

@@ -16,9 +16,9 @@ DEVICE bool is_to_store(const Place& place, const Consumer& self, const Tile& ti
                          feature >= tile.own_feature);
 }
 
+// Sums may land before this: the phase cannot end until it has arrived.
 DEVICE void open_inbox(const Place& place) {
   const int warps = (4 * ROW_GROUPS - place.split + SPLIT_K - 1) / SPLIT_K;
-  mbarrier_init(address_of(AT_INBOX_FULL), 1);
   mbarrier_expect(address_of(AT_INBOX_FULL), warps * (SPLITS - 1) * WARP_SUM_BYTES);
 }
 
