@@ -39,16 +39,21 @@ DEVICE void add_splits(Sums& sums, const Place& place, const Consumer& self) {
   };
   if (owner != split) {
     const int rank = place.rank + (owner % SPLIT_K - place.split) * SHARERS;
-    const u32 to = in_block(address_of(slot_of(split - (split > owner))), rank);
+    const int slot = slot_of(split - (split > owner));
+    const u32 to = in_block(address_of(slot), rank);
     const u32 full = in_block(address_of(AT_INBOX_FULL), rank);
     UNROLL for (int i = 0; i < PARTS * CHUNKS; ++i) {
       const Sum* four = sums[i / CHUNKS] + i % CHUNKS * 4;
-      send_piece(to + 512 * i,
-                 {bits_of(four[0]), bits_of(four[1]), bits_of(four[2]), bits_of(four[3])}, full);
+      if constexpr (CLUSTER == 1)  // st.async needs a cluster of two blocks or more
+        shared_at<Chunk>(slot + 512 * i) = {four[0], four[1], four[2], four[3]};
+      else
+        send_piece(to + 512 * i,
+                   {bits_of(four[0]), bits_of(four[1]), bits_of(four[2]), bits_of(four[3])}, full);
     }
-    return;
   }
-  mbarrier_wait(address_of(AT_INBOX_FULL), 0);
+  if (CLUSTER == 1) self.sync_all();
+  if (owner != split) return;
+  if (CLUSTER > 1) mbarrier_wait(address_of(AT_INBOX_FULL), 0);
 #pragma unroll(SUM_REGISTERS <= 32 ? SPLITS : 1)
   for (int other = 0; other < SPLITS - 1; ++other)
     UNROLL for (int i = 0; i < PARTS * CHUNKS; ++i) {
