@@ -2,7 +2,6 @@
 
 import gc
 import platform
-import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
@@ -48,8 +47,6 @@ from crossgemm.suite.tuning.replay import replay, staleness
 from crossgemm.suite.workloads.cases import expand_cases
 from crossgemm.suite.workloads.registry import WORKLOADS
 from crossgemm.tuned.record import TuningRecord
-
-MANY_MODULES = 50
 
 
 class DeviceService:
@@ -151,9 +148,8 @@ class DeviceService:
 
     def precompile(self, case: Case, provider: str) -> None:
         precompile(case, self._available[provider], self._backend, self._settings)
-        gc.collect()
+        self._freeze()
         self._backend.release_memory()
-        self._freeze_after_imports()
 
     def warm_up(self) -> None:
         """Pay for first uses while others compile. Nothing that is timed here is used."""
@@ -187,21 +183,16 @@ class DeviceService:
         self, case: Case, providers: Sequence[str], settings: Settings, losses: Losses
     ) -> Measurement:
         rivals = [self._available[name] for name in providers]
-        self._freeze_after_imports()
+        self._freeze()
         return measure_case(
             case, rivals, self._backend, settings, losses, self._announce, self._winners
         )
 
     def _freeze(self) -> None:
-        gc.freeze()  # else each case's collection walks all of torch
-        self._frozen_modules = len(sys.modules)
-
-    def _freeze_after_imports(self) -> None:
-        """torch loads its compiler lazily, and that is larger than all the rest."""
-        if len(sys.modules) > self._frozen_modules + MANY_MODULES:
-            forget_compiled()  # what is frozen is never freed
-            gc.collect()
-            self._freeze()
+        """Else each case's collection walks all of torch, and every kernel loaded so far."""
+        forget_compiled()  # a frozen cycle is never freed
+        gc.collect()
+        gc.freeze()
 
     def _plan(self, cases: list[tuple[Case, str]]) -> list[PlannedCase]:
         planned = [
