@@ -78,6 +78,7 @@ def test_any_tile_of_the_table_compiles(form):
     assert "wgmma.mma_async" in wgmma_source.compile_gemm(problem, config).asm["ptx"]
 
 
+@pytest.mark.triton
 def test_spills_are_read_whichever_assembler_triton_has():
     problem = problem_of(case_of(FORMS[0], 777, 2048, 4096))
     config = candidates_of(HOPPER, problem, "native")[0]

@@ -40,6 +40,8 @@ def read_ptx(kernel: Any, device: Device) -> Assembly:
     family, opcode = _commonest(NVIDIA_MATRIX, ptx)
     usage = _run_on(kernel.asm["cubin"], triton.knobs.nvidia.cuobjdump.path, "-res-usage")
     stack_bytes = _number(r"STACK:(\d+)", usage)
+    # Triton's ptxas may be too old for NVRTC's PTX, and that kernel's stack has no other use.
+    from_nvrtc = "ttir" not in kernel.asm
     registers = _number(r"REG:(\d+)", usage)
     most_warps = NVIDIA_WARPS.get(device.arch, 48)
     warps_by_registers = 4 * (NVIDIA_REGISTERS_PER_QUARTER // (256 * ceil_div(registers, 8)))
@@ -56,7 +58,7 @@ def read_ptx(kernel: Any, device: Device) -> Assembly:
         narrow=bool(re.search(r"e4m3|e5m2|e2m1|\.[su]8|kind::(i8|f8|mx)", opcode)),
         scaled="block_scale" in opcode,
         registers=registers,
-        spills=stack_bytes // 4 if stack_bytes and _holds_spills(ptx) else 0,
+        spills=stack_bytes // 4 if stack_bytes and (from_nvrtc or _ptxas_spills(ptx)) else 0,
         blocks_per_core=min(limits),
         occupancy=min(limits) * metadata.num_warps / most_warps,
         tma="cp.async.bulk.tensor" in ptx,
@@ -91,12 +93,10 @@ def _commonest(pattern: re.Pattern[str], assembly: str) -> tuple[str, str]:
     return found.most_common(1)[0][0] if found else ("", "")
 
 
-def _holds_spills(ptx: str) -> bool:
+def _ptxas_spills(ptx: str) -> bool:
     """A stack may hold nothing but a call's arguments, and only the assembler tells."""
     from triton.backends.nvidia.compiler import get_ptxas
 
-    if not re.search(r"\bcall\b", ptx):  # as in NVRTC's PTX, which Triton's ptxas may not read
-        return True
     capability = _number(r"\.target sm_(\d+)", ptx)
     chip = f"--gpu-name=sm_{capability}{'a' if capability >= 90 else ''}"
     log = _run_on(ptx.encode(), get_ptxas(capability).path, "-v", chip)
