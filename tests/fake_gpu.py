@@ -23,7 +23,7 @@ class FakeGpu(GpuWorker):
         self.backend = backend = Simulated(monkeypatch)
         backend.software, backend.free_bytes = dict, lambda: 2**36
         monkeypatch.setattr(device, "live_backend", lambda: backend)
-        monkeypatch.setattr(device.DeviceService, "_freeze", lambda _: None)
+        monkeypatch.setattr("gc.freeze", lambda: None)
         monkeypatch.setattr(device.DeviceService, "ceilings", lambda _: CEILINGS)
         monkeypatch.setattr(loop, "local_workers", lambda _, *own: [self._open(*own)])
         monkeypatch.setattr(contribution, "Supervisor", lambda *own: nullcontext(self._open(*own)))

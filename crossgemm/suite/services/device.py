@@ -60,7 +60,7 @@ class DeviceService:
         self._available = load_providers(settings.plugins)
         self._chosen = choose_providers(self._available, settings)
         self._winners: Winners = {}
-        self._freeze()
+        gc.freeze()  # torch, so that no collection ever walks it
 
     def environment(self) -> Environment:
         software = {
@@ -189,7 +189,7 @@ class DeviceService:
         )
 
     def _freeze(self) -> None:
-        """Else each case's collection walks all of torch, and every kernel loaded so far."""
+        """Else each case's collection walks every module and kernel loaded so far."""
         forget_compiled()  # a frozen cycle is never freed
         gc.collect()
         gc.freeze()
