@@ -59,6 +59,18 @@ def test_precompiling_processes_may_die_and_are_gone_before_timing(tmp_path, mon
         assert not any(Path("/proc", pid).exists() for pid in ids)
 
 
+def test_our_kernels_start_compiling_once_the_rivals_have(tmp_path, monkeypatch):
+    monkeypatch.setattr(supervising, "DEVICE_SERVICE", "tests.suite.scripted_device:Service")
+    monkeypatch.setattr(ahead, "pool_size", lambda: 8)
+    monkeypatch.setattr(ahead, "HOST_BYTES_A_PROCESS", 1)
+    planned = [PlannedCase(Case("w8a16", m, 1, 1), ("inductor",)) for m in range(4, 10)]
+    done = []
+    monkeypatch.setattr(ahead.CompileAhead, "start", lambda *_: done.append([*tmp_path.iterdir()]))
+    with supervising.Supervisor(Settings(), Progress(quiet=True), {"JOBS": str(tmp_path)}) as one:
+        one.compile_ahead(planned)
+    assert [len(jobs) for jobs in done] == [6]
+
+
 @pytest.mark.parametrize(
     ("runs_here", "named", "enters"),
     [(True, (), False), (False, (), True), (True, ("inductor", "vendor"), True)],

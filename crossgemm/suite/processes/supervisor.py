@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from operator import methodcaller
 from typing import TYPE_CHECKING, Any, Self
 
@@ -53,11 +53,20 @@ class Supervisor:
         self._is_killed = False
 
     def compile_ahead(self, planned: Sequence[PlannedCase]) -> None:
-        """Returns when the device is free to be timed, while our kernels are still compiling."""
-        self.compile(self.device.configs(planned, self.settings))
+        """Returns when the device is free to be timed, while our kernels are still compiling.
+
+        Timing waits for the rivals alone, so they get every core first.
+        """
+        kernels = cache(lambda: self.device.configs(planned, self.settings))
+
+        def meanwhile() -> None:
+            kernels()
+            self.fallible.warm_up()
+
         with suppress(WorkerLost):  # measuring finds whose fault that was
             jobs, free_bytes = self.fallible.compiling_rivals(planned)
-            self._ahead.compile_rivals(jobs, free_bytes, self._new_worker, self.fallible.warm_up)
+            self._ahead.compile_rivals(jobs, free_bytes, self._new_worker, meanwhile)
+        self.compile(kernels())
 
     def compile(self, kernels: Sequence[Kernel]) -> None:
         self._ahead.start(self.device.environment().device, kernels)
