@@ -1,27 +1,28 @@
-"""Rewrites the tables in README.md and docs/results.md from the reference run and the records.
+"""Rewrites the tables in README.md and docs/results.md from the runs under results/.
 
 python -m scripts.headline
 """
 
 import re
-from collections import defaultdict
 from pathlib import Path
-from statistics import geometric_mean, median
+from statistics import median
 
 from tabulate import tabulate
 
-from crossgemm.results.grouping import BANDS, split_variant
+from crossgemm.results.advice import advice_of
+from crossgemm.results.grouping import BANDS
 from crossgemm.results.reader import find_runs
+from crossgemm.results.reports.advice import advice_sheet
 from crossgemm.results.schema import Run
 from crossgemm.results.scoreboard import Score, scoreboard
 from crossgemm.results.statistics import paired_ratios
 from crossgemm.results.summary import Geomean, geomean, workload_label
 from crossgemm.results.sweep import Sweep, merge_sweeps
-from crossgemm.tuned.files import read_records
-from crossgemm.tuned.store import SHIPPED
 
 ROOT = Path(__file__).resolve().parent.parent
-RUN, RECORDS = ROOT / "results" / "h100", SHIPPED / "h100.jsonl"
+RUN, UNTUNED_RUN, ADVICE_RUN = (
+    ROOT / "results" / name for name in ("h100", "h100-untuned", "h100-llama3-8b")
+)
 # The README has room for these alone. They are named here, and never chosen by their figures.
 HEADLINE = (
     "matmul-bf16",
@@ -100,33 +101,22 @@ def baseline_table(sweep: Sweep, scores: dict[str, Score]) -> str:
     return markdown(lines, ["Workload", *headers])
 
 
-def default_shares() -> dict[str, list[float]]:
-    """For each case, the default config's share of the best's speed in the first tuning pass."""
-    from crossgemm.backends.chips import CHIPS
-    from crossgemm.backends.registry import backend_for
-    from crossgemm.ops.selection import candidates_of
-
-    by_case = defaultdict(dict)
-    for record in (one.record for one in read_records(RECORDS)):
-        by_case[record.case][record.provider] = record
-    shares = defaultdict(list)
-    for case, records in by_case.items():
-        own = records.get("native") or records["triton"]
-        default = candidates_of(backend_for(CHIPS["sm_90"]), own.key.problem, own.provider)[0]
-        times_us = own.candidates_us or {default.label: own.median_us}
-        # The other kernel was timed beside this one's winner only in the last pass.
-        other = min(one.median_us for one in records.values()) / own.median_us
-        share = other * min(times_us.values()) / times_us[default.label]
-        shares[short_label(case.workload, split_variant(case.variant)[0])].append(share)
-    return shares
-
-
 def untuned_table() -> str:
-    lines = [
-        [f"`{label}`", str(len(shares)), figure(geometric_mean(shares)), figure(min(shares))]
-        for label, shares in sorted(default_shares().items())
-    ]
-    return markdown(lines, ["Workload", "Cases", "Geomean", "Worst case"])
+    lines = []
+    for key, cases in sweep_in(UNTUNED_RUN).by_workload().items():
+        share = geomean(cases, "crossgemm", "tuned")
+        bands = [figure(share.by_band.get(band)) for band in BANDS]
+        least = worst(share, with_shape=True).replace(" `tuned`", "")
+        lines.append([f"`{short_label(*key)}`", figure(share.overall), *bands, least])
+    return markdown(lines, ["Workload", "All", *BANDS, "Worst case"])
+
+
+def advice_table() -> str:
+    """The formats that were timed, without the remarks below them."""
+    advice = advice_of(sweep_in(ADVICE_RUN))
+    assert advice
+    sheet = advice_sheet(advice)
+    return markdown([line for line in sheet.rows if line[-1]], sheet.columns)
 
 
 def twin_table(run: Run) -> str:
@@ -145,17 +135,23 @@ def printout(name: str) -> str:
     return f"```\n{(RUN / name).read_text('utf-8')}```"
 
 
+def sweep_in(folder: Path) -> Sweep:
+    (sweep,) = merge_sweeps(find_runs([folder]))
+    return sweep
+
+
 def pages() -> dict[Path, str]:
     """Each page with its marked tables made anew."""
-    (run,) = find_runs([RUN])
-    (sweep,) = merge_sweeps([run])
+    sweep = sweep_in(RUN)
     scores = {short_label(one.workload, one.variant): one for one in scoreboard(sweep)}
     tables = {
         "headline": headline_table(scores),
         "best": best_table(scores),
         "baselines": baseline_table(sweep, scores),
         "untuned": untuned_table(),
-        "twins": twin_table(run),
+        "twins": twin_table(*sweep.parts),
+        "verdicts": printout("verdict_trial.txt"),
+        "advice": advice_table(),
         "layers": printout("llama_layers.txt"),
         "host": printout("host_time.txt"),
     }

@@ -14,7 +14,7 @@ WIDTH, LINES = 1280, 14  # of the first scoreboard
 
 
 def main() -> None:
-    runs, compilations = find_results([ROOT / "results"])
+    runs, compilations = find_results([ROOT / "results" / one for one in ("h100", "compiled")])
     with TemporaryDirectory() as folder, sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(viewport={"width": WIDTH, "height": 2400}, offline=True)

@@ -7,11 +7,11 @@ import pytest
 import crossgemm
 from crossgemm.backends.registry import backend_for
 from crossgemm.ops.selection import kernel_source_digest, tuning_key
-from crossgemm.results.reader import find_runs, read_run
+from crossgemm.results.reader import read_run
 from crossgemm.results.summary import geomean
-from crossgemm.results.sweep import merge_sweeps
 from crossgemm.suite.workloads.registry import WORKLOADS
 from crossgemm.tuned.files import read_records
+from crossgemm.tuned.store import SHIPPED
 from scripts import headline
 from tests.commands import ROOT
 
@@ -25,7 +25,7 @@ def test_the_tables_are_those_of_the_reference_run():
 
 
 def test_the_readme_gives_the_portable_kernels_figures():
-    (sweep,) = merge_sweeps(find_runs([headline.RUN]))
+    sweep = headline.sweep_in(headline.RUN)
     bf16, block = (
         geomean(sweep.by_workload()[workload, ""], "triton", "best").overall
         for workload in ("matmul-bf16", "fp8-block")
@@ -36,7 +36,7 @@ def test_the_readme_gives_the_portable_kernels_figures():
 
 def test_each_shipped_record_is_for_todays_kernels():
     backend = backend_for(read_run(headline.RUN / "run.jsonl").header.device)
-    records = [one.record for one in read_records(headline.RECORDS)]
+    records = [one.record for one in read_records(SHIPPED / "h100.jsonl")]
     assert {record.provider for record in records} == {"triton", "native"}
     for record in records:
         problem = WORKLOADS[record.case.workload].problem(record.case, backend)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from crossgemm.backends.nvidia.hopper_tiles import Kind, Tile
+from crossgemm.backends.nvidia.hopper_tiles import Kind, Tile, defers_stores
 from crossgemm.specs import DTYPE_BYTES, Device, Problem
 
 FITTED = Path(__file__).with_name("hopper_rates.json")  # by scripts/fit_tiles.py
@@ -52,10 +52,12 @@ class Rates(NamedTuple):
     latency: float = 800.0  # of a load
     multicast_latency: float = 200.0
     busy_stages: float = 1.2  # that are being multiplied, and so not loaded
+    shallow_share: float = 0.05  # by which steps are slower with one stage to spare
     l2_mib: float = 200.0
     multicast_share: float = 0.1  # of a load's cost that each further receiver adds
     merged_tokens: float = 0.2  # the same, where blocks of a GPC each ask for one box
     merged_weights: float = 0.2
+    merged_next: float = 0.5  # of the weights' cost that is left where the next block has them too
     memory_mib: float = 340.0
     row_bytes: float = 8.0  # that memory could deliver while it finds a row's next piece
     stray_share: float = 0.2  # of the weights, read again by a band that fell behind
@@ -65,10 +67,12 @@ class Rates(NamedTuple):
     integer_power: float = 0.9
     between_tiles: float = 150.0
     between_ksums: float = 15.0  # for each 1024 sums of a tile
+    stalled_ksums: float = 15.0  # more where the matrix unit waits until they are stored
     sector_ksums: float = 20.0  # more where a tile's rows end inside a sector of 32 bytes
     scaling_ksums: float = 30.0  # more for row scales, which the warpgroups share
     start: float = 2300.0
     start_kib: float = 5.0  # of the first stage
+    start_stage: float = 5.0  # for each that is filled
     finish_ksums: float = 60.0
     split: float = 300.0
     split_ksums: float = 100.0
@@ -132,6 +136,8 @@ def predict_ns(problem: Problem, kind: Kind, tile: Tile, device: Device, rates: 
     ksums = tile.m * tile.n / 1024
     per_ksum = rates.between_ksums + rates.scaling_ksums * (kind.scaling == "row") / tile.consumers
     per_ksum += rates.sector_ksums * (tile.n * DTYPE_BYTES[problem.out_dtype] % 32 > 0)
+    is_stalled = (tiles > full) & ~defers_stores(problem, kind, tile)
+    per_ksum = per_ksum + rates.stalled_ksums * is_stalled
     is_paired = np.greater(tile.blocks_per_sm, 1) & (not kind.is_portable)
     pairing = is_paired * (rates.paired_step * steps + rates.paired_ksums * ksums)
     crowded = 1 + rates.crowding * is_paired * (tile.cluster_size > 1)
@@ -142,6 +148,7 @@ def predict_ns(problem: Problem, kind: Kind, tile: Tile, device: Device, rates: 
         sharing = np.maximum(sharing, crowded)
         shared = (sharing * one for one in (step.matrix, step.other, step.loading))
         on_sm = steps * _soft_max(rates.sm_sharpness, *shared, step.chain, step.waiting)
+        on_sm *= 1 + rates.shallow_share / (tile.stages - 2)
         on_sm += rates.between_tiles + per_ksum * ksums + pairing
         all_steps = clusters * tile.cluster_size * steps
         on_chip = all_steps * step.cache, all_steps * step.power, clusters * memory
@@ -149,6 +156,7 @@ def predict_ns(problem: Problem, kind: Kind, tile: Tile, device: Device, rates: 
 
     is_split = np.greater(tile.split_k * tile.local_splits, 1)
     ends = rates.start + rates.start_kib * step.kib + rates.finish_ksums * ksums
+    ends += rates.start_stage * np.minimum(tile.stages, steps)
     ends += rates.split * is_split + rates.split_ksums * ksums * (1 - 1 / tile.split_k)
     ends += rates.local_split_ksums * ksums * (tile.local_splits - 1)
     ends += rates.cluster * (tile.cluster_size > 1) + rates.second_block * (tile.blocks_per_sm > 1)
@@ -237,17 +245,24 @@ def _l2_shares(problem: Problem, tile: Tile, in_flight: Any, rates: Rates) -> tu
         multicast = (1 + rates.multicast_share * (receivers - 1)) / receivers
         return np.where(receivers > 1, multicast, distinct + merged_share * (1 - distinct))
 
+    weights = share(tile.cluster_m, in_flight / height, rates.merged_weights)
     return (
         1 if problem.gathered else share(tile.cluster_n, token_boxes, rates.merged_tokens),
-        share(tile.cluster_m, in_flight / height, rates.merged_weights),
+        weights * np.where(_shares_with_next(problem, tile), rates.merged_next, 1),
     )
+
+
+def _shares_with_next(problem: Problem, tile: Tile) -> Any:
+    """Consecutive blocks take the same weights, and the times fit two that load them as one."""
+    return np.equal(tile.cluster_size, 1) & (problem.m > tile.m * max(1, problem.experts))
 
 
 def _memory_ns(problem: Problem, kind: Kind, tile: Tile, tiles: Any, rates: Rates) -> Any:
     experts = problem.experts
     used = experts * (1 - (1 - 1 / experts) ** problem.m) if experts else problem.batch
     # Weights that several bands need come from memory once only if those keep in step.
-    first_readers = np.minimum(1, used * _up(problem.n, tile.n * tile.cluster_n) / tiles)
+    readers = tiles / (1 + _shares_with_next(problem, tile))
+    first_readers = np.minimum(1, used * _up(problem.n, tile.n * tile.cluster_n) / readers)
     readings = used * (1 + rates.stray_share * (1 - first_readers))
     weights = readings * problem.n * problem.k * kind.weight_bits / 8
     results = problem.n * DTYPE_BYTES[problem.out_dtype] / (2 if problem.interleave else 1)

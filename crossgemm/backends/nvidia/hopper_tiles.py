@@ -13,13 +13,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from crossgemm.backends.configs.tiling import ceil_div, covering_block
-from crossgemm.specs import MX_BLOCK, NV_BLOCK, Problem
+from crossgemm.specs import DTYPE_BYTES, MX_BLOCK, NV_BLOCK, Problem
 
 ALONE_BYTES, PAIRED_BYTES = 232448, 115712  # of shared memory, for one block on an SM and for two
 # A consumer thread's registers, by consumer warpgroups and blocks on an SM.
 REGISTERS = {(1, 1): 255, (2, 1): 232, (3, 1): 160, (4, 1): 112, (1, 2): 168, (2, 2): 96}
 COPYING_REGISTERS = {(1, 1): 255, (2, 1): 224, (3, 1): 152, (1, 2): 128}
 BOOKKEEPING_REGISTERS = 32
+UNPACKING_REGISTERS = 24  # for each part
 WIDTHS = range(8, 257, 8)
 # One instruction must fit the registers that a thread starts with, by consumer warpgroups.
 WIDEST = {3: 192, 4: 128}
@@ -146,9 +147,24 @@ def tiles_for(kind: Kind) -> Tile:
     return tile.where(usable)
 
 
+def defers_stores(problem: Problem, kind: Kind, tile: Tile) -> Any:
+    """Whether results can wait in registers through the next tile, about as gemm.cu decides it."""
+    budgets = _register_budgets(kind)
+    forms = [(tile.consumers == one) & (tile.blocks_per_sm == blocks) for one, blocks in budgets]
+    sums = tile.m * tile.n * tile.local_splits / (128 * tile.consumers)
+    results = sums * DTYPE_BYTES[problem.out_dtype] / (8 if problem.interleave else 4)
+    others = BOOKKEEPING_REGISTERS + kind.promotes * sums / 2 + kind.is_packed * UNPACKING_REGISTERS
+    fits = sums + results + others <= np.select(forms, list(budgets.values()))
+    return fits & (not kind.is_portable)
+
+
+def _register_budgets(kind: Kind) -> dict[tuple[int, int], int]:
+    return COPYING_REGISTERS if kind.gathered or kind.has_exponents else REGISTERS
+
+
 def _single_blocks(kind: Kind) -> Iterator[tuple[int, ...]]:
     """Tile's fields before `stages`."""
-    budgets = COPYING_REGISTERS if kind.gathered or kind.has_exponents else REGISTERS
+    budgets = _register_budgets(kind)
     for ((consumers, blocks), registers), rows, swaps, width in product(
         budgets.items(), (64, 128, 192, 256), (False, True), WIDTHS
     ):
@@ -180,7 +196,7 @@ def _mma_parts(kind: Kind, registers: int, parts: int, swaps: bool, width: int) 
     """The fewest instructions across the width with which the registers suffice, or 0."""
     left = registers - BOOKKEEPING_REGISTERS - parts * width // 2
     if not kind.promotes:
-        return int(left >= (24 * parts if kind.is_packed else 0))
+        return int(left >= (UNPACKING_REGISTERS * parts if kind.is_packed else 0))
     for mma_parts in (1, 2):
         mma_n = width // mma_parts
         runs = -(-mma_n // math.gcd(width, 128))

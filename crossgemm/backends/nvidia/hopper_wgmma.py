@@ -20,9 +20,10 @@ CANDIDATES = 6
 MOST_ALIKE = 2  # candidates that differ only in sizes, whose errors in the model go together
 LARGEST_SIZE = 2**29  # the kernel counts a row's bytes, and a tile's overhang, in 32 bits
 # By the most tokens of a range, how many default kernels it may have: 40 in all.
-SHORTLISTS = {8: 1, 16: 1, 32: 2, 64: 2, 128: 3, 256: 4, 512: 5, 1024: 6, 8192: 16}
+SHORTLISTS = {8: 1, 16: 1, 32: 1, 64: 2, 128: 4, 256: 6, 512: 8, 1024: 8, 8192: 9}
 SAMPLES_AN_OCTAVE = 20
 SMALL_TILE = 8192  # sums; a smaller tile is only for filling the chip
+PAIRED_SPLIT_TOKENS = 64  # with more, split-K with two blocks on an SM never measured fastest
 RESTARTING = 1.05  # what it costs a kernel that is not persistent to run several waves
 DEEP_STAGES = 4  # of 256 bytes and more, for few FP8 tokens: more measured slower
 
@@ -182,6 +183,7 @@ def plausible(problem: Problem, tiles: Tile, device: Device) -> Tile:
     fits = (covered < rows) & ((tiles.cluster_m - 1) * tiles.m < rows)
     fits &= (tiles.cluster_n - 1) * tiles.n < problem.n
     fits &= (tiles.split_k - 1) * tiles.k < problem.k
+    fits &= (tiles.split_k == 1) | (tiles.blocks_per_sm == 1) | (problem.m <= PAIRED_SPLIT_TOKENS)
     least_tiles = problem.m * problem.n // (tiles.m * tiles.n)
     fits &= (tiles.split_k * tiles.local_splits == 1) | (
         least_tiles * tiles.split_k <= 2 * device.cores
