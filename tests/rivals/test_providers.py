@@ -7,8 +7,10 @@ import torch
 
 from crossgemm.errors import Unsupported
 from crossgemm.specs import Case
+from crossgemm.suite.gate.accuracy import Incorrect
 from crossgemm.suite.gate.bench import Bench
 from crossgemm.suite.gate.contender import Contender
+from crossgemm.suite.gate.rounding import NO_EXTRA
 from crossgemm.suite.measure.case import measure_case
 from crossgemm.suite.plugins import providers as plugins
 from crossgemm.suite.rivals import catalogue, marlin
@@ -157,6 +159,23 @@ def test_cutlass_also_gets_block_scaled_rows_in_fours(m, padded, backend, monkey
     for implementation in provider.implementations(case, backend, Settings()):
         Contender(implementation, bench, "none").record(None)
     assert sorted(set(seen)) == padded
+
+
+def test_a_librarys_fast_sums_may_drift_further_than_the_vendors(backend, monkeypatch):
+    def drifting(out, a, b, scale_a, scale_b, bias):
+        out.copy_(0.97 * (a.float() @ b.float()) * scale_a * scale_b)
+
+    monkeypatch.setattr(torch.ops._C, "cutlass_scaled_mm", drifting, raising=False)
+    monkeypatch.setattr(RivalProvider, "_require_library", lambda *_: None)
+    case = Case("fp8-tensor", 13, 32, 4096, "accum=fast")
+    bench = Bench(WORKLOADS[case.workload], case, backend, 1)
+    (route,) = RivalProvider("cutlass").implementations(case, backend, Settings())
+    assert Contender(route, bench, "none").allowances == [
+        "its bound allows that it keeps FP8 sums in the matrix unit for all of K"
+    ]
+    if backend.interpreted:  # on a GPU the vendor may drift as much
+        with pytest.raises(Incorrect, match="the library's fast mode errs"):
+            Contender(replace(route, rounding=NO_EXTRA), bench, "none")
 
 
 def test_weights_are_repacked_once_for_all_copies_and_each_has_its_own(site, backend, monkeypatch):

@@ -97,7 +97,9 @@ class Expected(Bounded):
         return cls(sums.values, summation, sums)
 
     def allowing(self, extra: Rounding) -> Self:
-        return replace(self, summation=self.summation.allowing(extra))
+        # The vendor's fast mode errs less wherever it happens to split K.
+        library_error = None if extra.fast_accum else self.library_error
+        return replace(self, summation=self.summation.allowing(extra), library_error=library_error)
 
     def slack(self, rows: slice) -> torch.Tensor:
         return self.sums.errors(rows, self.summation)

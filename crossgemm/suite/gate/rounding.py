@@ -28,7 +28,7 @@ class Rounding(NamedTuple):
             "rounds scaled weights to 16 bits",
             f"adds up to {self.partial_sums} partial sums in 16 bits",
             "rounds the activation to 16 bits before quantizing it",
-            "accumulates FP8 fast",
+            "keeps FP8 sums in the matrix unit for all of K",
         )
         return [
             f"its bound allows that it {text}" for on, text in zip(self, said, strict=True) if on

@@ -62,6 +62,7 @@ class RivalProvider(Provider):
                     workload, route, None if route.activates else activate, backend
                 ),
                 limit=self._rival.limit(gemm),
+                rounding=route.rounding._replace(fast_accum=gemm.fast_accum),
             )
             for route in self._rival.routes(gemm)
         ]
@@ -97,7 +98,6 @@ class RivalProvider(Provider):
             collect=collect,
             may_refuse=True,
             compiles=not backend.interpreted and (self._rival.compiles or activate is not None),
-            rounding=route.rounding,
         )
 
     def _served(self, case: Case) -> Gemm | None:
