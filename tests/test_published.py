@@ -7,8 +7,10 @@ import pytest
 import crossgemm
 from crossgemm.backends.registry import backend_for
 from crossgemm.ops.selection import kernel_source_digest, tuning_key
-from crossgemm.results.reader import read_run
+from crossgemm.results.history import history
+from crossgemm.results.reader import find_runs, read_run
 from crossgemm.results.summary import geomean
+from crossgemm.results.sweep import merge_sweeps
 from crossgemm.suite.workloads.registry import WORKLOADS
 from crossgemm.tuned.files import read_records
 from crossgemm.tuned.store import SHIPPED
@@ -43,6 +45,12 @@ def test_each_shipped_record_is_for_todays_kernels():
         here = tuning_key(backend.device, problem, record.config.kernel)
         assert (record.key.problem, record.key.kernel_source) == (problem, here.kernel_source)
         assert record.config.provider == record.provider
+
+
+def test_the_reference_runs_show_no_fault_in_each_others_history():
+    nights = list(history(merge_sweeps(find_runs([ROOT / "results"]))))
+    assert len(nights) > 1
+    assert not {one.mark for night in nights for one in night.findings} & {"slower", "missing"}
 
 
 def test_the_pages_say_so_if_the_run_is_of_other_kernels():

@@ -45,7 +45,8 @@ def page_parts(sweeps: list[Sweep], compilations: Iterable[Compilation]) -> Iter
         # The page of a single run is small anyway, and stays searchable.
         pack = plain if len(sweeps) == 1 else packed
         yield pack(f"run-{number}", run_part(night, sweep.header.id in whole))
-        key = sweep.header.device.name, _method(sweep)
+        untuned = ", default configs" * (sweep.is_measured and sweep.ignores_records)
+        key = sweep.header.device.name, _method(sweep) + untuned
         tracks.setdefault(key, Track(len(tracks), *key)).add(night)
     for track in tracks.values():
         yield from track.parts()

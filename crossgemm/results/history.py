@@ -1,4 +1,4 @@
-"""Each run of a device against the earlier ones that were timed the same way.
+"""Each run of a device against the earlier ones that were tuned and timed the same way.
 
 A row is judged against the last night on which it passed, so a slowdown neither hides behind a
 broken night nor becomes the new normal by lasting.
@@ -64,9 +64,10 @@ class _Memory:
 
 def history(sweeps: Iterable[Sweep]) -> Iterator[Night]:
     """A night for each of `sweeps`, which come oldest first."""
-    tracks: dict[tuple[str, Method], _Track] = {}
+    tracks: dict[tuple[str, Method, bool], _Track] = {}
     for sweep in sweeps:
-        yield tracks.setdefault((sweep.header.device.name, sweep.method), _Track()).add(sweep)
+        key = sweep.header.device.name, sweep.method, sweep.ignores_records
+        yield tracks.setdefault(key, _Track()).add(sweep)
 
 
 class _Track:

@@ -40,6 +40,10 @@ class Sweep:
             *(str(plan.get(key) or usual) for key, usual in asked)
         )
 
+    @property
+    def ignores_records(self) -> bool:
+        return self.option("tuning") == "defaults"
+
     def option(self, name: str) -> str:
         return _option(self.header, name)
 

@@ -118,3 +118,11 @@ def test_the_work_of_a_night_does_not_grow_with_the_nights_before(monkeypatch):
     )
     assert len({finding.against.header.id for finding in nights[-1].findings}) == 12
     assert len(calls) <= 3 * len(nights)
+
+
+def test_a_run_with_default_configs_is_no_slowdown_of_the_tuned_ones():
+    def untuned(time):
+        one = run(trio(triton=time))
+        return replace(one, header=replace(one.header, plan={"tuning": "defaults"}))
+
+    assert marks(run(trio(triton=10)), untuned(12), untuned(14)) == ["", "slower"]
