@@ -129,6 +129,14 @@ def test_a_score_has_its_bands_rivals_worst_case_and_faults():
     assert score.not_passed == {"marlin failed": 1, "crossgemm incorrect": 1}
 
 
+def test_the_summary_tells_a_declined_case_from_a_fault():
+    declined = at(16, crossgemm="unsupported", vendor=40)
+    wrong = at(32, crossgemm=10, vendor=40, marlin="incorrect")
+    text = " ".join(render_summary([run(declined, wrong)]).split())
+    assert "Did not pass: marlin incorrect on 1 of matmul-bf16." in text
+    assert "Did not run: crossgemm unsupported on 1 of matmul-bf16." in text
+
+
 def test_experts_are_banded_by_tokens_and_scored_together_whatever_their_top_k():
     cases = [Case("moe-fp8", 128, 64, 64, f"top_k={k}", experts=32) for k in (4, 8)]
     assert list(map(band, cases)) == ["17-128", "1-16"]

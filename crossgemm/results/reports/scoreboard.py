@@ -175,9 +175,10 @@ def _remarks(sweep: Sweep, scores: list[Score], baseline: str) -> Iterator[str]:
     for score in scores:
         for fault, count in score.not_passed.items():
             faults.setdefault(fault, {})[score.label] = count
-    if faults:
-        listed = (f"{fault} on {_cases_of(counts)}" for fault, counts in faults.items())
-        yield f"Did not pass: {'; '.join(listed)}."
+    for title, is_declined in (("Did not pass", False), ("Did not run", True)):
+        own = [fault for fault in faults if fault.endswith(" unsupported") == is_declined]
+        if listed := "; ".join(f"{fault} on {_cases_of(faults[fault])}" for fault in own):
+            yield f"{title}: {listed}."
     if not sweep.is_measured:
         return
     rivalled = [score for score in scores if not _is_alone(score, baseline)]
