@@ -52,6 +52,10 @@ def figure(value: float | None) -> str:
     return "" if value is None else f"{value:.2f}"
 
 
+def marked(label: str, mean: Geomean) -> str:
+    return f"`{label}`" + " †" * bool(mean.caveat)
+
+
 def headline_table(scores: dict[str, Score]) -> str:
     lines = []
     for label in HEADLINE:
@@ -63,7 +67,7 @@ def headline_table(scores: dict[str, Score]) -> str:
             else ""
             for band in BANDS
         ]
-        lines.append([f"`{label}`", *cells, worst(best)])
+        lines.append([marked(label, best), *cells, worst(best)])
     return markdown(lines, ["Workload", f"{BANDS[0]} tokens", *BANDS[1:], "Worst case"])
 
 
@@ -81,7 +85,7 @@ def best_table(scores: dict[str, Score]) -> str:
         best = score.over["best"]
         rivals = ", ".join(f"{name} {count}" for name, count in best.rivals.items())
         bands = [figure(best.by_band.get(band)) for band in BANDS]
-        lines.append([f"`{label}`", figure(best.overall), *bands, worst(best, True), rivals])
+        lines.append([marked(label, best), figure(best.overall), *bands, worst(best, True), rivals])
     return markdown(lines, ["Workload", "All", *BANDS, "Worst case", "Fastest rival, and cases"])
 
 
@@ -155,9 +159,9 @@ def pages() -> dict[Path, str]:
         "layers": printout("llama_layers.txt"),
         "host": printout("host_time.txt"),
     }
-    marked = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+    blocks = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
     return {
-        path: marked.sub(
+        path: blocks.sub(
             lambda found: f"{found[1]}{tables[found[2]]}\n{found[3]}", path.read_text("utf-8")
         )
         for path in (ROOT / "README.md", ROOT / "docs" / "results.md")

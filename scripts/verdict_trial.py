@@ -25,6 +25,7 @@ def measure(folder: Path) -> None:
         providers=["subject", "twin", "vendor"],
         plugins=[Path(__file__).with_name("planted_slowdown.py")],
         out=folder,
+        require_gpu=True,
     )
 
 

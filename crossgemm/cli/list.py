@@ -21,7 +21,7 @@ def command(context: typer.Context, plugin: Plugins = None) -> None:
         render_document(
             [
                 pd.DataFrame(workloads, columns=["workload", "variants", "what it is"]),
-                Heading("Options of the fused workloads; the suites run each one's first value", 2),
+                Heading("Options of the fused workloads; each one's first value is the default", 2),
                 options,
                 pd.DataFrame(providers.items(), columns=["provider", "what runs"]),
                 pd.DataFrame(suites, columns=["suite", "shapes", "what it holds"]),

@@ -23,7 +23,7 @@ LARGEST_SIZE = 2**29  # the kernel counts a row's bytes, and a tile's overhang, 
 SHORTLISTS = {8: 1, 16: 1, 32: 1, 64: 2, 128: 4, 256: 6, 512: 8, 1024: 8, 8192: 9}
 SAMPLES_AN_OCTAVE = 20
 SMALL_TILE = 8192  # sums; a smaller tile is only for filling the chip
-PAIRED_SPLIT_TOKENS = 64  # with more, split-K with two blocks on an SM never measured fastest
+PAIRED_SPLIT_TOKENS = 64  # with more, split-K with two blocks on an SM never won by over 1%
 RESTARTING = 1.05  # what it costs a kernel that is not persistent to run several waves
 DEEP_STAGES = 4  # of 256 bytes and more, for few FP8 tokens: more measured slower
 

@@ -129,7 +129,7 @@ SUITES = {
         Suite(
             "quick",
             2,
-            "the nine headline shapes, a ragged one, and model layers for the fused workloads",
+            "nine shapes from decode to prefill, a ragged one, and layers for the fused workloads",
             _QUICK,
             _by_layer(_QUICK_FUSED),
         ),
