@@ -10,14 +10,14 @@ from statistics import median
 from tabulate import tabulate
 
 from crossgemm.results.advice import advice_of
+from crossgemm.results.compare import read_sweep
 from crossgemm.results.grouping import BANDS
-from crossgemm.results.reader import find_runs
 from crossgemm.results.reports.advice import advice_sheet
 from crossgemm.results.schema import Run
 from crossgemm.results.scoreboard import Score, scoreboard
 from crossgemm.results.statistics import paired_ratios
 from crossgemm.results.summary import Geomean, geomean, workload_label
-from crossgemm.results.sweep import Sweep, merge_sweeps
+from crossgemm.results.sweep import Sweep
 
 ROOT = Path(__file__).resolve().parent.parent
 RUN, UNTUNED_RUN, ADVICE_RUN = (
@@ -52,8 +52,8 @@ def figure(value: float | None) -> str:
     return "" if value is None else f"{value:.2f}"
 
 
-def marked(label: str, mean: Geomean) -> str:
-    return f"`{label}`" + " †" * bool(mean.caveat)
+def marked(text: str, mean: Geomean) -> str:
+    return text + " †" * bool(mean.caveat)
 
 
 def headline_table(scores: dict[str, Score]) -> str:
@@ -67,7 +67,7 @@ def headline_table(scores: dict[str, Score]) -> str:
             else ""
             for band in BANDS
         ]
-        lines.append([marked(label, best), *cells, worst(best)])
+        lines.append([marked(f"`{label}`", best), *cells, worst(best)])
     return markdown(lines, ["Workload", f"{BANDS[0]} tokens", *BANDS[1:], "Worst case"])
 
 
@@ -85,7 +85,9 @@ def best_table(scores: dict[str, Score]) -> str:
         best = score.over["best"]
         rivals = ", ".join(f"{name} {count}" for name, count in best.rivals.items())
         bands = [figure(best.by_band.get(band)) for band in BANDS]
-        lines.append([marked(label, best), figure(best.overall), *bands, worst(best, True), rivals])
+        lines.append(
+            [marked(f"`{label}`", best), figure(best.overall), *bands, worst(best, True), rivals]
+        )
     return markdown(lines, ["Workload", "All", *BANDS, "Worst case", "Fastest rival, and cases"])
 
 
@@ -93,7 +95,7 @@ def baseline_table(sweep: Sweep, scores: dict[str, Score]) -> str:
     def cell(mean: Geomean) -> str:
         if mean.overall is None or mean.worst is None:
             return ""
-        return f"{figure(mean.overall)} ({figure(mean.worst.speedup)})" + " †" * bool(mean.caveat)
+        return marked(f"{figure(mean.overall)} ({figure(mean.worst.speedup)})", mean)
 
     cases, lines = sweep.by_workload(), []
     for label, score in scores.items():
@@ -107,7 +109,7 @@ def baseline_table(sweep: Sweep, scores: dict[str, Score]) -> str:
 
 def untuned_table() -> str:
     lines = []
-    for key, cases in sweep_in(UNTUNED_RUN).by_workload().items():
+    for key, cases in read_sweep(UNTUNED_RUN).by_workload().items():
         share = geomean(cases, "crossgemm", "tuned")
         bands = [figure(share.by_band.get(band)) for band in BANDS]
         least = worst(share, with_shape=True).replace(" `tuned`", "")
@@ -117,7 +119,7 @@ def untuned_table() -> str:
 
 def advice_table() -> str:
     """The formats that were timed, without the remarks below them."""
-    advice = advice_of(sweep_in(ADVICE_RUN))
+    advice = advice_of(read_sweep(ADVICE_RUN))
     assert advice
     sheet = advice_sheet(advice)
     return markdown([line for line in sheet.rows if line[-1]], sheet.columns)
@@ -139,14 +141,9 @@ def printout(name: str) -> str:
     return f"```\n{(RUN / name).read_text('utf-8')}```"
 
 
-def sweep_in(folder: Path) -> Sweep:
-    (sweep,) = merge_sweeps(find_runs([folder]))
-    return sweep
-
-
 def pages() -> dict[Path, str]:
     """Each page with its marked tables made anew."""
-    sweep = sweep_in(RUN)
+    sweep = read_sweep(RUN)
     scores = {short_label(one.workload, one.variant): one for one in scoreboard(sweep)}
     tables = {
         "headline": headline_table(scores),

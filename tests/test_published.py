@@ -7,6 +7,7 @@ import pytest
 import crossgemm
 from crossgemm.backends.registry import backend_for
 from crossgemm.ops.selection import kernel_source_digest, tuning_key
+from crossgemm.results.compare import read_sweep
 from crossgemm.results.history import history
 from crossgemm.results.reader import find_runs, read_run
 from crossgemm.results.summary import geomean
@@ -27,7 +28,7 @@ def test_the_tables_are_those_of_the_reference_run():
 
 
 def test_the_readme_gives_the_portable_kernels_figures():
-    sweep = headline.sweep_in(headline.RUN)
+    sweep = read_sweep(headline.RUN)
     bf16, block = (
         geomean(sweep.by_workload()[workload, ""], "triton", "best").overall
         for workload in ("matmul-bf16", "fp8-block")

@@ -60,7 +60,6 @@ class DeviceService:
         self._available = load_providers(settings.plugins)
         self._chosen = choose_providers(self._available, settings)
         self._winners: Winners = {}
-        gc.freeze()  # torch, so that no collection ever walks it
 
     def environment(self) -> Environment:
         software = {
