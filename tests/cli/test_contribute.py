@@ -32,7 +32,7 @@ def gpu(monkeypatch, tmp_path):
 
 
 def test_the_manuals_steps_leave_a_whole_folder_with_nothing_personal(gpu, tmp_path):
-    ((drawn, _), *_) = expand_cases(Request(suite="models").select_shapes()[1], (), "")
+    ((drawn, _), *_) = expand_cases(Request(suite="models", draw=9).select_shapes()[1], (), "")
     private = [replace(drawn, name="secret-model/up"), Case("matmul-bf16", 31337, 64, 64)]
     problems = {case: WORKLOADS[case.workload].problem(case, gpu.backend) for case in private}
     configs = {case: choose_config(gpu.backend, one, "triton") for case, one in problems.items()}

@@ -84,7 +84,9 @@ def files(folder):
 
 def test_the_manuals_example_writes_what_is_best_for_a_whole_layer(rig, tmp_path):
     manual = (ROOT / "docs/tuning.md").read_text()
-    (example,) = re.findall(r"^crossgemm tune (export --format vllm .*)", manual, re.MULTILINE)
+    (example,) = re.findall(
+        r"^crossgemm tune (export --format vllm .*) --workload", manual, re.MULTILINE
+    )
     arguments = [*shlex.split(example), "--model", "tiny.yaml", "--tokens", "1,9"]
     result = tune(*arguments)
     assert result.exit_code == 0, result.output

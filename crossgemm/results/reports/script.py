@@ -9,7 +9,7 @@ from crossgemm.results.result import Result
 _OPENING = '"""One call, for a profiler. Written by crossgemm explain.'
 _TEMPLATE = '''{opening}
 
-    ncu --nvtx --nvtx-include "profiled/" --set full python FILE
+    ncu --clock-control none --nvtx --nvtx-include "profiled/" --set full python FILE
     rocprofv3 --kernel-trace --marker-trace -- python FILE
 
 If the provider is a plugin's, name the plugin's file after FILE.
