@@ -100,6 +100,19 @@ def test_only_weights_that_are_read_once_are_loaded_with_a_cache_policy():
     assert set(re.findall(r"(\S+) cp\.async\S*cache_hint", ptx.replace(";", " "))) == {"@once"}
 
 
+@pytest.mark.parametrize(
+    ("workload", "k", "leaves_first"),
+    [("wmxfp4a16", 2880, False), ("wmxfp4a16", 2944, True), ("int8", 2880, True)],
+)
+def test_weights_whose_rows_start_inside_a_burst_stay_in_the_cache(workload, k, leaves_first):
+    case = case_of((workload, ""), 8, 512, k)
+    problem = problem_of(case)
+    config = candidates_of(HOPPER, problem, "native")[0]
+    operands, out = WORKLOADS[workload].templates(case, HOPPER)
+    launch = WORKLOADS[workload].launch(operands, out, problem, config, HOPPER.device.cores)
+    assert launch.launcher.numbers["weights_read_once"] == leaves_first
+
+
 def test_python_packs_the_arguments_as_the_kernel_reads_them(monkeypatch, tmp_path):
     problem = problem_of(case_of(FORMS[0], 8, 64, 64))
     config = candidates_of(HOPPER, problem, "native")[0]
@@ -123,12 +136,22 @@ def test_python_packs_the_arguments_as_the_kernel_reads_them(monkeypatch, tmp_pa
         compile_asserting({"m": ctypes.sizeof(Arguments)})
 
 
-@pytest.mark.parametrize("workload", ["matmul-bf16", "fp8-block", "w4a16"])
+@pytest.mark.parametrize("workload", ["matmul-bf16", "fp8-block", "w4a16", "moe-fp8"])
 def test_a_layer_compiles_few_kernels_as_its_tokens_vary(workload):
     problem = problem_of(case_of((workload, ""), 1, 6144, 4096))
     tokens = [*range(1, 300, 3), *range(300, 8193, 37), 8192]
     used = {hopper_wgmma.default_config(replace(problem, m=m), HOPPER.device) for m in tokens}
     assert 8 < len(used) <= 40
+
+
+@pytest.mark.parametrize("weights", ["16bit", "wmxfp4a16"])
+@pytest.mark.parametrize("rows", range(1, 9))
+def test_the_default_for_a_few_routed_rows_is_predicted_near_the_best(weights, rows):
+    case = replace(case_of(("moe-bf16", f"weights={weights}"), rows, 4096, 7168), experts=32)
+    problem, device = problem_of(case), HOPPER.device
+    shortlist = hopper_wgmma._shortlist(replace(problem, m=8), device)
+    best_ns = hopper_wgmma._best(problem, device, 1)[0].predicted_ns
+    assert hopper_wgmma._times_ns(problem, shortlist, device).min() <= 1.1 * best_ns
 
 
 def test_without_nvrtc_the_ops_use_the_portable_kernel(monkeypatch):

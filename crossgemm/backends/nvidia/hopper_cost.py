@@ -24,6 +24,9 @@ RESIDENT_CLUSTERS = np.array(
     [[132, 66, 39, 30, 22, 17, 15, 15], [264, 132, 79, 62, 47, 39, 32, 30]]
 )
 GPCS = 8
+# Routing decides how many tiles experts have, and one more can add a wave. So their time is the
+# mean for a lucky and an unlucky count, this many standard deviations from uniform routing's mean.
+ROUTINGS = np.array([[-0.5], [1.0]])
 
 
 class Rates(NamedTuple):
@@ -96,7 +99,9 @@ def mainloop_of(kind: Kind) -> str:
         return "portable promoting" if kind.promotes else "portable"
     if kind.has_exponents:
         return "exponents"
-    return "unpacking" if kind.is_packed else "promoting" if kind.promotes else "plain"
+    if kind.is_packed:
+        return "unpacking experts" if kind.routing_bytes else "unpacking"
+    return "promoting" if kind.promotes else "plain"
 
 
 @cache
@@ -105,7 +110,7 @@ def fitted_rates(mainloop: str) -> Rates:
 
 
 def cluster_tiles(problem: Problem, tile: Tile) -> Any:
-    """With experts, a few more than uniform routing gives on average: one more can add a wave."""
+    """With experts, a row for each of ROUTINGS."""
     band, across = tile.m * tile.cluster_m, _up(problem.n, tile.n * tile.cluster_n)
     if not problem.experts:
         return problem.batch * _up(problem.m, band) * across
@@ -118,8 +123,8 @@ def cluster_tiles(problem: Problem, tile: Tile) -> Any:
     bands = _up(rows, sizes[:, None])
     usual = np.average(bands, axis=1, weights=odds)
     variance = np.average((bands - usual[:, None]) ** 2, axis=1, weights=odds)
-    likely = problem.experts * usual + np.sqrt(problem.experts * variance) / 2
-    return np.minimum(likely, problem.m)[which] * across
+    likely = problem.experts * usual + ROUTINGS * np.sqrt(problem.experts * variance)
+    return np.clip(likely, 1, problem.m)[:, which] * across
 
 
 def at_once(kind: Kind, tile: Tile, device: Device) -> Any:
@@ -130,7 +135,14 @@ def at_once(kind: Kind, tile: Tile, device: Device) -> Any:
 
 
 def predict_ns(problem: Problem, kind: Kind, tile: Tile, device: Device, rates: Rates) -> Any:
-    tiles, full = cluster_tiles(problem, tile), at_once(kind, tile, device)
+    times_ns = _time_ns(problem, kind, tile, cluster_tiles(problem, tile), device, rates)
+    return times_ns.mean(0) if problem.experts else times_ns
+
+
+def _time_ns(
+    problem: Problem, kind: Kind, tile: Tile, tiles: Any, device: Device, rates: Rates
+) -> Any:
+    full = at_once(kind, tile, device)
     steps = _up(_up(problem.k, tile.k), tile.split_k)
     step = _step(problem, kind, tile, np.minimum(tiles, full), device, rates)
     ksums = tile.m * tile.n / 1024
@@ -149,7 +161,7 @@ def predict_ns(problem: Problem, kind: Kind, tile: Tile, device: Device, rates: 
         shared = (sharing * one for one in (step.matrix, step.other, step.loading))
         on_sm = steps * _soft_max(rates.sm_sharpness, *shared, step.chain, step.waiting)
         on_sm *= 1 + rates.shallow_share / (tile.stages - 2)
-        on_sm += rates.between_tiles + per_ksum * ksums + pairing
+        on_sm = on_sm + rates.between_tiles + per_ksum * ksums + pairing
         all_steps = clusters * tile.cluster_size * steps
         on_chip = all_steps * step.cache, all_steps * step.power, clusters * memory
         return _soft_max(rates.chip_sharpness, on_sm, *on_chip)

@@ -141,6 +141,8 @@ def tiles_for(kind: Kind) -> Tile:
     usable &= tile.cluster_size <= LARGEST_CLUSTER
     usable &= (tile.cluster_size == tile.split_k) | (blocks_per_sm == 1)
     usable &= (tile.cluster_n == 1) | (not kind.gathered)
+    # Beside consumers that unpack, the threads that gather fall behind the shortest steps.
+    usable &= (k > 64) | (not (kind.gathered and kind.is_packed))
     # These spill: a producer that holds many exponents, and the widest tile with row scales.
     usable &= ((m + n) * k <= MOST_EXPONENTS * MX_BLOCK) | (not kind.has_exponents)
     usable &= (n < 256) | (swaps == 1) | (tile.cluster_size == 1) | (kind.scaling != "row")

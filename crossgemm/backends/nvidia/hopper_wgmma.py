@@ -21,7 +21,11 @@ MOST_ALIKE = 2  # candidates that differ only in sizes, whose errors in the mode
 LARGEST_SIZE = 2**29  # the kernel counts a row's bytes, and a tile's overhang, in 32 bits
 # By the most tokens of a range, how many default kernels it may have: 40 in all.
 SHORTLISTS = {8: 1, 16: 1, 32: 1, 64: 2, 128: 4, 256: 6, 512: 8, 1024: 8, 8192: 9}
+# With few rows, each one wakes another expert. With more, a tile's width changes slowly.
+EXPERT_SHORTLISTS = {8: 4, 16: 2, 32: 2, 64: 2, 128: 2, 256: 2, 512: 4, 1024: 6, 8192: 16}
+LATER_SHORTLIST = 4  # for each further power of two
 SAMPLES_AN_OCTAVE = 20
+PASSES = 3  # over a shortlist's places; a later one revises the early, greedy choices
 SMALL_TILE = 8192  # sums; a smaller tile is only for filling the chip
 PAIRED_SPLIT_TOKENS = 64  # with more, split-K with two blocks on an SM never won by over 1%
 RESTARTING = 1.05  # what it costs a kernel that is not persistent to run several waves
@@ -107,26 +111,29 @@ def _range_end(m: int) -> int:
 
 @lru_cache(maxsize=4096)
 def _shortlist(problem: Problem, device: Device) -> list[Pick]:
-    """The picks that together lose least over the range that ends at M, chosen greedily."""
-    start = problem.m // 2
-    while start > 8 and _range_end(start) == problem.m:
-        start //= 2
-    spread = np.geomspace(
-        start + 1, problem.m, SAMPLES_AN_OCTAVE * int(math.log2(problem.m / start))
-    )
-    # Tiles come in eights. With the fewest tokens, one pick has short enough fast sums for all.
-    counts = sorted({start + 1, *(min(problem.m, 8 * math.ceil(m / 8)) for m in spread)})
-    samples = [replace(problem, m=m) for m in counts]
+    """The picks that together lose least over the range that ends at M."""
+    samples = [replace(problem, m=m) for m in _sampled_counts(problem)]
     picks = (pick for one in samples for pick in _best(one, device, CANDIDATES))
     pool = list(dict.fromkeys(pick._replace(predicted_ns=0.0) for pick in picks))
     times_ns = np.array([_times_ns(one, pool, device) for one in samples]).T
     losses = np.log(times_ns / times_ns.min(0)) ** 2
-    chosen: dict[int, Pick] = {}
-    least = np.full(len(samples), np.inf)
-    for _ in range(SHORTLISTS.get(problem.m, 4)):
-        row = int(np.minimum(losses, least).sum(1).argmin())
-        chosen[row], least = pool[row], np.minimum(least, losses[row])
-    return list(chosen.values())
+    places = (EXPERT_SHORTLISTS if problem.experts else SHORTLISTS).get(problem.m, LATER_SHORTLIST)
+    chosen: list[int] = []
+    for _ in range(PASSES * places):
+        others = chosen[1:] if len(chosen) == places else chosen
+        least = losses[others].min(0, initial=np.inf)
+        chosen = [*others, int(np.minimum(losses, least).sum(1).argmin())]
+    return [pool[row] for row in dict.fromkeys(chosen)]
+
+
+def _sampled_counts(problem: Problem) -> list[int]:
+    """Of tokens, in the range that ends at M."""
+    end = problem.m
+    start = max(one for one in (0, *SHORTLISTS) if one < end) if end in SHORTLISTS else end // 2
+    spread = np.geomspace(start + 1, end, SAMPLES_AN_OCTAVE * int(math.log2(end / max(start, 1))))
+    grain = 1 if problem.experts else 8  # a dense tile's tokens come in eights
+    # With the fewest tokens, one pick has short enough fast sums for all.
+    return sorted({start + 1, *(min(end, grain * math.ceil(m / grain)) for m in spread)})
 
 
 def _times_ns(problem: Problem, picks: list[Pick], device: Device) -> Any:
@@ -142,8 +149,11 @@ def _times_ns(problem: Problem, picks: list[Pick], device: Device) -> Any:
 
 
 def _would_loop(problem: Problem, kind: Kind, tiles: Tile, device: Device) -> Any:
+    is_whole = tiles.split_k * tiles.local_splits == 1
+    if problem.experts:
+        return is_whole
     has_more = hopper_cost.cluster_tiles(problem, tiles) > hopper_cost.at_once(kind, tiles, device)
-    return (has_more | (problem.experts > 0)) & (tiles.split_k * tiles.local_splits == 1)
+    return is_whole & has_more
 
 
 def _best(problem: Problem, device: Device, count: int) -> list[Pick]:

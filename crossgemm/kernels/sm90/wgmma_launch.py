@@ -17,6 +17,7 @@ from crossgemm.kernels.sm90.wgmma_source import cluster_size, compile_gemm, loca
 from crossgemm.specs import KernelConfig, Problem
 
 SPAN = 128  # bytes of a row that TMA swizzles together
+BURST = 64  # bytes that memory delivers together
 MOST_TOKENS_IN_STEP = 512  # their bands read each weight at nearly the same moment
 MAPS = ("tokens", "weights", "out", "group_scales", "zero_points")
 STRIDED = ("token_scales", "weight_scales", "out_scales")
@@ -154,6 +155,8 @@ def _numbers(views: Tensors, problem: Problem, config: KernelConfig, cores: int)
     group = -(-tiles_m // max(1, round(tiles_m / square)))
     is_one_band = problem.m <= band * max(1, problem.experts / 2)
     keeps_in_step = not problem.experts and group == tiles_m and problem.m <= MOST_TOKENS_IN_STEP
+    # If rows start inside a burst, two steps need it, and it must stay in the cache between them.
+    steps_share_bursts = views.b.mT.strides[-2] * views.b.itemsize % BURST > 0
     numbers = {
         "m": problem.m,
         "n": problem.n,
@@ -167,7 +170,7 @@ def _numbers(views: Tensors, problem: Problem, config: KernelConfig, cores: int)
         "group": group,
         "last_feature": max(0, -(-(problem.n - config.block_n) // grain) * grain),
         "token_box_rows": min(problem.m, config.block_m),
-        "weights_read_once": is_one_band or keeps_in_step,
+        "weights_read_once": (is_one_band or keeps_in_step) and not steps_share_bursts,
         "token_pitch": views.a.strides[-2] * views.a.itemsize,
         "out_pitch": views.out.strides[-2] * views.out.itemsize,
     }

@@ -94,13 +94,13 @@ extern "C" __global__ BOUNDS CLUSTER_DIMS void wgmma_gemm(const __grid_constant_
   if (warp == 1 && elect_one()) {
     UNROLL for (int i = 0; i < STAGES; ++i)
       mbarrier_init(address_of(AT_EMPTY + 8 * i), CONSUMERS * (4 + SHARERS - 1));
-    if (SPLITS > 1) mbarrier_init(address_of(AT_INBOX_FULL), 1);
+    if (SENDS_SUMS) mbarrier_init(address_of(AT_INBOX_FULL), 1);
     publish_mbarriers();
   }
   if (EXPERT_SLOTS && warp == 2) await_previous_kernel(), read_routing(args);
   __syncthreads();
   if (CLUSTER > 1) cluster_arrive();  // a block waits on this before it touches another's barriers
-  if (SPLITS > 1 && warp == 1 && elect_one()) open_inbox(place);
+  if (SENDS_SUMS && warp == 1 && elect_one()) open_inbox(place);
 
   if (warp >= 4 * CONSUMERS) {
     if constexpr (PRODUCER_REGISTERS > 0) shrink_registers<PRODUCER_REGISTERS>();

@@ -1,6 +1,9 @@
 // Adds the sums of the blocks and warpgroups that split K, through the cluster's shared memory.
 // Each warp's share of the tile has an owner among the splits, which adds and stores it.
 
+// st.async needs a cluster of two blocks or more. A lone block's warpgroups store and synchronise.
+constexpr bool SENDS_SUMS = SPLITS > 1 && CLUSTER > 1;
+
 DEVICE int split_of(const Place& place, const Consumer& self) {
   return self.local_split() * SPLIT_K + place.split;
 }
@@ -44,16 +47,16 @@ DEVICE void add_splits(Sums& sums, const Place& place, const Consumer& self) {
     const u32 full = in_block(address_of(AT_INBOX_FULL), rank);
     UNROLL for (int i = 0; i < PARTS * CHUNKS; ++i) {
       const Sum* four = sums[i / CHUNKS] + i % CHUNKS * 4;
-      if constexpr (CLUSTER == 1)  // st.async needs a cluster of two blocks or more
+      if constexpr (!SENDS_SUMS)
         shared_at<Chunk>(slot + 512 * i) = {four[0], four[1], four[2], four[3]};
       else
         send_piece(to + 512 * i,
                    {bits_of(four[0]), bits_of(four[1]), bits_of(four[2]), bits_of(four[3])}, full);
     }
   }
-  if (CLUSTER == 1) self.sync_all();
+  if (!SENDS_SUMS) self.sync_all();
   if (owner != split) return;
-  if (CLUSTER > 1) mbarrier_wait(address_of(AT_INBOX_FULL), 0);
+  if (SENDS_SUMS) mbarrier_wait(address_of(AT_INBOX_FULL), 0);
 #pragma unroll(SUM_REGISTERS <= 32 ? SPLITS : 1)
   for (int other = 0; other < SPLITS - 1; ++other)
     UNROLL for (int i = 0; i < PARTS * CHUNKS; ++i) {
