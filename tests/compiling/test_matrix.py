@@ -133,9 +133,13 @@ def test_geforce_blackwell_multiplies_fp8_at_its_full_rate(compiler):
         assert "block_scale" in row.code.opcode
 
 
-def test_mi300x_leaves_registers_for_a_ragged_store(compiler):
-    case = Case("int8-scaled", 4096, 4104, 4096)
-    row = compile_one(compiler, Job("gfx942", case, "triton", candidates("gfx942", case)[0]))
+@pytest.mark.parametrize(
+    ("target", "case"),
+    [("gfx942", Case("int8-scaled", 4096, 4104, 4096)), ("gfx950", FP8)],
+    ids=["a ragged store", "row scales"],
+)
+def test_instinct_leaves_registers_for_the_epilogue(compiler, target, case):
+    row = compile_one(compiler, Job(target, case, "triton", candidates(target, case)[0]))
     assert row.code.spills == 0
 
 

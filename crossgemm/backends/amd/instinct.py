@@ -98,7 +98,10 @@ def _quantized_tiles(problem: Problem, device: Device) -> list[Tile]:
 
 def _in_stages(problem: Problem, config: KernelConfig, device: Device) -> list[KernelConfig]:
     """gfx950 loads straight into its larger LDS, where a third stage often pays."""
-    has_registers = config.block_m * config.block_n <= 128 * 128 or problem.is_plain
+    sums = config.block_m * config.block_n
+    # With Triton 3.9, FP8's row scales spill beside the largest tile's third stage.
+    is_cramped = sums == 256 * 256 and problem.is_fp8 and problem.scaling == "row"
+    has_registers = sums <= 128 * 128 or (problem.is_plain and not is_cramped)
     return (
         [replace(config, num_stages=3), config]
         if device.arch == "gfx950" and has_registers
