@@ -19,11 +19,20 @@ KERNEL = "sm90_wgmma"
 CANDIDATES = 6
 MOST_ALIKE = 2  # candidates that differ only in sizes, whose errors in the model go together
 LARGEST_SIZE = 2**29  # the kernel counts a row's bytes, and a tile's overhang, in 32 bits
-# By the most tokens of a range, how many default kernels it may have: 40 in all.
-SHORTLISTS = {8: 1, 16: 1, 32: 1, 64: 2, 128: 4, 256: 6, 512: 8, 1024: 8, 8192: 9}
-# With few rows, each one wakes another expert. With more, a tile's width changes slowly.
-EXPERT_SHORTLISTS = {8: 4, 16: 2, 32: 2, 64: 2, 128: 2, 256: 2, 512: 4, 1024: 6, 8192: 16}
-LATER_SHORTLIST = 4  # for each further power of two
+# By the most tokens of a range, how many default kernels a dense layer may have, and how many
+# experts may: 40 in all. Experts need more at first, where each row wakes another of them.
+SHORTLISTS = {
+    8: (1, 4),
+    16: (1, 2),
+    32: (1, 2),
+    64: (2, 2),
+    128: (4, 2),
+    256: (6, 2),
+    512: (8, 4),
+    1024: (8, 6),
+    8192: (9, 16),
+}
+LATER_SHORTLIST = (4, 4)  # for each further power of two
 SAMPLES_AN_OCTAVE = 20
 PASSES = 3  # over a shortlist's places; a later one revises the early, greedy choices
 SMALL_TILE = 8192  # sums; a smaller tile is only for filling the chip
@@ -117,7 +126,8 @@ def _shortlist(problem: Problem, device: Device) -> list[Pick]:
     pool = list(dict.fromkeys(pick._replace(predicted_ns=0.0) for pick in picks))
     times_ns = np.array([_times_ns(one, pool, device) for one in samples]).T
     losses = np.log(times_ns / times_ns.min(0)) ** 2
-    places = (EXPERT_SHORTLISTS if problem.experts else SHORTLISTS).get(problem.m, LATER_SHORTLIST)
+    for_dense, for_experts = SHORTLISTS.get(problem.m, LATER_SHORTLIST)
+    places = for_experts if problem.experts else for_dense
     chosen: list[int] = []
     for _ in range(PASSES * places):
         others = chosen[1:] if len(chosen) == places else chosen
