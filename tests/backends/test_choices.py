@@ -11,6 +11,7 @@ from crossgemm.backends.configs.tiling import tile_count
 from crossgemm.backends.registry import backend_for
 from crossgemm.backends.triton_features import has_block_pointers, has_launch_control
 from crossgemm.errors import Unsupported
+from crossgemm.ops.selection import candidates_of
 from crossgemm.specs import EVERY_STEP, LAYOUTS, Case, KernelConfig
 from crossgemm.suite.shapes.suites import HEADLINE
 from crossgemm.suite.workloads.registry import WORKLOADS
@@ -93,6 +94,17 @@ def test_each_nvidia_chip_promotes_fp8_sums_in_its_own_way():
     every = {"sm_89": EVERY_STEP, "sm_90": 128, "sm_100": 0, "sm_120": 0}
     for chip, expected in every.items():
         assert {one.promote_every for one in choose(chip, "fp8-row", PREFILL)[1]} == {expected}
+
+
+@pytest.mark.parametrize("provider", ["triton", "native"])
+def test_hopper_can_always_tune_fast_fp8_to_sums_that_are_promoted(provider):
+    rng, backend = random.Random(0), backend_for(CHIPS["sm_90"])
+    drawn = [(rng.randint(1, 5000), *rng.choices(range(512, 20000, 16), k=2)) for _ in range(6)]
+    for shape in [(2, 13312, 16384), PREFILL, *drawn]:
+        problem, _ = choose("sm_90", "fp8-tensor", shape, variant="accum=fast")
+        configs = candidates_of(backend, problem, provider)
+        assert any(config.promote_every for config in configs), shape
+        assert shape != PREFILL or not configs[0].promote_every
 
 
 def test_geforce_blackwell_has_configs_of_its_own():

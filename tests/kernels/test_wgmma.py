@@ -170,9 +170,20 @@ def test_swizzled_scales_are_left_to_the_portable_kernel():
 
 
 def test_a_fast_sum_is_kept_short_where_the_library_would_split_it():
-    problem = problem_of(case_of(("fp8-row", "accum=fast"), 16, 512, 16384))
+    problem = problem_of(case_of(("fp8-row", "accum=fast"), 160, 512, 16384))
     for config in candidates_of(HOPPER, problem, "native"):
         assert config.promote_every or problem.k / config.split_k <= 1024, config.label
+
+
+@pytest.mark.parametrize("tokens", [1, 2, 50, 128])
+def test_with_few_tokens_fast_sums_are_precise_ones(tokens):
+    """On an H200 cuBLASLt splits this K, and unpromoted sums erred four times as much."""
+    fast, precise = (
+        candidates_of(HOPPER, problem_of(Case("fp8-tensor", tokens, 13312, 16384, one)), "native")
+        for one in ("accum=fast", "accum=precise")
+    )
+    assert fast == precise
+    assert {config.promote_every for config in fast} == {128}
 
 
 @pytest.mark.gpu

@@ -5,6 +5,7 @@ slower, and with FP8 promotion or block scales it gave wrong results.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 from crossgemm.backends.configs.tiling import (
@@ -25,6 +26,8 @@ CANDIDATES = 5
 PROMOTE_EVERY = 128  # as cuBLASLt does
 BUSY_SHARE = 0.7  # of the cores, from which memory is the limit and not each core
 
+Proposer = Callable[[Problem, Device], list[KernelConfig]]
+
 
 def propose(problem: Problem, device: Device) -> list[KernelConfig]:
     """The likeliest winner first."""
@@ -36,6 +39,17 @@ def propose(problem: Problem, device: Device) -> list[KernelConfig]:
         for one in (config, split_to_fill(problem, config, device.cores))
     ]
     return by_waves(problem, configs, device.cores)
+
+
+def with_promotion(propose: Proposer, problem: Problem, device: Device) -> list[KernelConfig]:
+    """Fast sums fail the gate wherever the library splits K and we do not, which varies by card.
+
+    So the tuner always gets one config that promotes.
+    """
+    configs = propose(problem, device)
+    if problem.fast_accum and not any(config.promote_every for config in configs):
+        return [*configs, propose(replace(problem, fast_accum=False), device)[0]]
+    return configs
 
 
 def _modelled(problem: Problem, device: Device) -> list[KernelConfig]:

@@ -38,6 +38,7 @@ PASSES = 3  # over a shortlist's places; a later one revises the early, greedy c
 SMALL_TILE = 8192  # sums; a smaller tile is only for filling the chip
 PAIRED_SPLIT_TOKENS = 64  # with more, split-K with two blocks on an SM never won by over 1%
 RESTARTING = 1.05  # what it costs a kernel that is not persistent to run several waves
+FREE_PROMOTION_TOKENS = 128  # up to which promoting FP8 sums measured within 2% of not doing so
 DEEP_STAGES = 4  # of 256 bytes and more, for few FP8 tokens: more measured slower
 
 
@@ -168,7 +169,8 @@ def _would_loop(problem: Problem, kind: Kind, tiles: Tile, device: Device) -> An
 
 def _best(problem: Problem, device: Device, count: int) -> list[Pick]:
     picks = []
-    for promotes in (False, True) if problem.fast_accum else (problem.is_fp8,):
+    may_drift = problem.fast_accum and problem.m > FREE_PROMOTION_TOKENS
+    for promotes in (False, True) if may_drift else (problem.is_fp8,):
         kind = Kind.of(problem, promotes)
         tiles = plausible(problem, tiles_for(kind), device)
         looping = _would_loop(problem, kind, tiles, device)
