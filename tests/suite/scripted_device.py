@@ -4,8 +4,9 @@ import os
 import time
 from pathlib import Path
 
+from crossgemm.errors import Uncapturable
 from crossgemm.specs import Device
-from crossgemm.suite.settings import Environment, RivalJob
+from crossgemm.suite.settings import Environment, RivalJob, Suspect
 
 
 class Service:
@@ -32,6 +33,18 @@ class Service:
         (self.folder / str(case.m)).write_text(str(os.getpid()))
         if case.m == 3:
             os.abort()
+
+
+class ShortOfMemory(Service):
+    def __init__(self, announce, settings):
+        super().__init__(announce, settings)
+        self.announce = announce
+
+    def measure(self, case, providers, settings, losses):
+        self.announce(Suspect("b"))
+        if settings.timer != "events":
+            raise Uncapturable from MemoryError("out of memory")
+        return settings.timer
 
 
 class Aborting:

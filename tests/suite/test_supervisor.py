@@ -73,6 +73,15 @@ def supervisor(tmp_path, monkeypatch):
         yield one
 
 
+def test_the_notice_says_why_a_capture_failed(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(supervising, "DEVICE_SERVICE", "tests.suite.scripted_device:ShortOfMemory")
+    with Supervisor(Settings(), Progress(), {"JOBS": str(tmp_path)}) as supervisor:
+        assert supervisor.measure(PLANNED) == "events"
+    assert capsys.readouterr().err == (
+        "b was not captured in a graph (MemoryError: out of memory), so int8 is timed by events\n"
+    )
+
+
 def test_a_worker_is_replaced_before_its_host_memory_grows_large(supervisor):
     served = Counter(supervisor.measure(PLANNED)[0] for _ in range(450))
     assert list(served.values()) == [400, 50]

@@ -136,9 +136,7 @@ class Supervisor:
             except NeedsEvents as cause:
                 self._needs_events.add(case.workload)
                 self._ahead.finish()
-                self.progress.note(
-                    f"{cause} cannot be captured in a graph, so {case.workload} is timed by events"
-                )
+                self.progress.note(f"{cause}, so {case.workload} is timed by events")
             except WorkerLost as lost:
                 if lost.was_killed and not killed_before:  # once may be nobody's fault
                     killed_before = True

@@ -141,7 +141,9 @@ class Worker(Generic[Service]):
             if kind == "bad input":
                 raise InputError(content)
             self.close()
-            raise NeedsEvents(suspect.provider) if content is None else WorkerLost(content, suspect)
+            if kind == "uncapturable":
+                raise NeedsEvents(f"{suspect.provider} was not captured in a graph ({content})")
+            raise WorkerLost(content, suspect)
         self._show_output()
         self.close()
         raise WorkerLost(Failure("timeout", f"no progress in {timeout_s:g} s"), suspect)

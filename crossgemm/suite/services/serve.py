@@ -11,7 +11,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from crossgemm.errors import DeviceLost, InputError, Uncapturable
-from crossgemm.suite.reasons import failure_from
+from crossgemm.suite.reasons import describe_error, failure_from
 from crossgemm.suite.settings import Failure
 
 
@@ -24,8 +24,8 @@ def serve(connection: Connection) -> None:
             reply = "result", work(*arguments)
         except InputError as error:
             reply = "bad input", str(error)
-        except Uncapturable:
-            reply = "uncapturable", None
+        except Uncapturable as error:
+            reply = "uncapturable", describe_error(error.__cause__ or error)
         except DeviceLost as error:
             print(error.__cause__ or error, file=sys.stderr)
             reply = "lost", Failure("failed", str(error))

@@ -33,7 +33,7 @@ def validate(
             row = supervisor.fallible.replay(one.record)
         except WorkerLost as lost:
             yield one, *lost.failure
-        except NeedsEvents:
-            yield one, "failed", "its launch cannot be captured in a graph"
+        except NeedsEvents as cause:
+            yield one, "failed", str(cause)
         else:
             yield one, row.status, row.reason
