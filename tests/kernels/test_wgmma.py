@@ -176,7 +176,7 @@ def test_a_fast_sum_is_kept_short_where_the_library_would_split_it():
 
 
 @pytest.mark.parametrize("tokens", [1, 2, 50, 128])
-def test_with_few_tokens_fast_sums_are_precise_ones(tokens):
+def test_with_few_tokens_long_fast_sums_are_precise_ones(tokens):
     """On an H200 cuBLASLt splits this K, and unpromoted sums erred four times as much."""
     fast, precise = (
         candidates_of(HOPPER, problem_of(Case("fp8-tensor", tokens, 13312, 16384, one)), "native")

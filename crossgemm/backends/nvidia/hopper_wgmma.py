@@ -39,6 +39,7 @@ SMALL_TILE = 8192  # sums; a smaller tile is only for filling the chip
 PAIRED_SPLIT_TOKENS = 64  # with more, split-K with two blocks on an SM never won by over 1%
 RESTARTING = 1.05  # what it costs a kernel that is not persistent to run several waves
 FREE_PROMOTION_TOKENS = 128  # up to which promoting FP8 sums measured within 2% of not doing so
+SHORT_SUM = 1024  # FP8 products that may always stay unpromoted in the fast mode
 DEEP_STAGES = 4  # of 256 bytes and more, for few FP8 tokens: more measured slower
 
 
@@ -169,7 +170,7 @@ def _would_loop(problem: Problem, kind: Kind, tiles: Tile, device: Device) -> An
 
 def _best(problem: Problem, device: Device, count: int) -> list[Pick]:
     picks = []
-    may_drift = problem.fast_accum and problem.m > FREE_PROMOTION_TOKENS
+    may_drift = problem.fast_accum and (problem.m > FREE_PROMOTION_TOKENS or problem.k <= SHORT_SUM)
     for promotes in (False, True) if may_drift else (problem.is_fp8,):
         kind = Kind.of(problem, promotes)
         tiles = plausible(problem, tiles_for(kind), device)
@@ -221,5 +222,5 @@ def _predict(problem: Problem, kind: Kind, tile: Tile, device: Device) -> Any:
         return times_ns
     # With few tiles the library splits K, which shortens its fast sums, and ours must keep up.
     squares = ceil_div(problem.m, 128) * ceil_div(problem.n, 128)
-    longest = max(1024, 64 * squares) if 2 * squares <= device.cores else problem.k
+    longest = max(SHORT_SUM, 64 * squares) if 2 * squares <= device.cores else problem.k
     return np.where(problem.k > longest * tile.split_k, np.inf, times_ns)
