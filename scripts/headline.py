@@ -20,8 +20,8 @@ from crossgemm.results.summary import Geomean, geomean, workload_label
 from crossgemm.results.sweep import Sweep
 
 ROOT = Path(__file__).resolve().parent.parent
-RUN, UNTUNED_RUN, ADVICE_RUN = (
-    ROOT / "results" / name for name in ("h100", "h100-untuned", "h100-llama3-8b")
+H100_RUN, H200_RUN, UNTUNED_RUN, ADVICE_RUN = (
+    ROOT / "results" / name for name in ("h100", "h200", "h100-untuned", "h200-llama3-8b")
 )
 # The README has room for these alone. They are named here, and never chosen by their figures.
 HEADLINE = (
@@ -56,10 +56,14 @@ def marked(text: str, mean: Geomean) -> str:
     return text + " †" * bool(mean.caveat)
 
 
-def headline_table(scores: dict[str, Score]) -> str:
+def scores_of(sweep: Sweep) -> dict[str, Score]:
+    return {short_label(one.workload, one.variant): one for one in scoreboard(sweep)}
+
+
+def headline_table(h100: dict[str, Score], h200: dict[str, Score]) -> str:
     lines = []
     for label in HEADLINE:
-        best = scores[label].over["best"]
+        best, other = h100[label].over["best"], h200[label].over["best"]
         cells = [
             # A band that we lose names who is ahead.
             figure(value) + f" `{best.rival_by_band[band]}`" * (round(value, 2) < 1)
@@ -67,8 +71,10 @@ def headline_table(scores: dict[str, Score]) -> str:
             else ""
             for band in BANDS
         ]
-        lines.append([marked(f"`{label}`", best), *cells, worst(best)])
-    return markdown(lines, ["Workload", f"{BANDS[0]} tokens", *BANDS[1:], "Worst case"])
+        cells += [worst(best), marked(figure(other.overall), other), worst(other)]
+        lines.append([marked(f"`{label}`", best), *cells])
+    headers = [f"H100: {BANDS[0]} tokens", *BANDS[1:], "Worst case", "H200: all", "Worst case"]
+    return markdown(lines, ["Workload", *headers])
 
 
 def worst(mean: Geomean, with_shape: bool = False) -> str:
@@ -79,16 +85,16 @@ def worst(mean: Geomean, with_shape: bool = False) -> str:
     return f"{figure(mean.worst.speedup)} `{mean.worst.rival}`{where}"
 
 
-def best_table(scores: dict[str, Score]) -> str:
+def best_table(scores: dict[str, Score], with_rivals: bool) -> str:
     lines = []
     for label, score in scores.items():
         best = score.over["best"]
         rivals = ", ".join(f"{name} {count}" for name, count in best.rivals.items())
         bands = [figure(best.by_band.get(band)) for band in BANDS]
-        lines.append(
-            [marked(f"`{label}`", best), figure(best.overall), *bands, worst(best, True), rivals]
-        )
-    return markdown(lines, ["Workload", "All", *BANDS, "Worst case", "Fastest rival, and cases"])
+        line = [marked(f"`{label}`", best), figure(best.overall), *bands, worst(best, True)]
+        lines.append(line + [rivals] * with_rivals)
+    headers = ["Workload", "All", *BANDS, "Worst case"]
+    return markdown(lines, headers + ["Fastest rival, and cases"] * with_rivals)
 
 
 def baseline_table(sweep: Sweep, scores: dict[str, Score]) -> str:
@@ -125,36 +131,39 @@ def advice_table() -> str:
     return markdown([line for line in sheet.rows if line[-1]], sheet.columns)
 
 
-def twin_table(run: Run) -> str:
+def twin_table(runs: list[Run]) -> str:
     """The op against its own kernel's row, which has the same config."""
-    gaps = []
-    for measurement in run.measurements:
-        op, *others = measurement.rows
-        twin = next(row for row in others if row.config == op.config)
-        gaps.append(abs(median(paired_ratios(op.samples_us, twin.samples_us)) - 1))
-    within = [str(sum(gap <= limit for gap in gaps)) for limit in (0.01, 0.03)]
-    line = [str(len(gaps)), f"{median(gaps):.1%}", *within, f"{max(gaps):.1%}"]
-    return markdown([line], ["Cases", "Median gap", "Within 1%", "Within 3%", "Largest gap"])
+    lines = []
+    for run in runs:
+        gaps = []
+        for op, *others in (one.rows for one in run.measurements if one.rows[0].status == "ok"):
+            twin = next(row for row in others if row.config == op.config)
+            gaps.append(abs(median(paired_ratios(op.samples_us, twin.samples_us)) - 1))
+        within = [str(sum(gap <= limit for gap in gaps)) for limit in (0.01, 0.03)]
+        card = run.header.device.name.split()[1]
+        lines.append([card, str(len(gaps)), f"{median(gaps):.1%}", *within, f"{max(gaps):.1%}"])
+    return markdown(lines, ["Card", "Cases", "Median gap", "Within 1%", "Within 3%", "Largest gap"])
 
 
-def printout(name: str) -> str:
-    return f"```\n{(RUN / name).read_text('utf-8')}```"
+def printout(path: Path) -> str:
+    return f"```\n{path.read_text('utf-8')}```"
 
 
 def pages() -> dict[Path, str]:
     """Each page with its marked tables made anew."""
-    sweep = read_sweep(RUN)
-    scores = {short_label(one.workload, one.variant): one for one in scoreboard(sweep)}
+    h100, h200 = read_sweep(H100_RUN), read_sweep(H200_RUN)
+    h100_scores, h200_scores = scores_of(h100), scores_of(h200)
     tables = {
-        "headline": headline_table(scores),
-        "best": best_table(scores),
-        "baselines": baseline_table(sweep, scores),
+        "headline": headline_table(h100_scores, h200_scores),
+        "best": best_table(h100_scores, with_rivals=True),
+        "h200": best_table(h200_scores, with_rivals=False),
+        "baselines": baseline_table(h100, h100_scores),
         "untuned": untuned_table(),
-        "twins": twin_table(*sweep.parts),
-        "verdicts": printout("verdict_trial.txt"),
+        "twins": twin_table([*h100.parts, *h200.parts]),
+        "verdicts": printout(H200_RUN / "verdict_trial.txt"),
         "advice": advice_table(),
-        "layers": printout("llama_layers.txt"),
-        "host": printout("host_time.txt"),
+        "layers": printout(H100_RUN / "llama_layers.txt"),
+        "host": printout(H100_RUN / "host_time.txt"),
     }
     blocks = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
     return {

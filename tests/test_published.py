@@ -10,6 +10,7 @@ from crossgemm.ops.selection import kernel_source_digest, tuning_key
 from crossgemm.results.compare import read_sweep
 from crossgemm.results.history import history
 from crossgemm.results.reader import find_runs, read_run
+from crossgemm.results.schema import FAILURES
 from crossgemm.results.summary import geomean
 from crossgemm.results.sweep import merge_sweeps
 from crossgemm.suite.workloads.registry import WORKLOADS
@@ -19,6 +20,9 @@ from scripts import headline
 from tests.commands import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+on_each_card = pytest.mark.parametrize(
+    "folder", [headline.H100_RUN, headline.H200_RUN], ids=lambda folder: folder.name
+)
 
 
 def test_the_tables_are_those_of_the_reference_run():
@@ -28,7 +32,7 @@ def test_the_tables_are_those_of_the_reference_run():
 
 
 def test_the_readme_gives_the_portable_kernels_figures():
-    sweep = read_sweep(headline.RUN)
+    sweep = read_sweep(headline.H100_RUN)
     bf16, block = (
         geomean(sweep.by_workload()[workload, ""], "triton", "best").overall
         for workload in ("matmul-bf16", "fp8-block")
@@ -37,9 +41,11 @@ def test_the_readme_gives_the_portable_kernels_figures():
     assert wanted in (ROOT / "README.md").read_text("utf-8")
 
 
-def test_each_shipped_record_is_for_todays_kernels():
-    backend = backend_for(read_run(headline.RUN / "run.jsonl").header.device)
-    records = [one.record for one in read_records(SHIPPED / "h100.jsonl")]
+@on_each_card
+def test_each_shipped_record_is_for_todays_kernels(folder):
+    backend = backend_for(read_run(folder / "run.jsonl").header.device)
+    records = [one.record for one in read_records(SHIPPED / f"{folder.name}.jsonl")]
+    assert {record.key.device for record in records} == {backend.device.name}
     assert {record.provider for record in records} == {"triton", "native"}
     for record in records:
         problem = WORKLOADS[record.case.workload].problem(record.case, backend)
@@ -54,11 +60,24 @@ def test_the_reference_runs_show_no_fault_in_each_others_history():
     assert not {one.mark for night in nights for one in night.findings} & {"slower", "missing"}
 
 
-def test_the_pages_say_so_if_the_run_is_of_other_kernels():
-    measured = read_run(headline.RUN / "run.jsonl").header.software["kernels"]
+@on_each_card
+def test_the_results_name_each_case_that_has_a_failed_row(folder):
+    measurements = read_run(folder / "run.jsonl").measurements
+    failed = [one.case for one in measurements if any(row.status in FAILURES for row in one.rows)]
+    text = (ROOT / "docs" / "results.md").read_text("utf-8")
+    named = re.findall(
+        rf"{folder.name.upper()}, our rows for `(.+?)` at (\S+) are `incorrect`", text
+    )
+    assert named == [
+        (f"{one.workload} {one.variant}", one.shape.replace("x", "×")) for one in failed
+    ]
+
+
+def test_the_pages_say_so_if_a_run_is_of_other_kernels():
+    measured = {run.header.software["kernels"] for run in find_runs([ROOT / "results"])}
     for page in (ROOT / "README.md", ROOT / "docs" / "results.md"):
         says_so = "an earlier revision of the kernels" in page.read_text("utf-8")
-        assert says_so == (measured != kernel_source_digest()), page.name
+        assert says_so == (measured != {kernel_source_digest()}), page.name
 
 
 @pytest.mark.parametrize("name", crossgemm.__all__)
