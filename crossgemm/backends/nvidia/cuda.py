@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import partial
 from importlib import metadata
 from typing import Any, Literal, Self
 
@@ -22,7 +21,6 @@ from crossgemm.backends.nvidia import (
     hopper_wgmma,
     nvml,
 )
-from crossgemm.backends.nvidia.hopper import Proposer
 from crossgemm.backends.offline.machine_code import Assembly, read_ptx
 from crossgemm.backends.torch_cuda import TorchCudaBackend, preferred_blas
 from crossgemm.errors import Unsupported
@@ -31,8 +29,8 @@ from crossgemm.specs import EVERY_STEP, Device, Format, KernelConfig, Problem
 DATA_CENTRE_BLACKWELL = (100, 103)
 GEFORCE_BLACKWELL = (120, 121)
 LT_GROUPED = "prefer_cublaslt_grouped_gemm"  # from torch 2.14 on
-TMA_PROPOSERS: dict[int, Proposer] = {
-    90: partial(hopper.with_promotion, hopper.propose),
+TMA_PROPOSERS = {
+    90: hopper.propose,
     **dict.fromkeys(DATA_CENTRE_BLACKWELL, blackwell.propose_data_centre),
     **dict.fromkeys(GEFORCE_BLACKWELL, blackwell.propose_geforce),
 }
@@ -66,7 +64,7 @@ class CudaBackend(TorchCudaBackend):
 
     def propose(self, problem: Problem) -> Iterable[KernelConfig]:
         self._require_ampere()
-        propose: Proposer = (
+        propose = (
             ampere.propose if self.device.arch in KNOWN_ARCHITECTURES else conservative.propose
         )
         if _suits_tma(problem):
@@ -91,7 +89,7 @@ class CudaBackend(TorchCudaBackend):
             return super().native_candidates(problem)
         if problem.is_fp4:
             raise Unsupported("Hopper has no FP4 instruction; the portable kernel emulates one")
-        return hopper.with_promotion(hopper_wgmma.propose, problem, self.device)
+        return hopper_wgmma.propose(problem, self.device)
 
     def _suits_wgmma(self, problem: Problem) -> bool:
         return self.capability == 90 and problem.aligned and problem.layout == "kk"

@@ -5,7 +5,6 @@ slower, and with FP8 promotion or block scales it gave wrong results.
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 
 from crossgemm.backends.configs.tiling import (
@@ -19,6 +18,7 @@ from crossgemm.backends.configs.tiling import (
 )
 from crossgemm.backends.nvidia import hopper_portable
 from crossgemm.backends.nvidia.hopper_cost import HOPELESS
+from crossgemm.backends.nvidia.hopper_fast_sums import longest_fast_sum, with_promotion
 from crossgemm.specs import Device, KernelConfig, Problem
 
 FEW_TOKENS = 64
@@ -26,11 +26,13 @@ CANDIDATES = 5
 PROMOTE_EVERY = 128  # as cuBLASLt does
 BUSY_SHARE = 0.7  # of the cores, from which memory is the limit and not each core
 
-Proposer = Callable[[Problem, Device], list[KernelConfig]]
-
 
 def propose(problem: Problem, device: Device) -> list[KernelConfig]:
     """The likeliest winner first."""
+    return with_promotion(_configs, problem, device)
+
+
+def _configs(problem: Problem, device: Device) -> list[KernelConfig]:
     if problem.m > FEW_TOKENS:
         return _modelled(problem, device)
     configs = [
@@ -39,17 +41,6 @@ def propose(problem: Problem, device: Device) -> list[KernelConfig]:
         for one in (config, split_to_fill(problem, config, device.cores))
     ]
     return by_waves(problem, configs, device.cores)
-
-
-def with_promotion(propose: Proposer, problem: Problem, device: Device) -> list[KernelConfig]:
-    """Fast sums fail the gate wherever the library splits K and we do not, which varies by card.
-
-    So the tuner always gets one config that promotes.
-    """
-    configs = propose(problem, device)
-    if problem.fast_accum and not any(config.promote_every for config in configs):
-        return [*configs, propose(replace(problem, fast_accum=False), device)[0]]
-    return configs
 
 
 def _modelled(problem: Problem, device: Device) -> list[KernelConfig]:
@@ -114,6 +105,5 @@ def for_few_tokens(problem: Problem, config: KernelConfig, device: Device) -> Ke
 
 
 def _drifts(problem: Problem, config: KernelConfig, device: Device) -> bool:
-    """With few tiles the library splits K, which shortens its fast sums, and ours must keep up."""
-    tiles = tile_count(problem, config)
-    return 2 * tiles <= device.cores and problem.k / config.split_k > max(1024, 64 * tiles)
+    longest = longest_fast_sum(problem, tile_count(problem, config), device)
+    return problem.k > longest * config.split_k

@@ -11,6 +11,7 @@ import numpy as np
 from crossgemm.backends.configs.tiling import ceil_div, covering_block
 from crossgemm.backends.nvidia import hopper_cost
 from crossgemm.backends.nvidia.hopper_cost import HOPELESS
+from crossgemm.backends.nvidia.hopper_fast_sums import SHORT_SUM, longest_fast_sum, with_promotion
 from crossgemm.backends.nvidia.hopper_tiles import Kind, Tile, tiles_for
 from crossgemm.errors import Unsupported
 from crossgemm.specs import MX_BLOCK, SCALE_BLOCK, Device, KernelConfig, Problem, Schedule
@@ -39,7 +40,6 @@ SMALL_TILE = 8192  # sums; a smaller tile is only for filling the chip
 PAIRED_SPLIT_TOKENS = 64  # with more, split-K with two blocks on an SM never won by over 1%
 RESTARTING = 1.05  # what it costs a kernel that is not persistent to run several waves
 FREE_PROMOTION_TOKENS = 128  # up to which promoting FP8 sums measured within 2% of not doing so
-SHORT_SUM = 1024  # FP8 products that may always stay unpromoted in the fast mode
 DEEP_STAGES = 4  # of 256 bytes and more, for few FP8 tokens: more measured slower
 
 
@@ -74,6 +74,10 @@ class Pick(NamedTuple):
 def propose(problem: Problem, device: Device) -> list[KernelConfig]:
     """The default first. Raises Unsupported where the portable kernel must run."""
     _require_form(problem)
+    return with_promotion(_configs, problem, device)
+
+
+def _configs(problem: Problem, device: Device) -> list[KernelConfig]:
     best = (pick.config for pick in _best(problem, device, CANDIDATES))
     return list(dict.fromkeys([default_config(problem, device), *best]))
 
@@ -220,7 +224,6 @@ def _predict(problem: Problem, kind: Kind, tile: Tile, device: Device) -> Any:
     times_ns = hopper_cost.predict_ns(problem, kind, tile, device, rates)
     if not problem.fast_accum or kind.promotes:
         return times_ns
-    # With few tiles the library splits K, which shortens its fast sums, and ours must keep up.
     squares = ceil_div(problem.m, 128) * ceil_div(problem.n, 128)
-    longest = max(SHORT_SUM, 64 * squares) if 2 * squares <= device.cores else problem.k
+    longest = longest_fast_sum(problem, squares, device)
     return np.where(problem.k > longest * tile.split_k, np.inf, times_ns)
