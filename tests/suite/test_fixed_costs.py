@@ -7,7 +7,8 @@ import pytest
 import torch
 
 from crossgemm.specs import Case
-from crossgemm.suite.measure import ceilings
+from crossgemm.suite.measure import ceilings, inductor_timing
+from crossgemm.suite.measure.case import measure_case
 from crossgemm.suite.measure.planning import plan_case
 from crossgemm.suite.measure.precompile import precompile
 from crossgemm.suite.measure.providers import InductorProvider, VendorProvider
@@ -25,7 +26,7 @@ def test_precompiling_calls_as_the_gate_does_and_times_alone(backend, monkeypatc
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
     seen = []
 
-    def benchmark():
+    def benchmark(call):
         with next(tmp_path.glob("*.lock")).open() as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -34,7 +35,7 @@ def test_precompiling_calls_as_the_gate_does_and_times_alone(backend, monkeypatc
 
     def autotuning(a, b):
         seen.append((b.stride(), torch.is_grad_enabled()))
-        benchmarker.benchmark_gpu()
+        benchmarker.benchmark_gpu(lambda: None)
         raise RuntimeError("costs this implementation only")
 
     class Rival(VendorProvider):
@@ -45,6 +46,40 @@ def test_precompiling_calls_as_the_gate_does_and_times_alone(backend, monkeypatc
     monkeypatch.setattr(benchmarker, "benchmark_gpu", benchmark)
     precompile(Case("matmul-bf16", 4, 8, 16, "pad=8"), Rival(), backend, Settings())
     assert seen == [((1, 24), False), "alone"] * 2
+
+
+@pytest.mark.parametrize("ahead_of_time", [True, False])
+def test_inductor_times_its_choices_behind_a_hold(backend, monkeypatch, tmp_path, ahead_of_time):
+    from torch._inductor.runtime.benchmarking import benchmarker
+
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    queued, times = [], []
+
+    def benchmark(call, *, launches):
+        for _ in range(launches):
+            call()
+        return 1.5
+
+    def autotuning(a, b):
+        if not times:
+            times.append(benchmarker.benchmark_gpu(lambda: queued.append("."), launches=70))
+        return a @ b
+
+    class Rival(VendorProvider):
+        def implementations(self, case, backend, settings):
+            return [Implementation("", calling(autotuning), compiles=True)]
+
+    monkeypatch.setattr(benchmarker, "benchmark_gpu", benchmark)
+    spin = {(1,): lambda *_, **__: queued.append("|")}
+    monkeypatch.setattr(inductor_timing, "spin_kernel", spin)
+    case, settings = Case("matmul-bf16", 4, 8, 16), Settings(timed=False)
+    if ahead_of_time:
+        precompile(case, Rival(), backend, settings)
+    else:
+        assert measure_case(case, [Rival()], backend, settings).rows[0].status == "ok"
+    assert [len(run) for run in "".join(queued).split("|")] == [31, 32, 7]
+    assert times == [1.5]
+    assert benchmarker.benchmark_gpu is benchmark
 
 
 def test_precompiling_processes_may_die_and_are_gone_before_timing(tmp_path, monkeypatch):

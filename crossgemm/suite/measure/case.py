@@ -5,7 +5,7 @@ import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from statistics import median
@@ -21,6 +21,7 @@ from crossgemm.suite.gate.accuracy import Incorrect
 from crossgemm.suite.gate.bench import Bench, copies_needed
 from crossgemm.suite.gate.contender import Contender
 from crossgemm.suite.measure.entry import Entry, require_possible
+from crossgemm.suite.measure.inductor_timing import steady_inductor_timing
 from crossgemm.suite.measure.providers import KERNELS, OpProvider, Provider
 from crossgemm.suite.measure.timer import FINAL_PASS, SUSTAINED, Pace, TimerKind, race
 from crossgemm.suite.reasons import describe_error, failure_from
@@ -195,7 +196,9 @@ class _CaseRun:
                 entry.failures[implementation.name] = lost
                 continue
             with self._attempt(entry, implementation.name), self.spending(provider.name):
-                contender = Contender(implementation, bench, self.timer)
+                compiles = implementation.compiles
+                with steady_inductor_timing(self.backend) if compiles else nullcontext():
+                    contender = Contender(implementation, bench, self.timer)
                 contender.record("spaced" if self.is_timed else None)  # as tuning always is
                 if self.is_timed or not passed:  # each holds its outputs
                     passed.append(contender)

@@ -1,11 +1,6 @@
 """Calls a provider that compiles, so that its caches on disk are full before it is measured."""
 
-import fcntl
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
-from typing import Any
-from unittest.mock import patch
+from contextlib import suppress
 
 import torch
 
@@ -15,6 +10,7 @@ from crossgemm.specs import Case
 from crossgemm.suite.gate.bench import GuardedCopies, least_elements
 from crossgemm.suite.gate.contender import prepared
 from crossgemm.suite.gate.guarded import bits
+from crossgemm.suite.measure.inductor_timing import steady_inductor_timing
 from crossgemm.suite.measure.providers import Provider
 from crossgemm.suite.settings import Settings
 from crossgemm.suite.workloads.base import Implementation, tensors_of
@@ -40,7 +36,7 @@ def case_bytes(case: Case) -> int:
 def precompile(case: Case, provider: Provider, backend: Backend, settings: Settings) -> None:
     """Calls as the gate does, since strides, settings and grad mode are in the caches' keys."""
     torch.compiler.reset()
-    with _timing_in_turn(), backend.private_stream(), torch.no_grad():
+    with steady_inductor_timing(backend), backend.private_stream(), torch.no_grad():
         workload = provider.workload(case)
         buffers = GuardedCopies(workload.templates(case, backend), 1, backend.torch_device)
         ((operands, out),) = buffers.copies
@@ -52,20 +48,3 @@ def precompile(case: Case, provider: Provider, backend: Backend, settings: Setti
                 with one.setting():
                     call()
         backend.synchronize()
-
-
-@contextmanager
-def _timing_in_turn() -> Iterator[None]:
-    """Inductor caches the choices that it times, so two processes must not time at once."""
-    from torch._inductor.runtime.benchmarking import benchmarker
-    from torch._inductor.runtime.runtime_utils import cache_dir
-
-    benchmark, path = benchmarker.benchmark_gpu, Path(cache_dir()) / "crossgemm-timing.lock"
-
-    def alone(*arguments: Any, **keywords: Any) -> Any:
-        with path.open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            return benchmark(*arguments, **keywords)
-
-    with patch.object(benchmarker, "benchmark_gpu", alone):
-        yield
