@@ -61,16 +61,10 @@ def test_the_reference_runs_show_no_fault_in_each_others_history():
 
 
 @on_each_card
-def test_the_results_name_each_case_that_has_a_failed_row(folder):
+def test_no_row_of_a_reference_run_failed(folder):
     measurements = read_run(folder / "run.jsonl").measurements
-    failed = [one.case for one in measurements if any(row.status in FAILURES for row in one.rows)]
-    text = (ROOT / "docs" / "results.md").read_text("utf-8")
-    named = re.findall(
-        rf"{folder.name.upper()}, our rows for `(.+?)` at (\S+) are `incorrect`", text
-    )
-    assert named == [
-        (f"{one.workload} {one.variant}", one.shape.replace("x", "×")) for one in failed
-    ]
+    assert measurements
+    assert not [one.case for one in measurements for row in one.rows if row.status in FAILURES]
 
 
 def test_the_pages_say_so_if_a_run_is_of_other_kernels():
