@@ -136,7 +136,8 @@ def twin_table(runs: list[Run]) -> str:
     lines = []
     for run in runs:
         gaps = []
-        for op, *others in (one.rows for one in run.measurements if one.rows[0].status == "ok"):
+        for measurement in run.measurements:
+            op, *others = measurement.rows
             twin = next(row for row in others if row.config == op.config)
             gaps.append(abs(median(paired_ratios(op.samples_us, twin.samples_us)) - 1))
         within = [str(sum(gap <= limit for gap in gaps)) for limit in (0.01, 0.03)]

@@ -10,9 +10,9 @@ from crossgemm.ops.selection import kernel_source_digest, tuning_key
 from crossgemm.results.compare import read_sweep
 from crossgemm.results.history import history
 from crossgemm.results.reader import find_runs, read_run
-from crossgemm.results.schema import FAILURES
 from crossgemm.results.summary import geomean
 from crossgemm.results.sweep import merge_sweeps
+from crossgemm.suite.run.loop import has_failures
 from crossgemm.suite.workloads.registry import WORKLOADS
 from crossgemm.tuned.files import read_records
 from crossgemm.tuned.store import SHIPPED
@@ -62,9 +62,9 @@ def test_the_reference_runs_show_no_fault_in_each_others_history():
 
 @on_each_card
 def test_no_row_of_a_reference_run_failed(folder):
-    measurements = read_run(folder / "run.jsonl").measurements
-    assert measurements
-    assert not [one.case for one in measurements for row in one.rows if row.status in FAILURES]
+    run = read_run(folder / "run.jsonl")
+    assert run.measurements
+    assert not has_failures([run])
 
 
 def test_the_pages_say_so_if_a_run_is_of_other_kernels():
